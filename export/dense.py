@@ -1,0 +1,129 @@
+"""The parts of a graph that hold weights: embeddings, norms and linear layers."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from octavo.export.builder import FLOAT, Builder, Value
+from octavo.export.operators import linear as int8
+from octavo.export.weights_file import WeightsFile
+from octavo.model.checkpoint import Checkpoint
+from octavo.model.manifest import Precision
+from octavo.model.spec import Linear, Norm, Weight
+
+
+class Dense:
+    def __init__(
+        self, g: Builder, checkpoint: Checkpoint, weights: WeightsFile, precision: Precision
+    ) -> None:
+        self._g = g
+        self._weights = weights
+        self._precision = precision
+        self.read = checkpoint.read
+
+    def constant(self, name: str, make: Callable[[], NDArray[Any]]) -> Value:
+        return self._g.initializer(self._weights.store(name, make))
+
+    def weight(self, weight: Weight | None) -> Value | None:
+        return weight and self.constant(weight.name, lambda: self.read(weight))
+
+    def embed(self, table: Weight, indices: Value) -> Value:
+        def stored() -> NDArray[Any]:
+            values = self.read(table)
+            fits = max(values.max(), -values.min()) <= np.finfo(np.float16).max
+            return values.astype(np.float16) if fits and self._precision != "fp32" else values
+
+        return self._g.Cast(self._g.Gather(self.constant(table.name, stored), indices), to=FLOAT)
+
+    def norm(self, x: Value, norm: Norm) -> Value:
+        gain = self.weight(norm.gain)
+        if norm.kind == "rms":
+            return self._g.RMSNormalization(x, gain, epsilon=norm.epsilon)
+        return self._g.LayerNormalization(x, gain, self.weight(norm.shift), epsilon=norm.epsilon)
+
+    def linear(
+        self,
+        x: Value,
+        parts: Sequence[Linear],
+        *,
+        norm: Norm | None = None,
+        activation: str = "none",
+        gated: bool = False,
+        residual: Value | None = None,
+    ) -> Value:
+        """residual + activation(norm(x) @ the parts, side by side).
+
+        A gated layer has two parts, and the activated first multiplies the second.
+        """
+        channels = sum(part.weight.shape[0] for part in parts)
+        attributes = int8.LinearAttributes(
+            inputs=parts[0].weight.shape[1],
+            outputs=channels // 2 if gated else channels,
+            norm=norm.kind if norm else "none",
+            epsilon=norm.epsilon if norm else 0.0,
+            activation=activation,
+            gated=int(gated),
+        )
+        build = self._quantized if self._precision == "int8" else self._standard
+        return build(x, parts, norm, attributes, residual)
+
+    def _standard(
+        self,
+        x: Value,
+        parts: Sequence[Linear],
+        norm: Norm | None,
+        attributes: int8.LinearAttributes,
+        residual: Value | None,
+    ) -> Value:
+        g, name = self._g, parts[0].weight.name
+        # A constant of stock MatMul is prepacked, and then a row's sum has one order in any batch.
+        matrix = self.constant(f"{name}/matrix", lambda: self._matrix(parts).T)
+        y = g.MatMul(self.norm(x, norm) if norm else x, matrix)
+        if any(part.bias for part in parts):
+            y = g.Add(y, self.constant(f"{name}/bias", lambda: self._bias(parts)))
+        if attributes.gated:
+            gates, gated = g.node("Split", [y], {"axis": 1, "num_outputs": 2}, outputs=2)
+            y = g.Mul(int8.activate(g, gates, attributes.activation), gated)
+        else:
+            y = int8.activate(g, y, attributes.activation)
+        return y if residual is None else g.Add(y, residual)
+
+    def _quantized(
+        self,
+        x: Value,
+        parts: Sequence[Linear],
+        norm: Norm | None,
+        attributes: int8.LinearAttributes,
+        residual: Value | None,
+    ) -> Value:
+        name, gated = parts[0].weight.name, bool(attributes.gated)
+        quantized = cache(lambda: int8.quantize(int8.arrange(self._matrix(parts), gated)))
+        bias = None
+        if any(part.bias for part in parts):
+            bias = self.constant(f"{name}/bias", lambda: int8.arrange(self._bias(parts), gated))
+        return int8.linear(
+            self._g,
+            attributes,
+            x,
+            gain=self.weight(norm.gain) if norm else None,
+            shift=self.weight(norm.shift) if norm else None,
+            scales=self.constant(f"{name}/scales", lambda: quantized()[1]),
+            weight=self.constant(f"{name}/int8", lambda: quantized()[0]),
+            bias=bias,
+            residual=residual,
+        )
+
+    def _matrix(self, parts: Sequence[Linear]) -> NDArray[np.float32]:
+        matrices = [self.read(part.weight) for part in parts]
+        return np.concatenate(matrices) if len(parts) > 1 else matrices[0]
+
+    def _bias(self, parts: Sequence[Linear]) -> NDArray[np.float32]:
+        return np.concatenate(
+            [
+                self.read(part.bias) if part.bias else np.zeros(part.weight.shape[0], np.float32)
+                for part in parts
+            ]
+        )

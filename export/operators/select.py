@@ -1,0 +1,89 @@
+"""SelectV1: from logits to a chosen token and the best few, for each row."""
+
+import onnx_ir as ir
+
+from octavo.export.builder import FLOAT, INT32, INT64, Builder, Value
+
+_NEVER = float("-inf")
+
+
+def add_selection(g: Builder, logits: Value, vocabulary: int) -> None:
+    """Adds the operator, with its inputs and outputs, to a graph."""
+    inputs = {
+        "logits": logits,
+        # One row that serves all, or one each.
+        "allowed": g.input("allowed", ir.DataType.UINT8, ["masks", vocabulary]),
+        # Whether to take the log-softmax first; the repetition penalty; the temperature, or 0 to
+        # choose the best; top-k, or 0; top-p; a uniform random number below 1.
+        "settings": g.input("settings", FLOAT, ["rows", 6]),
+        # Pairs of row and token, ordered by row.
+        "penalized": g.input("penalized", INT32, ["penalties", 2]),
+        "banned": g.input("banned", INT32, ["bans", 2]),
+        "candidates": g.input("candidates", INT64, [1]),
+    }
+    tokens, scores, logprobs = g.call("SelectV1", _body, inputs, {})
+    # Column 0 is the choice, and the candidates follow, best first. Scores have the penalties
+    # and bans in them; log-probabilities are the model's own.
+    g.output(tokens, "chosen_tokens", INT32, ["rows", "columns"])
+    g.output(scores, "chosen_scores", FLOAT, ["rows", "columns"])
+    g.output(logprobs, "chosen_logprobs", FLOAT, ["rows", "columns"])
+
+
+def _body(
+    g: Builder,
+    logits: Value,
+    allowed: Value,
+    settings: Value,
+    penalized: Value,
+    banned: Value,
+    candidates: Value,
+) -> list[Value]:
+    normalize, penalty, temperature, top_k, top_p, uniform = (
+        g.columns(settings, column, column + 1) for column in range(6)
+    )
+    logprobs = g.LogSoftmax(logits, axis=1)
+    scores = g.Where(g.Greater(normalize, 0.0), logprobs, logits)
+
+    penalized, banned = g.Cast(penalized, to=INT64), g.Cast(banned, to=INT64)
+    lowered = g.Where(g.Less(scores, 0.0), g.Mul(scores, penalty), g.Div(scores, penalty))
+    scores = g.ScatterND(scores, penalized, g.GatherND(lowered, penalized))
+    scores = g.ScatterND(scores, banned, g.Expand(_NEVER, g.Shape(banned, end=1)))
+    scores = g.Where(g.Cast(allowed, to=ir.DataType.BOOL), scores, _NEVER)
+
+    _, best = g.node("TopK", [scores, candidates], {}, outputs=2)
+    drawn = _sample(g, scores, g.Max(temperature, 1e-30), top_k, top_p, uniform)
+    choice = g.Where(g.Greater(temperature, 0.0), drawn, g.columns(best, 0, 1))
+    tokens = g.Concat(choice, best, axis=1)
+    return [
+        g.Cast(tokens, to=INT32),
+        g.GatherElements(scores, tokens, axis=1),
+        g.GatherElements(logprobs, tokens, axis=1),
+    ]
+
+
+def _sample(
+    g: Builder, scores: Value, temperature: Value, top_k: Value, top_p: Value, uniform: Value
+) -> Value:
+    """Inverts the distribution function, in vocabulary order, of what top-k and then top-p keep.
+
+    Each of them sets a cutoff on the score, so tokens that tie are kept or dropped together.
+    """
+    vocabulary = g.Shape(scores, start=1)
+    ordered, _ = g.node("TopK", [scores, vocabulary], {}, outputs=2)
+    peak = g.columns(ordered, 0, 1)
+
+    def mass_from(values: Value, cutoff: Value) -> Value:
+        weights = g.Exp(g.Div(g.Sub(values, peak), temperature))
+        kept = g.Where(g.Less(values, cutoff), 0.0, weights)
+        return g.CumSum(g.Cast(kept, to=ir.DataType.DOUBLE), 1)
+
+    def first_past(mass: Value, share: Value, compare: str) -> Value:
+        bound = g.Mul(g.columns(mass, -1), g.Cast(share, to=ir.DataType.DOUBLE))
+        return g.ArgMax(g.Cast(g.node(compare, [mass, bound], {})[0], to=INT32), axis=1)
+
+    # Without top-k the index is -1: the lowest score.
+    last_kept = g.Sub(g.Min(g.Cast(top_k, to=INT64), vocabulary), 1)
+    cutoff = g.GatherElements(ordered, last_kept, axis=1)
+    last_kept = first_past(mass_from(ordered, cutoff), top_p, "GreaterOrEqual")
+    cutoff = g.Where(g.Less(top_p, 1.0), g.GatherElements(ordered, last_kept, axis=1), cutoff)
+    return first_past(mass_from(scores, cutoff), uniform, "Greater")

@@ -1,0 +1,64 @@
+"""Typed access to config.json, with errors that name the setting."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from octavo.model.errors import CheckpointError
+from octavo.model.spec import Activation
+
+T = TypeVar("T")
+
+ACTIVATIONS: dict[str, Activation] = {
+    "relu": "relu",
+    "gelu": "gelu",
+    "gelu_new": "gelu_tanh",
+    "gelu_fast": "gelu_tanh",
+    "gelu_pytorch_tanh": "gelu_tanh",
+    "silu": "silu",
+    "swish": "silu",
+}
+
+
+class Config:
+    """A setting that is null counts as absent, and one without a default is required."""
+
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        self._values = {name: value for name, value in values.items() if value is not None}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._values
+
+    def size(self, name: str, default: int | None = None) -> int:
+        value = self._get(name, default, int, "a whole number")
+        if value < 1:
+            raise CheckpointError(f"config.json: {name} must be at least 1, not {value}")
+        return int(value)
+
+    def number(self, name: str, default: float | None = None) -> float:
+        return float(self._get(name, default, (int, float), "a number"))
+
+    def flag(self, name: str, default: bool) -> bool:
+        return bool(self._get(name, default, bool, "true or false"))
+
+    def section(self, name: str) -> "Config":
+        return Config(self._get(name, {}, dict, "an object"))
+
+    def choice(self, name: str, choices: Mapping[str, T], default: str | None = None) -> T:
+        value = self._get(name, default, str, "text")
+        if value not in choices:
+            known = ", ".join(sorted(choices))
+            raise CheckpointError(f"config.json: {name} {value!r} is not supported. Known: {known}")
+        return choices[value]
+
+    def expect(self, name: str, supported: object) -> None:
+        """Refuses any value but the one that the spec can express."""
+        if (value := self._values.get(name, supported)) != supported:
+            raise CheckpointError(f"config.json: {name} is {value!r}; only {supported!r} is supported")
+
+    def _get(self, name: str, default: object, types: type | tuple[type, ...], kind: str) -> Any:
+        value = self._values.get(name, default)
+        if value is None:
+            raise CheckpointError(f"config.json lacks {name}")
+        if not isinstance(value, types):
+            raise CheckpointError(f"config.json: {name} must be {kind}, not {value!r}")
+        return value

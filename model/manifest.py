@@ -1,0 +1,139 @@
+"""A bundle's manifest: the contract between export and the server. See docs/bundles.md."""
+
+import json
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError
+
+from octavo.model.errors import BundleError
+
+FORMAT = 1
+MANIFEST_FILE = "octavo.json"
+WEIGHTS_FILE = "weights.bin"
+TOKENIZER_FILE = "tokenizer.json"
+
+Device = Literal["cpu", "cuda"]
+Precision = Literal["fp32", "fp16", "bf16", "int8"]
+Kind = Literal["encoder-decoder", "decoder-only"]
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class CacheLayout(_Record):
+    """Each decoder layer has a tensor of keys and one of values, with pages on the first axis."""
+
+    dtype: Literal["float32", "float16"]
+    page_size: PositiveInt
+    layers: PositiveInt
+    key_page: tuple[PositiveInt, PositiveInt, PositiveInt]
+    value_page: tuple[PositiveInt, PositiveInt, PositiveInt]
+
+    @property
+    def page_bytes(self) -> int:
+        first, second, third = self.key_page
+        return 2 * self.layers * first * second * third * (4 if self.dtype == "float32" else 2)
+
+    def tensors(self) -> dict[str, tuple[int, int, int]]:
+        """The page shape of each graph input. A graph that writes one outputs `written(name)`."""
+        return {
+            name: shape
+            for layer in range(self.layers)
+            for name, shape in zip(cache_names(layer), (self.key_page, self.value_page), strict=True)
+        }
+
+
+def cache_names(layer: int) -> tuple[str, str]:
+    return f"keys.{layer}", f"values.{layer}"
+
+
+def written(name: str) -> str:
+    return f"{name}.written"
+
+
+class GenerationDefaults(_Record):
+    """What a request inherits. Lengths count new tokens, but for the two `_length` fields."""
+
+    end_tokens: tuple[NonNegativeInt, ...] = ()
+    start_token: NonNegativeInt | None = None
+    forced_first_token: NonNegativeInt | None = None
+    forced_last_token: NonNegativeInt | None = None
+    banned_tokens: tuple[NonNegativeInt, ...] = ()
+    max_tokens: PositiveInt | None = None
+    min_tokens: NonNegativeInt | None = None
+    max_length: PositiveInt | None = None  # with the prompt, or an encoder-decoder's start token
+    min_length: NonNegativeInt = 0
+    temperature: float = Field(0.0, ge=0)
+    top_k: NonNegativeInt = 0
+    top_p: float = Field(1.0, gt=0, le=1)
+    repetition_penalty: float = Field(1.0, gt=0)
+    no_repeat_ngram_size: NonNegativeInt = 0
+    num_beams: PositiveInt = 1
+    length_penalty: float = 1.0
+    early_stopping: bool | Literal["never"] = False
+
+
+class Probe(_Record):
+    """An input, and some of the fp32 model's outputs for it."""
+
+    source: tuple[NonNegativeInt, ...]
+    tokens: tuple[NonNegativeInt, ...]
+    indices: tuple[NonNegativeInt, ...]  # into the flattened [tokens, vocabulary] log-probabilities
+    values: tuple[float, ...]
+    tolerance: float = Field(gt=0)  # on the mean absolute difference
+
+
+class Manifest(_Record):
+    format: Literal[1] = 1
+    name: str
+    family: str
+    kind: Kind
+    device: Device
+    precision: Precision
+    vocabulary_size: PositiveInt
+    max_source_tokens: NonNegativeInt  # 0 without an encoder
+    context_length: PositiveInt
+    cache: CacheLayout
+    generation: GenerationDefaults
+    chat_template: str | None = None
+    special_tokens: dict[str, str] = {}  # such as bos_token, for the chat template
+    file_sizes: dict[str, NonNegativeInt] = {}
+    digest: str = ""
+    divergence: float | None = None  # from fp32, as export measured it
+    probe: Probe | None = None
+
+    def write(self, folder: Path) -> None:
+        (folder / MANIFEST_FILE).write_text(self.model_dump_json(indent=1), encoding="utf-8")
+
+
+def is_bundle(folder: Path) -> bool:
+    return (folder / MANIFEST_FILE).is_file()
+
+
+def read_manifest(folder: Path) -> Manifest:
+    """The manifest of a bundle whose files are all there, at their full size."""
+    path = folder / MANIFEST_FILE
+    try:
+        content = json.loads(path.read_bytes())
+        version = content.get("format") if isinstance(content, dict) else None
+        if isinstance(version, int) and version > FORMAT:
+            raise BundleError(
+                f"{folder} has bundle format {version}, and this Octavo reads up to {FORMAT}. "
+                "Upgrade Octavo, or export the model again with this version."
+            )
+        manifest = Manifest.model_validate(content)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        field = ".".join(map(str, fault["loc"]))
+        raise BundleError(f"{path} is damaged: {field}: {fault['msg']}") from error
+    except (OSError, ValueError) as error:
+        raise BundleError(f"{path} cannot be read: {error}") from error
+    for name, size in manifest.file_sizes.items():
+        file = folder / name
+        if Path(name).name != name:
+            raise BundleError(f"{path} names a file outside its folder: {name!r}")
+        if not file.is_file() or file.stat().st_size != size:
+            raise BundleError(f"{file} is missing or truncated: it should have {size} bytes")
+    return manifest

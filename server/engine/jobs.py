@@ -1,0 +1,83 @@
+"""The records that pass between the service and the engine."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Literal, Protocol, Self
+
+FinishReason = Literal["stop", "length"]
+
+
+class StopWatch(Protocol):
+    """Follows one sequence's text, so that the engine needs no tokenizer to stop on a string."""
+
+    def stops_at(self, token: int) -> bool: ...
+
+    def fork(self) -> Self: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Decoding:
+    """How to choose tokens, with every default already applied."""
+
+    max_tokens: int
+    min_tokens: int = 0
+    end_tokens: frozenset[int] = frozenset()
+    forced_first_token: int | None = None
+    forced_last_token: int | None = None
+    temperature: float = 0.0
+    top_k: int = 0
+    top_p: float = 1.0
+    repetition_penalty: float = 1.0
+    no_repeat_ngram_size: int = 0
+    num_beams: int = 1
+    num_results: int = 1  # of a beam search
+    length_penalty: float = 1.0
+    early_stopping: bool | Literal["never"] = False
+    logprobs: bool = False
+    top_logprobs: int = 0
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Job:
+    """One prompt to continue: once, or by one beam search."""
+
+    prompt: list[int]  # for an encoder-decoder, the start token
+    decoding: Decoding
+    source: list[int] = field(default_factory=list)
+    seed: int | None = None
+    stop: StopWatch | None = None
+    streams: bool = False
+    arrival: float = 0.0  # on the monotonic clock, as is the deadline
+    deadline: float = math.inf
+
+
+@dataclass(frozen=True, slots=True)
+class Logprobs:
+    chosen: float
+    top: list[tuple[int, float]]
+
+
+@dataclass(frozen=True, slots=True)
+class Output:
+    """The tokens of a sequence that were not reported before."""
+
+    tokens: list[int]
+    logprobs: list[Logprobs]
+    finish_reason: FinishReason | None
+    score: float | None = None  # of a beam
+
+
+@dataclass(frozen=True, slots=True)
+class Update:
+    job: Job
+    outputs: list[Output]  # best first
+    cached_tokens: int = 0  # of the source and the prompt, found in the prefix cache
+    error: Exception | None = None
+
+    @property
+    def is_last(self) -> bool:
+        return self.error is not None or self.outputs[0].finish_reason is not None
+
+
+class DeadlinePassedError(Exception):
+    """The job's deadline passed while it waited."""

@@ -1,0 +1,76 @@
+"""The cache's pages: who holds them, and which can be found again by their content."""
+
+from collections import OrderedDict
+
+
+class PagePool:
+    """Each page is held, idle (unheld but still findable by its key), free or not yet used."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._holders: list[int] = []  # grows as pages are first used
+        self._free: list[int] = []
+        self._idle: OrderedDict[int, None] = OrderedDict()  # least recently used first
+        self._page_by_key: dict[bytes, int] = {}
+        self._key_by_page: dict[int, bytes] = {}
+
+    @property
+    def available(self) -> int:
+        return self.size - len(self._holders) + len(self._free) + len(self._idle)
+
+    @property
+    def idle(self) -> int:
+        return len(self._idle)
+
+    def holders(self, page: int) -> int:
+        return self._holders[page]
+
+    def take(self) -> int:
+        """A page for the caller alone. Used ones come first: the rest cost no memory yet."""
+        if self._free:
+            page = self._free.pop()
+        elif len(self._holders) < self.size:
+            page = len(self._holders)
+            self._holders.append(0)
+        else:
+            page, _ = self._idle.popitem(last=False)
+            del self._page_by_key[self._key_by_page.pop(page)]
+        self._holders[page] = 1
+        return page
+
+    def share(self, pages: list[int]) -> None:
+        for page in pages:
+            self._holders[page] += 1
+
+    def release(self, pages: list[int]) -> None:
+        # Last first, so that a prefix is evicted from its end.
+        for page in reversed(pages):
+            assert self._holders[page] > 0, f"page {page} is released twice"
+            self._holders[page] -= 1
+            if self._holders[page]:
+                continue
+            if page in self._key_by_page:
+                self._idle[page] = None
+            else:
+                self._free.append(page)
+
+    def publish(self, key: bytes, page: int) -> None:
+        """Makes a page findable. It must never be written again."""
+        if key not in self._page_by_key:
+            self._page_by_key[key] = page
+            self._key_by_page[page] = key
+
+    def find(self, key: bytes) -> int | None:
+        """The page published under `key`, which the caller then holds."""
+        page = self._page_by_key.get(key)
+        if page is not None:
+            self._idle.pop(page, None)
+            self._holders[page] += 1
+        return page
+
+    def forget(self) -> None:
+        """Makes every page unfindable, for when their content can no longer be trusted."""
+        self._free.extend(self._idle)
+        self._idle.clear()
+        self._page_by_key.clear()
+        self._key_by_page.clear()

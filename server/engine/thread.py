@@ -1,0 +1,80 @@
+"""The one thread that owns every engine. Work reaches it as messages."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterable
+from queue import SimpleQueue
+
+from octavo.server.engine.engine import Engine
+from octavo.server.engine.jobs import Job, Update
+
+logger = logging.getLogger(__name__)
+
+# A streamed message costs about 0.1 ms of CPU, so a busy server joins tokens into fewer of them.
+_PACE_PER_STREAM = 0.003
+_SLOWEST_PACE = 0.05
+
+_Message = tuple[Callable[[Job], None], list[Job]]
+
+
+class EngineThread:
+    """Steps whichever busy engine has had the least time.
+
+    `deliver` is called on this thread, at most once a step.
+    """
+
+    def __init__(self, engines: Iterable[Engine], deliver: Callable[[list[Update]], object]) -> None:
+        self._time_used = dict.fromkeys(engines, 0.0)
+        self._last_report = dict.fromkeys(self._time_used, 0.0)
+        self._deliver = deliver
+        self._inbox: SimpleQueue[_Message | None] = SimpleQueue()
+        self._thread = threading.Thread(target=self._run, name="octavo-engine", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        """Returns when the current step has ended."""
+        self._inbox.put(None)
+        self._thread.join()
+
+    def submit(self, engine: Engine, jobs: list[Job]) -> None:
+        self._inbox.put((engine.add, jobs))
+
+    def cancel(self, engine: Engine, jobs: list[Job]) -> None:
+        self._inbox.put((engine.cancel, jobs))
+
+    def _run(self) -> None:
+        while self._read_inbox():
+            engine = min((e for e in self._time_used if e.is_busy), key=self._time_used.__getitem__)
+            # An idle engine saves up no time, or it would later shut the others out.
+            turn = self._time_used[engine]
+            self._time_used = {e: max(used, turn) for e, used in self._time_used.items()}
+            started = time.monotonic()
+            updates = self._step(engine)
+            now = time.monotonic()
+            self._time_used[engine] += now - started
+            if now - self._last_report[engine] >= min(_SLOWEST_PACE, _PACE_PER_STREAM * engine.stream_count):
+                self._last_report[engine] = now
+                updates += engine.report_streams()
+            if updates:
+                self._deliver(updates)
+
+    def _read_inbox(self) -> bool:
+        """Handles every message, waiting while there is no work. False means stop."""
+        while not self._inbox.empty() or not any(engine.is_busy for engine in self._time_used):
+            message = self._inbox.get()
+            if message is None:
+                return False
+            handle, jobs = message
+            for job in jobs:
+                handle(job)
+        return True
+
+    def _step(self, engine: Engine) -> list[Update]:
+        try:
+            return engine.step()
+        except Exception as error:
+            logger.exception("A step failed")
+            return engine.fail_running(error)

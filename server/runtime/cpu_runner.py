@@ -1,0 +1,109 @@
+"""Runs steps on the CPU, over a cache that is written in place."""
+
+import math
+import mmap
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from octavo.model.manifest import CacheLayout, Manifest, written
+from octavo.server.engine.step import Choices, RowSettings, Selection, Step
+from octavo.server.runtime.errors import DeviceError
+from octavo.server.runtime.feeds import Feeds, page_table, selection_feeds, token_feeds
+from octavo.server.runtime.library import Kernels
+from octavo.server.runtime.sessions import open_session, ort, session_options
+
+
+class CpuRunner:
+    def __init__(
+        self,
+        folder: Path,
+        manifest: Manifest,
+        pages: int,
+        allowed: NDArray[np.uint8],  # [vocabulary]: the tokens that may be chosen
+        kernels: Kernels = "auto",
+    ) -> None:
+        self._manifest = manifest
+        self._allowed = allowed[None]
+        self.cache = _reserve_cache(manifest.cache, pages)
+
+        def load(name: str) -> _Graph:
+            return _Graph(open_session(folder / f"{name}.onnx", session_options(kernels)), self.cache)
+
+        self._encoder = load("encoder") if manifest.max_source_tokens else None
+        self._decoder = load("decoder")
+        self._copier = load("copy")
+
+    def run(self, step: Step, selection: Selection) -> Choices:
+        # A step of unfinished prompts wants no row, but the graph needs one.
+        rows = step.rows or [0]
+        selection = selection if step.rows else Selection([RowSettings()])
+        candidates = min(selection.candidates, self._manifest.vocabulary_size)
+        shape = len(rows), 1 + candidates
+        outputs: Feeds = {
+            "chosen_tokens": np.empty(shape, np.int32),
+            "chosen_scores": np.empty(shape, np.float32),
+            "chosen_logprobs": np.empty(shape, np.float32),
+        }
+        self._decoder.run(self._prepare(step, rows, selection, candidates), outputs)
+        return Choices(*(array.tolist() for array in outputs.values()))
+
+    def logits(self, step: Step) -> NDArray[np.float32]:
+        """[rows, vocabulary], for checks: serving never brings logits into Python."""
+        logits = np.empty((len(step.rows), self._manifest.vocabulary_size), np.float32)
+        feeds = self._prepare(step, step.rows, Selection([RowSettings()] * len(step.rows)), 1)
+        _Graph(self._decoder.session, self.cache).run(feeds, {"logits": logits})
+        return logits
+
+    def _prepare(self, step: Step, rows: list[int], selection: Selection, candidates: int) -> Feeds:
+        """Makes the copies and encodes the sources. Returns the decoder's inputs."""
+        page_size = self._manifest.cache.page_size
+        if step.copies:
+            self._copier.run({"copies": np.array(step.copies, np.int32)}, {})
+        feeds = token_feeds(step.targets, page_size) | selection_feeds(selection)
+        if self._encoder:
+            if step.sources.tokens:
+                self._encoder.run(token_feeds(step.sources, page_size), {})
+            feeds |= page_table(step.crossings, "source_")
+        feeds["rows"] = np.array(rows, np.int32)
+        feeds["allowed"] = self._allowed
+        feeds["candidates"] = np.array([candidates], np.int64)
+        return feeds
+
+
+class _Graph:
+    """A session whose cache inputs and outputs are bound, once, to the same buffers."""
+
+    def __init__(self, session: ort.InferenceSession, cache: Feeds) -> None:
+        self.session = session
+        self._binding = session.io_binding()
+        names = [node.name for node in session.get_inputs()]
+        self._inputs = [name for name in names if name not in cache]
+        for name in cache.keys() & names:
+            self._binding.bind_cpu_input(name, cache[name])
+            self._bind_output(written(name), cache[name])
+
+    def run(self, feeds: Feeds, outputs: Feeds) -> None:
+        for name in self._inputs:
+            self._binding.bind_cpu_input(name, feeds[name])
+        for name, array in outputs.items():
+            self._bind_output(name, array)
+        self.session.run_with_iobinding(self._binding)
+
+    def _bind_output(self, name: str, array: NDArray[Any]) -> None:
+        self._binding.bind_output(name, "cpu", 0, array.dtype.type, array.shape, array.ctypes.data)
+
+
+def _reserve_cache(layout: CacheLayout, pages: int) -> Feeds:
+    """Anonymous mappings read as zeros, and take no memory until they are written."""
+    cache = {}
+    for name, page in layout.tensors().items():
+        size = pages * math.prod(page) * np.dtype(layout.dtype).itemsize
+        try:
+            memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+        except (OSError, OverflowError) as error:
+            raise DeviceError(f"The cache cannot be reserved: {error}. Lower --kv-cache-size.") from error
+        cache[name] = np.frombuffer(memory, layout.dtype).reshape(pages, *page)
+    return cache

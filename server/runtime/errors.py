@@ -1,0 +1,5 @@
+"""The runtime's errors."""
+
+
+class DeviceError(Exception):
+    """This machine cannot run a model in the way that was asked for."""

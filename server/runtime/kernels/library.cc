@@ -1,0 +1,104 @@
+// The library's entry points: choosing an instruction set, and registering the operators.
+#include <atomic>
+
+#include "operators.h"
+
+#define OCTAVO_EXPORT extern "C" __attribute__((visibility("default")))
+
+namespace octavo {
+namespace {
+
+// Null where this CPU cannot run the named path.
+const Kernels* find_kernels(const std::string& name) {
+#ifdef __x86_64__
+  const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+  const bool has_avx512 = __builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw") &&
+                          __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+  if (name == "avx512" && has_avx512) return &avx512::kKernels;
+  if (name == "avx2" && has_avx2) return &avx2::kKernels;
+#endif
+  return name == "portable" ? &portable::kKernels : nullptr;
+}
+
+const Kernels* best_kernels() {
+  for (const char* name : {"avx512", "avx2"})
+    if (const Kernels* kernels = find_kernels(name)) return kernels;
+  return &portable::kKernels;
+}
+
+std::atomic<const Kernels*> chosen{nullptr};
+
+// No exception may cross the C boundary.
+template <typename Body>
+ort::Status* guarded(Body body) {
+  try {
+    body();
+    return nullptr;
+  } catch (const std::exception& error) {
+    return ort::CreateStatus(ort::kInvalidArgument, error.what());
+  }
+}
+
+template <typename Operator>
+const ort::CustomOp* describe() {
+  struct Node {
+    Operator op;
+    const Kernels& kernels;
+  };
+  using Self = const ort::CustomOp*;
+  static const Signature s = Operator::signature();
+  static ort::CustomOp op;
+  op.GetName = [](Self) { return s.name; };
+  op.GetExecutionProviderType = [](Self) { return "CPUExecutionProvider"; };
+  op.GetInputTypeCount = [](Self) { return s.required.size() + s.optional.size(); };
+  op.GetInputType = [](Self, size_t i) {
+    return i < s.required.size() ? s.required[i] : s.optional[i - s.required.size()];
+  };
+  op.GetInputCharacteristic = [](Self, size_t i) { return int(i >= s.required.size()); };
+  op.GetInputMemoryType = [](Self, size_t) { return 0; };
+  op.GetOutputTypeCount = [](Self) { return s.outputs.size(); };
+  op.GetOutputType = [](Self, size_t i) { return s.outputs[i]; };
+  op.GetOutputCharacteristic = [](Self, size_t) { return 0; };
+  op.CreateKernelV2 = [](Self, ort::Api*, const ort::KernelInfo* info, void** node) {
+    const Kernels* kernels = chosen;
+    return guarded([&] { *node = new Node{Operator(Attributes(info)), kernels ? *kernels : *best_kernels()}; });
+  };
+  op.KernelComputeV2 = [](void* opaque, ort::KernelContext* context) {
+    const Node* node = static_cast<Node*>(opaque);
+    return guarded([&] { node->op.run(Call(context), node->kernels); });
+  };
+  op.KernelDestroy = [](void* node) { delete static_cast<Node*>(node); };
+  return &op;
+}
+
+ort::Domain* make_domain() {
+  ort::Domain* domain;
+  check(ort::CreateCustomOpDomain("octavo", &domain));
+  for (auto op : {describe<Linear>(), describe<Select>(), describe<PackedAttention>(),
+                  describe<WriteCache<kHalf>>(), describe<WriteCache<kFloat>>(),
+                  describe<CopyPages<kHalf>>(), describe<CopyPages<kFloat>>(),
+                  describe<PagedAttention<kHalf>>(), describe<PagedAttention<kFloat>>()})
+    check(ort::CustomOpDomain_Add(domain, op));
+  return domain;
+}
+
+}  // namespace
+
+OCTAVO_EXPORT bool octavo_supports(const char* name) { return find_kernels(name); }
+
+// Applies to sessions made from now on. Without it they take the fastest path.
+OCTAVO_EXPORT void octavo_choose(const char* name) { chosen = find_kernels(name); }
+
+OCTAVO_EXPORT ort::Status* RegisterCustomOps(ort::SessionOptions* options, const ort::ApiBase* base) {
+  ort::api = base->GetApi(ort::kApiVersion);
+  if (!ort::api) {
+    ort::api = base->GetApi(1);
+    return ort::CreateStatus(ort::kInvalidArgument, "Octavo's kernels need ONNX Runtime 1.24 or later");
+  }
+  return guarded([&] {
+    static ort::Domain* domain = make_domain();  // outlives every session
+    check(ort::AddCustomOpDomain(options, domain));
+  });
+}
+
+}  // namespace octavo

@@ -1,0 +1,62 @@
+// Writing keys and values into pages. Keys are transposed within a page, so that one vector holds
+// one channel of all 16 tokens and a page's scores need no sum across lanes.
+
+// Rotary positions: channel i turns together with channel i + size / 2.
+inline const float* rotate(const float* head, const float* rotation, int64_t size, float* to) {
+  if (!rotation) return head;
+  const int64_t half = size / 2;
+  for (int64_t i = 0; i < half; i += kLanes) {
+    const int64_t left = half - i;
+    Floats a = load(head + i, left), b = load(head + half + i, left);
+    Floats cos = load(rotation + i, left), sin = load(rotation + half + i, left);
+    store(to + i, a * cos - b * sin, left);
+    store(to + half + i, b * cos + a * sin, left);
+  }
+  return to;
+}
+
+inline const float* rotation_of(const Projected& projected, int64_t token, int64_t size) {
+  return projected.rotation ? projected.rotation + token * size : nullptr;
+}
+
+// Stores one head of one token at `place` in a page. Clamping keeps pages finite, which a
+// query relies on when it gives weight 0 to a value that only its tile's other queries see.
+template <typename T>
+void write_head(const Projected& projected, const Cache& cache, int64_t token, int64_t head,
+                int64_t place, T* keys, T* values, float* rotated) {
+  constexpr float kLimit = std::is_same_v<T, Half> ? 65504 : std::numeric_limits<float>::max();
+  const int64_t size = cache.head_size;
+  const float* value = projected.data + (token + 1) * projected.width - (cache.heads - head) * size;
+  const float* key =
+      rotate(value - cache.heads * size, rotation_of(projected, token, size), size, rotated);
+  for (int64_t d = 0; d < size; d += kLanes) {
+    store(values + place * size + d, clamp(load(value + d, size - d), kLimit), size - d);
+    T channels[kLanes];
+    store(channels, clamp(load(key + d, size - d), kLimit));
+    const int count = std::min<int64_t>(kLanes, size - d);
+    for (int i = 0; i < count; ++i) keys[(d + i) * kPageSize + place] = channels[i];
+  }
+}
+
+template <typename T>
+void write_tokens(const WriteProblem& p, int64_t begin, int64_t end) {
+  thread_local std::vector<char> memory;
+  const Cache& cache = p.cache;
+  float* rotated = scratch<float>(memory, cache.head_size);
+  for (int64_t token = begin; token < end; ++token)
+    for (int64_t head = 0; head < cache.heads; ++head) {
+      const int64_t page = p.slots[token] / kPageSize, place = p.slots[token] % kPageSize;
+      const int64_t at = (page * cache.heads + head) * cache.head_size * kPageSize;
+      write_head(p.projected, cache, token, head, place, static_cast<T*>(cache.keys) + at,
+                 static_cast<T*>(cache.values) + at, rotated);
+    }
+}
+
+inline void write_cache(const WriteProblem& p, const Call& call) {
+  constexpr int kTokensPerTask = 8;
+  call.parallel(divide_up(p.projected.tokens, kTokensPerTask), [&](int64_t task) {
+    const int64_t begin = task * kTokensPerTask;
+    const int64_t end = std::min(p.projected.tokens, begin + kTokensPerTask);
+    p.cache.half ? write_tokens<Half>(p, begin, end) : write_tokens<float>(p, begin, end);
+  });
+}

@@ -1,0 +1,137 @@
+// What an operator hands to a kernel. Every size and index in here has been checked.
+#pragma once
+
+// The algorithms' standard headers come in here, ahead of any target pragma: a library function
+// compiled for AVX-512 could otherwise be the copy that the linker keeps for every path.
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <type_traits>
+#include <vector>
+
+#include "call.h"
+
+namespace octavo {
+
+using Half = uint16_t;
+
+constexpr int kLanes = 16;     // floats in a vector, on every instruction set
+constexpr int kPageSize = 16;  // tokens in a page, so a page's scores are one vector
+constexpr int kPanel = 64;     // output channels stored together
+constexpr int kGroup = 64;     // input channels that share an activation scale
+
+constexpr int64_t divide_up(int64_t value, int64_t by) { return (value + by - 1) / by; }
+
+enum class Norm { kNone, kRms, kLayer };
+enum class Activation { kNone, kRelu, kGelu, kGeluTanh, kSilu };
+
+struct LinearProblem {
+  Norm norm;
+  float epsilon;
+  Activation activation;
+  bool gated;  // a panel is then 32 gate channels followed by the 32 that they gate
+  int64_t rows, inputs, outputs, panels, groups;
+  const float* x;         // [rows, inputs]
+  const uint8_t* weight;  // [panels, groups * 16, 64, 4], offset by 128
+  const float* scales;    // [panels * 64]
+  const float* gain;      // [inputs] or null
+  const float* shift;     // [inputs] or null
+  const float* bias;      // [panels * 64] or null
+  const float* residual;  // [rows, outputs] or null
+  float* y;               // [rows, outputs]
+};
+
+// One row of a group of activations, quantized.
+struct QuantizedGroup {
+  int8_t values[kGroup];
+  float scale;
+  int32_t correction;  // -128 * sum(values): cancels the weights' offset
+};
+
+struct Cache {
+  void* keys;    // [pages, heads, head_size, 16]
+  void* values;  // [pages, heads, 16, head_size]
+  bool half;
+  int64_t pages, heads, head_size;
+};
+
+// A row holds queries, keys and values side by side. Queries come first and values last, so
+// either end may be left out.
+struct Projected {
+  const float* data;      // [tokens, width]
+  const float* rotation;  // [tokens, head_size]: cosines then sines, or null
+  int64_t tokens, width;
+};
+
+struct WriteProblem {
+  Projected projected;
+  Cache cache;
+  const int32_t* slots;  // [tokens]: page * 16 + place in the page
+};
+
+struct AttentionProblem {
+  Projected projected;
+  Cache cache;  // for packed attention, only its heads and head_size
+  int64_t heads, sequences, table_width;
+  float scale;
+  bool causal;
+  int64_t window;          // the most keys that a causal query sees, or 0 for all
+  const int32_t* offsets;  // [sequences + 1], into the tokens
+  const int32_t* lengths;  // [sequences]: keys in the cache
+  const int32_t* table;    // [sequences, table_width]
+  const float* bias;       // [heads, 2 * reach + 1], by key minus query position, or null
+  int64_t reach;
+  float* output;  // [tokens, heads * head_size]
+};
+
+struct RowSettings {
+  float normalize, penalty, temperature, top_k, top_p, uniform;
+};
+
+struct RowToken {
+  int32_t row, token;
+};
+
+struct RowTokens {
+  const RowToken *begin, *end;  // ordered by row
+};
+
+struct SelectProblem {
+  int64_t rows, vocabulary, candidates;
+  const float* logits;     // [rows, vocabulary]
+  const uint8_t* allowed;  // [rows or 1, vocabulary]
+  int64_t allowed_stride;
+  const RowSettings* settings;  // [rows]
+  RowTokens penalized, banned;
+  int32_t* tokens;  // [rows, 1 + candidates]: the choice, then the best in order
+  float* scores;
+  float* logprobs;
+};
+
+struct Kernels {
+  void (*linear)(const LinearProblem&, const Call&);
+  void (*write_cache)(const WriteProblem&, const Call&);
+  void (*paged_attention)(const AttentionProblem&, const Call&);
+  void (*packed_attention)(const AttentionProblem&, const Call&);
+  void (*select)(const SelectProblem&, const Call&);
+};
+
+namespace avx512 { extern const Kernels kKernels; }
+namespace avx2 { extern const Kernels kKernels; }
+namespace portable { extern const Kernels kKernels; }
+
+}  // namespace octavo
+
+#define OCTAVO_INLINE inline __attribute__((always_inline))
+#define OCTAVO_PRAGMA(text) _Pragma(#text)
+#define OCTAVO_UNROLL OCTAVO_PRAGMA(GCC unroll 16)
+#ifdef __clang__
+#define OCTAVO_BEGIN_TARGET(features) \
+  OCTAVO_PRAGMA(clang attribute push(__attribute__((target(features))), apply_to = function))
+#define OCTAVO_END_TARGET OCTAVO_PRAGMA(clang attribute pop)
+#else
+#define OCTAVO_BEGIN_TARGET(features) \
+  OCTAVO_PRAGMA(GCC push_options) OCTAVO_PRAGMA(GCC target(features))
+#define OCTAVO_END_TARGET OCTAVO_PRAGMA(GCC pop_options)
+#endif

@@ -1,0 +1,126 @@
+// Choosing a token from a row of logits: penalties and bans, the best few, and exact sampling.
+// Scratch rows are padded to whole vectors with -infinity.
+
+inline float log_sum_exp(const float* logits, int64_t size) {
+  Floats peaks = splat(-kInfinity), total = splat(0);
+  for (int64_t i = 0; i < size; i += kLanes) peaks = max(load(logits + i, size - i, -kInfinity), peaks);
+  const float peak = largest(peaks);
+  for (int64_t i = 0; i < size; i += kLanes)
+    total = total + exp(load(logits + i, size - i, -kInfinity) - splat(peak));
+  return peak + float(std::log(double(sum(total))));
+}
+
+inline const RowToken* first_of_row(RowTokens list, int64_t row) {
+  return std::partition_point(list.begin, list.end, [&](RowToken at) { return at.row < row; });
+}
+
+inline void score_row(const SelectProblem& p, int64_t row, float shift, float* scores) {
+  const float* logits = p.logits + row * p.vocabulary;
+  const uint8_t* allowed = p.allowed + row * p.allowed_stride;
+  for (int64_t i = 0; i < p.vocabulary; i += kLanes) {
+    const int64_t left = p.vocabulary - i;
+    Floats score = load(logits + i, left) - splat(shift);
+    store(scores + i, if_less(splat(0), load(allowed + i, left), score, splat(-kInfinity)));
+  }
+  const float penalty = p.settings[row].penalty;
+  for (auto at = first_of_row(p.penalized, row); at < p.penalized.end && at->row == row; ++at) {
+    const float score = logits[at->token] - shift;  // from the logit, so a repeat changes nothing
+    if (allowed[at->token]) scores[at->token] = score < 0 ? score * penalty : score / penalty;
+  }
+  for (auto at = first_of_row(p.banned, row); at < p.banned.end && at->row == row; ++at)
+    scores[at->token] = -kInfinity;
+}
+
+// Fills `best` with the `count` highest scorers in order; the lower id wins a tie.
+inline void find_best(const float* scores, int64_t size, int64_t count, int32_t* best) {
+  auto insert = [&](int64_t token, int64_t place) {
+    for (; place > 0 && scores[best[place - 1]] < scores[token]; --place) best[place] = best[place - 1];
+    best[place] = token;
+  };
+  for (int64_t token = 0; token < count; ++token) insert(token, token);
+  float worst = scores[best[count - 1]];
+  for (int64_t i = 0; i < size; i += kLanes) {
+    if (!any_less(splat(worst), load(scores + i))) continue;
+    for (int64_t token = std::max(i, count); token < i + kLanes; ++token)
+      if (worst < scores[token]) {
+        insert(token, count - 1);
+        worst = scores[best[count - 1]];
+      }
+  }
+}
+
+// The total weight of the tokens that score at least `cutoff`. Without weights, their number.
+inline float mass_from(const float* scores, const float* weights, int64_t size, float cutoff) {
+  Floats total = splat(0);
+  for (int64_t i = 0; i < size; i += kLanes)
+    total = total + if_less(load(scores + i), splat(cutoff), splat(0),
+                            weights ? load(weights + i) : splat(1));
+  return sum(total);
+}
+
+// The highest cutoff that keeps `mass`. Floats are ordered as their bits are, so building the
+// cutoff bit by bit finds it exactly, with no sort.
+inline float cutoff_keeping(const float* scores, const float* weights, int64_t size, float mass) {
+  auto from_rank = [](uint32_t rank) {
+    const uint32_t bits = rank >> 31 ? rank ^ 1u << 31 : ~rank;
+    float value;
+    std::memcpy(&value, &bits, sizeof value);
+    return std::isnan(value) ? std::copysign(kInfinity, value) : value;
+  };
+  uint32_t rank = 0;
+  for (uint32_t bit = 1u << 31; bit; bit >>= 1)
+    if (mass_from(scores, weights, size, from_rank(rank | bit)) >= mass) rank |= bit;
+  return from_rank(rank);
+}
+
+// Inverts the distribution function, in vocabulary order, of what top-k and then top-p keep.
+inline int32_t sample(const RowSettings& settings, const float* scores, float* weights, int64_t size,
+                      int32_t best) {
+  if (!std::isfinite(scores[best])) return best;
+  for (int64_t i = 0; i < size; i += kLanes)
+    store(weights + i, exp((load(scores + i) - splat(scores[best])) / splat(settings.temperature)));
+  float cutoff = -kInfinity;
+  if (settings.top_k >= 1) cutoff = cutoff_keeping(scores, nullptr, size, settings.top_k);
+  if (settings.top_p < 1) {
+    const float mass = settings.top_p * mass_from(scores, weights, size, cutoff);
+    cutoff = std::max(cutoff, std::min(cutoff_keeping(scores, weights, size, mass), scores[best]));
+  }
+  double total = 0;
+  for (int64_t i = 0; i < size; i += kLanes) {
+    Floats kept = if_less(load(scores + i), splat(cutoff), splat(0), load(weights + i));
+    store(weights + i, kept);
+    total += sum(kept);
+  }
+  double left = settings.uniform * total;
+  int64_t i = 0;
+  for (; i + kLanes < size && left >= sum(load(weights + i)); i += kLanes) left -= sum(load(weights + i));
+  int32_t token = best;  // rounding may leave a little over: the last kept token then takes it
+  for (const int64_t end = std::min(size, i + kLanes); i < end && left >= 0; ++i)
+    if (weights[i] > 0) {
+      token = i;
+      left -= weights[i];
+    }
+  return token;
+}
+
+inline void select(const SelectProblem& p, const Call& call) {
+  call.parallel(p.rows, [&](int64_t row) {
+    thread_local std::vector<char> memory;
+    const int64_t size = p.vocabulary, padded = divide_up(size, kLanes) * kLanes;
+    float* scores = scratch<float>(memory, 2 * padded);
+    const RowSettings& settings = p.settings[row];
+    const float* logits = p.logits + row * size;
+    const float normalizer = log_sum_exp(logits, size);
+    score_row(p, row, settings.normalize ? normalizer : 0, scores);
+
+    const int64_t at = row * (1 + p.candidates);
+    int32_t* tokens = p.tokens + at;
+    find_best(scores, size, p.candidates, tokens + 1);
+    tokens[0] = settings.temperature > 0 ? sample(settings, scores, scores + padded, size, tokens[1])
+                                         : tokens[1];
+    for (int64_t i = 0; i <= p.candidates; ++i) {
+      p.scores[at + i] = scores[tokens[i]];
+      p.logprobs[at + i] = logits[tokens[i]] - normalizer;
+    }
+  });
+}

@@ -1,0 +1,78 @@
+// Ragged ends, scratch memory and elementary functions, over `Floats`.
+
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+constexpr int kCacheLine = 64;
+constexpr float kLaneIndex[kLanes] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+
+// Loads the first `count` lanes, or all of them if there are more.
+template <typename T>
+OCTAVO_INLINE Floats load(const T* from, int64_t count, T rest = 0) {
+  if (__builtin_expect(count >= kLanes, 1)) return load(from);
+  T padded[kLanes];
+  for (int i = 0; i < kLanes; ++i) padded[i] = i < count ? from[i] : rest;
+  return load(padded);
+}
+
+template <typename T>
+OCTAVO_INLINE void store(T* to, Floats a, int64_t count) {
+  if (__builtin_expect(count >= kLanes, 1)) return store(to, a);
+  T padded[kLanes];
+  store(padded, a);
+  for (int i = 0; i < count; ++i) to[i] = padded[i];
+}
+
+// Returns `count` elements on a cache-line boundary, valid until `memory` is next used.
+template <typename T>
+T* scratch(std::vector<char>& memory, int64_t count) {
+  size_t size = count * sizeof(T) + kCacheLine;
+  if (memory.size() < size) memory.resize(size);
+  return reinterpret_cast<T*>(memory.data() + -uintptr_t(memory.data()) % kCacheLine);
+}
+
+// Calls body(std::integral_constant<int, count>), so that a tile's loops have fixed bounds.
+template <int Most, typename Body>
+OCTAVO_INLINE void with_constant(int64_t count, Body body) {
+  if constexpr (Most > 1)
+    if (count < Most) return with_constant<Most - 1>(count, body);
+  body(std::integral_constant<int, Most>());
+}
+
+OCTAVO_INLINE Floats abs(Floats a) { return max(a, splat(0) - a); }
+OCTAVO_INLINE Floats clamp(Floats a, float limit) { return min(max(a, splat(-limit)), splat(limit)); }
+
+// e^x = 2^n * e^r with |r| <= ln(2) / 2, by Taylor's series. Exactly 0 for a masked score.
+OCTAVO_INLINE Floats exp(Floats x) {
+  constexpr float kLimit = 80;  // keeps products of the result clear of slow subnormal numbers
+  constexpr float kLn2High = 0.693145751953125f, kLn2Low = 1.428606820309417e-6f;
+  Floats bounded = clamp(x, kLimit);
+  Floats n = round(bounded * splat(1.4426950408889634f));
+  Floats r = fma(n, splat(-kLn2Low), fma(n, splat(-kLn2High), bounded));
+  Floats series = splat(1.f / 720);
+  for (float term : {1.f / 120, 1.f / 24, 1.f / 6, 1.f / 2, 1.f, 1.f})
+    series = fma(series, r, splat(term));
+  return if_less(x, splat(-kLimit), splat(0), times_power_of_two(series, n));
+}
+
+OCTAVO_INLINE Floats times_sigmoid(Floats x, Floats of) { return x / (splat(1) + exp(splat(0) - of)); }
+
+// x * P(N < x) for a standard normal N, by formula 7.1.26 of Abramowitz and Stegun.
+OCTAVO_INLINE Floats gelu(Floats x) {
+  Floats z = abs(x) * splat(0.7071067811865476f);
+  Floats t = splat(1) / fma(z, splat(0.3275911f), splat(1));
+  Floats series = splat(1.061405429f);
+  for (float term : {-1.453152027f, 1.421413741f, -0.284496736f, 0.254829592f})
+    series = fma(series, t, splat(term));
+  Floats tail = splat(0.5f) * series * t * exp(splat(0) - z * z);
+  return x * if_less(x, splat(0), tail, splat(1) - tail);
+}
+
+OCTAVO_INLINE Floats activate(Floats x, Activation activation) {
+  switch (activation) {
+    case Activation::kRelu: return max(x, splat(0));
+    case Activation::kGelu: return gelu(x);
+    case Activation::kGeluTanh:
+      return times_sigmoid(x, splat(1.5957691216057308f) * fma(splat(0.044715f) * x, x * x, x));
+    case Activation::kSilu: return times_sigmoid(x, x);
+    default: return x;
+  }
+}

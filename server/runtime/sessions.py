@@ -1,0 +1,47 @@
+"""Opens ONNX Runtime sessions, which all share one pool of threads."""
+
+from pathlib import Path
+
+from octavo.model.errors import BundleError
+from octavo.server.runtime.cpus import usable_cores
+from octavo.server.runtime.errors import DeviceError
+from octavo.server.runtime.library import Kernels, choose_kernels, library_path, resolve_kernels
+
+try:
+    import onnxruntime as ort
+except ModuleNotFoundError as error:
+    raise DeviceError(
+        "ONNX Runtime is not installed. Install Octavo with the [cpu] or the [gpu] extra."
+    ) from error
+
+_ERRORS_ONLY = 3
+_threads = 0
+
+
+def start_threads(count: int | None = None) -> int:
+    """Sizes the pool and returns its size. Only a process's first call has an effect."""
+    global _threads
+    if not _threads:
+        _threads = count or usable_cores()
+        ort.set_global_thread_pool_sizes(_threads, 1)
+        ort.disable_telemetry_events()
+    return _threads
+
+
+def session_options(kernels: Kernels) -> ort.SessionOptions:
+    start_threads()
+    options = ort.SessionOptions()
+    options.use_per_session_threads = False
+    options.log_severity_level = _ERRORS_ONLY
+    options.enable_mem_pattern = False  # it would keep a plan for every batch shape ever seen
+    if (path := resolve_kernels(kernels)) != "off":
+        choose_kernels(path)
+        options.register_custom_ops_library(library_path())
+    return options
+
+
+def open_session(graph: Path, options: ort.SessionOptions) -> ort.InferenceSession:
+    try:
+        return ort.InferenceSession(graph, options, ["CPUExecutionProvider"], enable_fallback=False)
+    except Exception as error:  # ONNX Runtime's errors share no narrower base
+        raise BundleError(f"ONNX Runtime cannot load {graph}: {error}") from error
