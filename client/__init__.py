@@ -1,0 +1,7 @@
+"""Octavo's Python client. A failed call raises `grpc.RpcError`."""
+
+from octavo.client._async_client import AsyncClient
+from octavo.client._client import Client
+from octavo.client._results import ModelInfo, Result, Sequence, TokenLogprobs
+
+__all__ = ["AsyncClient", "Client", "ModelInfo", "Result", "Sequence", "TokenLogprobs"]

@@ -65,7 +65,9 @@ class Builder:
         value = ir.val(tensor.name, tensor.dtype, tensor.shape.numpy(), const_value=tensor)
         return self._initializers.setdefault(tensor.name, value)
 
-    def output(self, value: Value, name: str, dtype: ir.DataType, shape: Sequence[int | str]) -> None:
+    def output(
+        self, value: Value, name: str, dtype: ir.DataType, shape: Sequence[int | str]
+    ) -> None:
         value.name, value.type, value.shape = name, ir.TensorType(dtype), ir.Shape(shape)
         self._outputs.append(value)
 
@@ -96,7 +98,9 @@ class Builder:
                 ir.Attr(attribute.name, attribute.type, None)
                 for attribute in ir.convenience.convert_attributes(attributes)
             ]
-            function = ir.Function(DOMAIN, name, overload, graph=inner._graph(name), attributes=declared)
+            function = ir.Function(
+                DOMAIN, name, overload, graph=inner._graph(name), attributes=declared
+            )
             self._functions[name, overload] = function
         outputs = len(self._functions[name, overload].outputs)
         return self.node(name, list(inputs.values()), attributes, outputs, DOMAIN, overload)

@@ -26,14 +26,12 @@ from octavo.model.manifest import (
 from octavo.model.spec import Transformer
 from octavo.model.tokenizer import read_chat_template, read_special_tokens, read_tokenizer
 
-# Raise it whenever the same checkpoint would give another bundle: it keys the export cache.
-EXPORTER_VERSION = 1
-
 
 @dataclass(frozen=True)
 class Customization:
     """What the user changes about the checkpoint."""
 
+    name: str
     max_source_tokens: int | None = None
     generation_config: Mapping[str, Any] = field(default_factory=dict)
 
@@ -41,7 +39,6 @@ class Customization:
 def write_bundle(
     checkpoint: Checkpoint,
     folder: Path,
-    name: str,
     precision: Precision,
     customization: Customization,
     on_progress: Callable[[float], None] = lambda share: None,
@@ -58,14 +55,19 @@ def write_bundle(
     done = itertools.count(1)
     with (folder / WEIGHTS_FILE).open("wb") as file:
         graphs = Graphs(
-            spec, checkpoint, WeightsFile(file), precision, layout, lambda: on_progress(next(done) / layers)
+            spec,
+            checkpoint,
+            WeightsFile(file),
+            precision,
+            layout,
+            lambda: on_progress(next(done) / layers),
         )
         for graph_name, model in graphs.build():
             (folder / f"{graph_name}.onnx").write_bytes(ir.to_proto(model).SerializeToString())
 
     files = sorted(folder.iterdir())
     manifest = Manifest(
-        name=name,
+        name=customization.name,
         family=checkpoint.config["model_type"],
         kind="encoder-decoder" if spec.encoder else "decoder-only",
         device="cpu",

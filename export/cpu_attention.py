@@ -75,10 +75,12 @@ class CpuAttention:
     def _pages(self, layer: int) -> Pages:
         shapes = self._layout.tensors()
         names = cache_names(layer)
-        return Pages(*(self._g.input(name, self._dtype, ["pages", *shapes[name]]) for name in names))
+        return Pages(
+            *(self._g.input(name, self._dtype, ["pages", *shapes[name]]) for name in names)
+        )
 
     def _publish(self, layer: int, pages: Pages) -> None:
-        """One node writes each cache tensor, straight into a graph output: any other way copies it."""
+        """One node writes a cache tensor, straight into a graph output. Other ways copy it."""
         shapes = self._layout.tensors()
         for name, value in zip(cache_names(layer), pages, strict=True):
             self._g.output(value, written(name), self._dtype, ["pages", *shapes[name]])

@@ -28,7 +28,7 @@ class Dense:
         return self._g.initializer(self._weights.store(name, make))
 
     def weight(self, weight: Weight | None) -> Value | None:
-        return weight and self.constant(weight.name, lambda: self.read(weight))
+        return self.constant(weight.name, lambda: self.read(weight)) if weight else None
 
     def embed(self, table: Weight, indices: Value) -> Value:
         def stored() -> NDArray[Any]:

@@ -75,7 +75,9 @@ class Graphs:
 
             if cross := layer.cross_attention:
                 queries = dense.linear(x, [cross.query], norm=cross.norm)
-                x = dense.linear(attention.attend_source(index, queries), [cross.output], residual=x)
+                x = dense.linear(
+                    attention.attend_source(index, queries), [cross.output], residual=x
+                )
 
             forward = layer.feed_forward
             hidden = dense.linear(

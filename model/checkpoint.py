@@ -76,7 +76,9 @@ class Checkpoint:
     def read(self, weight: Weight) -> NDArray[np.float32]:
         # Opened per tensor, so that the pages of those already read do not stay resident.
         with safe_open(self._tensors[weight.name][0], framework="np") as file:
-            values: NDArray[np.float32] = file.get_tensor(weight.name).astype(np.float32, copy=False)
+            values: NDArray[np.float32] = file.get_tensor(weight.name).astype(
+                np.float32, copy=False
+            )
         if not np.isfinite(values).all():
             raise CheckpointError(f"{weight.name} holds NaN or infinite values")
         return values if weight.scale == 1 else values * np.float32(weight.scale)

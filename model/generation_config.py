@@ -65,7 +65,9 @@ def read_defaults(checkpoint: Checkpoint, overrides: Mapping[str, Any]) -> Gener
         if settings.get(name, off) != off:
             raise CheckpointError(f"The generation setting {name} is not supported. {_REMEDY}")
 
-    fields = {_RENAMED.get(name, name): settings[name] for name in (*_RENAMED, *_KEPT) if name in settings}
+    fields = {
+        _RENAMED.get(name, name): settings[name] for name in (*_RENAMED, *_KEPT) if name in settings
+    }
     if settings.get("do_sample"):
         fields["temperature"] = settings.get("temperature", 1.0)
         if settings.get("num_beams", 1) != 1:
@@ -83,5 +85,8 @@ def read_defaults(checkpoint: Checkpoint, overrides: Mapping[str, Any]) -> Gener
         return GenerationDefaults(**fields)
     except ValidationError as error:
         fault = error.errors()[0]
-        name = {new: old for old, new in _RENAMED.items()}.get(str(fault["loc"][0]), fault["loc"][0])
-        raise CheckpointError(f"The generation setting {name} is invalid: {fault['msg']}") from error
+        field = str(fault["loc"][0])
+        name = {new: old for old, new in _RENAMED.items()}.get(field, field)
+        raise CheckpointError(
+            f"The generation setting {name} is invalid: {fault['msg']}"
+        ) from error

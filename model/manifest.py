@@ -41,7 +41,9 @@ class CacheLayout(_Record):
         return {
             name: shape
             for layer in range(self.layers)
-            for name, shape in zip(cache_names(layer), (self.key_page, self.value_page), strict=True)
+            for name, shape in zip(
+                cache_names(layer), (self.key_page, self.value_page), strict=True
+            )
         }
 
 

@@ -1,0 +1,1 @@
+"""The server: a service layer over the engine, and the transports in front of it."""

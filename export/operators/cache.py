@@ -38,7 +38,9 @@ def copy_pages(g: Builder, heads: Heads, pages: Pages, copies: Value) -> Pages:
 
     No page may be both read and written.
     """
-    return Pages(*g.call("CopyPagesV1", _copy, pages._asdict() | {"copies": copies}, _attributes(heads)))
+    return Pages(
+        *g.call("CopyPagesV1", _copy, pages._asdict() | {"copies": copies}, _attributes(heads))
+    )
 
 
 def rotate(g: Builder, x: Value, rotation: Value | None, size: int) -> Value:
@@ -89,7 +91,7 @@ def _write(
 
     def indices(grid: tuple[int, ...]) -> Value:
         """(page, *point, place) for each token and each point of the grid."""
-        points = np.pad(np.stack(np.indices(grid), -1), [*[(0, 0)] * len(grid), (1, 1)])
+        points = np.pad(np.moveaxis(np.indices(grid), 0, -1), [*[(0, 0)] * len(grid), (1, 1)])
         axes = np.eye(len(grid) + 2, dtype=np.int64)
         shape = [-1, *[1] * (len(grid) + 1)]
         ends = g.Mul(g.Reshape(page, shape), axes[0]), g.Mul(g.Reshape(place, shape), axes[-1])

@@ -53,7 +53,9 @@ class Config:
     def expect(self, name: str, supported: object) -> None:
         """Refuses any value but the one that the spec can express."""
         if (value := self._values.get(name, supported)) != supported:
-            raise CheckpointError(f"config.json: {name} is {value!r}; only {supported!r} is supported")
+            raise CheckpointError(
+                f"config.json: {name} is {value!r}; only {supported!r} is supported"
+            )
 
     def _get(self, name: str, default: object, types: type | tuple[type, ...], kind: str) -> Any:
         value = self._values.get(name, default)

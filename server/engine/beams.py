@@ -52,11 +52,15 @@ class BeamSearch(Search):
         if not beams or self._is_settled(beams[0].cost):
             return [output for _, output in self._finished[: self.decoding.num_results]]
         self._beams = beams
-        for sequence, token in zip(scheduler.continue_from(self.request, parents), tokens, strict=True):
+        for sequence, token in zip(
+            scheduler.continue_from(self.request, parents), tokens, strict=True
+        ):
             sequence.tokens.append(token)
         return None
 
-    def _ranked(self, choices: Choices, row: int, forced: int | None) -> list[tuple[float, int, int]]:
+    def _ranked(
+        self, choices: Choices, row: int, forced: int | None
+    ) -> list[tuple[float, int, int]]:
         """Every continuation as (cost, parent, column), cheapest first."""
         if forced is not None:
             return [(beam.cost, parent, 0) for parent, beam in enumerate(self._beams)]

@@ -75,14 +75,16 @@ class Scheduler:
             del self.waiting[request]
 
     def continue_from(self, request: Request, parents: list[int]) -> list[Sequence]:
-        """Replaces the request's sequences with a copy of each of `parents`, sharing their pages."""
+        """Replaces the request's sequences with a copy of each parent, sharing its pages."""
         unclaimed = dict(enumerate(request.sequences))
         children = []
         for index in parents:
             child = unclaimed.pop(index, None)
             if child is None:
                 parent = request.sequences[index]
-                child = Sequence(parent.tokens.copy(), parent.pages.copy(), parent.cached, parent.key)
+                child = Sequence(
+                    parent.tokens.copy(), parent.pages.copy(), parent.cached, parent.key
+                )
                 self.pool.share(child.pages)
             children.append(child)
         for sequence in unclaimed.values():
@@ -150,7 +152,9 @@ class Scheduler:
             if self.limits.prefix_cache and start // size < end // size:
                 self._publish(sequence, start // size, end // size)
         if request.source and len(targets.tokens) > first:
-            step.crossings.add(len(targets.tokens) - first, len(request.source), request.source_pages)
+            step.crossings.add(
+                len(targets.tokens) - first, len(request.source), request.source_pages
+            )
         if not chooses:
             return 0
         plan.choosing.append(request)
@@ -160,7 +164,9 @@ class Scheduler:
         """A layer writes all of a step's keys before it reads any, so this step may share them."""
         size = self.limits.page_size
         for index in range(first, end):
-            sequence.key = _extend_key(sequence.key, sequence.tokens[index * size : (index + 1) * size])
+            sequence.key = _extend_key(
+                sequence.key, sequence.tokens[index * size : (index + 1) * size]
+            )
             self.pool.publish(sequence.key, sequence.pages[index])
 
     def _admit(self, request: Request, plan: Plan) -> bool:
@@ -179,7 +185,9 @@ class Scheduler:
             return False
 
         if to_encode:
-            request.source_pages = [self.pool.take() for _ in range(limits.pages_for(len(to_encode)))]
+            request.source_pages = [
+                self.pool.take() for _ in range(limits.pages_for(len(to_encode)))
+            ]
             sources.tokens += to_encode
             sources.add(len(to_encode), len(to_encode), request.source_pages)
             for key, page in zip(source_keys, request.source_pages, strict=False):

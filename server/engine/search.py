@@ -48,7 +48,9 @@ class Search(ABC):
             if decoding.repetition_penalty != 1:
                 selection.penalized[row] = set(sequence.tokens)
             if decoding.no_repeat_ngram_size:
-                selection.banned[row] = repeating_tokens(sequence.tokens, decoding.no_repeat_ngram_size)
+                selection.banned[row] = repeating_tokens(
+                    sequence.tokens, decoding.no_repeat_ngram_size
+                )
             if self.generated < decoding.min_tokens:
                 selection.banned.setdefault(row, set()).update(decoding.end_tokens)
 
@@ -101,9 +103,13 @@ class SingleSearch(Search):
         token = choices.tokens[row][0] if forced is None else forced
         self.request.sequences[0].tokens.append(token)
         if self.decoding.logprobs:
-            self._unreported_logprobs.append(self._logprobs(choices, row, 0) if forced is None else FORCED)
+            self._unreported_logprobs.append(
+                self._logprobs(choices, row, 0) if forced is None else FORCED
+            )
         stop = self.job.stop
-        reason = self._finish_reason(token, stop is not None and stop.stops_at(token), forced is not None)
+        reason = self._finish_reason(
+            token, stop is not None and stop.stops_at(token), forced is not None
+        )
         return [self.report(reason)] if reason else None
 
     @property

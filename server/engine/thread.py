@@ -24,7 +24,9 @@ class EngineThread:
     `deliver` is called on this thread, at most once a step.
     """
 
-    def __init__(self, engines: Iterable[Engine], deliver: Callable[[list[Update]], object]) -> None:
+    def __init__(
+        self, engines: Iterable[Engine], deliver: Callable[[list[Update]], object]
+    ) -> None:
         self._time_used = dict.fromkeys(engines, 0.0)
         self._last_report = dict.fromkeys(self._time_used, 0.0)
         self._deliver = deliver
@@ -55,7 +57,9 @@ class EngineThread:
             updates = self._step(engine)
             now = time.monotonic()
             self._time_used[engine] += now - started
-            if now - self._last_report[engine] >= min(_SLOWEST_PACE, _PACE_PER_STREAM * engine.stream_count):
+            if now - self._last_report[engine] >= min(
+                _SLOWEST_PACE, _PACE_PER_STREAM * engine.stream_count
+            ):
                 self._last_report[engine] = now
                 updates += engine.report_streams()
             if updates:

@@ -30,7 +30,9 @@ class CpuRunner:
         self.cache = _reserve_cache(manifest.cache, pages)
 
         def load(name: str) -> _Graph:
-            return _Graph(open_session(folder / f"{name}.onnx", session_options(kernels)), self.cache)
+            return _Graph(
+                open_session(folder / f"{name}.onnx", session_options(kernels)), self.cache
+            )
 
         self._encoder = load("encoder") if manifest.max_source_tokens else None
         self._decoder = load("decoder")
@@ -104,6 +106,8 @@ def _reserve_cache(layout: CacheLayout, pages: int) -> Feeds:
         try:
             memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
         except (OSError, OverflowError) as error:
-            raise DeviceError(f"The cache cannot be reserved: {error}. Lower --kv-cache-size.") from error
+            raise DeviceError(
+                f"The cache cannot be reserved: {error}. Lower --kv-cache-size."
+            ) from error
         cache[name] = np.frombuffer(memory, layout.dtype).reshape(pages, *page)
     return cache

@@ -43,7 +43,9 @@ def token_feeds(packed: Packed, page_size: int) -> Feeds:
 def selection_feeds(selection: Selection) -> Feeds:
     rows = len(selection.settings)
     return {
-        "settings": np.fromiter(chain.from_iterable(selection.settings), np.float32).reshape(rows, -1),
+        "settings": np.fromiter(chain.from_iterable(selection.settings), np.float32).reshape(
+            rows, -1
+        ),
         "penalized": _pairs(selection.penalized),
         "banned": _pairs(selection.banned),
     }

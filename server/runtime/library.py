@@ -37,7 +37,9 @@ def resolve_kernels(wanted: Kernels) -> Kernels:
         return usable[0]
     if wanted not in usable:
         cause = "this CPU lacks them" if library_path() else "the operator library was not built"
-        raise DeviceError(f"The {wanted} kernels cannot run: {cause}. Choose from {', '.join(usable)}.")
+        raise DeviceError(
+            f"The {wanted} kernels cannot run: {cause}. Choose from {', '.join(usable)}."
+        )
     return wanted
 
 

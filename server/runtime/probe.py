@@ -50,5 +50,5 @@ def run_probe(runner: LogitsRunner, manifest: Manifest) -> None:
     if not distance <= probe.tolerance:  # NaN fails too
         raise BundleError(
             f"{manifest.name} failed its probe: its answers are {distance:.3g} from fp32's, and "
-            f"{probe.tolerance:.3g} is allowed. The bundle is damaged, or this device miscomputes it."
+            f"{probe.tolerance:.3g} is allowed. The bundle is damaged, or this device is at fault."
         )

@@ -14,6 +14,8 @@ except ModuleNotFoundError as error:
         "ONNX Runtime is not installed. Install Octavo with the [cpu] or the [gpu] extra."
     ) from error
 
+__all__ = ["open_session", "ort", "session_options", "start_threads"]
+
 _ERRORS_ONLY = 3
 _threads = 0
 

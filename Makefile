@@ -1,0 +1,66 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PACKAGES := cli client export model proto server
+KERNELS := server/runtime/_kernels.abi3.so
+KERNEL_SOURCES := $(wildcard server/runtime/kernels/*)
+# Without this a compile error would only leave the kernels out.
+export OCTAVO_REQUIRE_KERNELS := 1
+
+.PHONY: run test lint format stubs bench test-models check-ort-api dev
+
+run: $(VENV)/cpu.installed $(KERNELS) ## Serve the default model and show a first translation
+	$(BIN)/python scripts/first_run.py
+
+test: lint ## Lint, type-check and test
+	$(BIN)/pytest
+
+test-models: dev ## Compare real checkpoints with transformers on TEXT, a file of English lines
+	$(BIN)/pytest -m models $(if $(TEXT),--text $(TEXT))
+
+bench: dev ## Measure against the peers: make bench SOURCE=english.txt REFERENCE=german.txt
+	$(BIN)/python -m benchmarks --source "$(SOURCE)" --reference "$(REFERENCE)" $(ARGS)
+
+lint: dev build/typing
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy $(PACKAGES:%=-p octavo.%) -p benchmarks -p scripts
+	PYTHONPATH=build/typing $(BIN)/lint-imports
+	$(BIN)/buf lint proto
+	$(call generate_stubs,build/stubs)
+	for stub in build/stubs/octavo/proto/v1/*; do cmp $$stub proto/v1/$${stub##*/} || exit; done
+
+format: dev
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+stubs: dev build/typing ## Regenerate the committed stubs from the .proto files
+	$(call generate_stubs,build/typing)
+
+check-ort-api: dev ## Compare our declarations of ONNX Runtime's C API with its own header
+	micromamba create -y -q -p $(CURDIR)/build/onnxruntime -c conda-forge --no-deps onnxruntime-cpp
+	$(BIN)/python scripts/check_ort_api.py build/onnxruntime/include/onnxruntime/core/session
+
+dev: $(VENV)/dev.installed $(KERNELS)
+
+define generate_stubs
+	mkdir -p $(1)
+	$(BIN)/python -m grpc_tools.protoc -Ioctavo/proto=proto --python_out=$(1) --pyi_out=$(1) \
+		--grpc_python_out=$(1) octavo/proto/v1/inference.proto
+endef
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/%.installed: pyproject.toml setup.py | $(BIN)/python
+	$(BIN)/pip install --quiet --editable '.[cpu,$*]'
+	touch $@ $(KERNELS)
+
+$(KERNELS): $(KERNEL_SOURCES) | $(BIN)/python
+	$(BIN)/pip install --quiet --no-deps --editable .
+	touch $@
+
+# The source under its installed names, for tools that do not follow an editable install.
+build/typing:
+	mkdir -p $@/octavo
+	for package in $(PACKAGES); do ln -s ../../../$$package $@/octavo/$$package; done

@@ -1,0 +1,47 @@
+"""Parses the command line, runs a command, and turns known failures into one message."""
+
+import argparse
+import os
+import signal
+import sys
+from importlib.metadata import version
+from typing import NoReturn
+
+from octavo.cli import chat, export, generate, serve
+from octavo.cli.errors import CommandError
+from octavo.model.errors import BundleError, CheckpointError
+from octavo.server.errors import StartError
+from octavo.server.runtime.errors import DeviceError
+
+# Each imports what it needs when it runs, so that serving never loads the exporter.
+_COMMANDS = {"serve": serve, "export": export, "generate": generate, "chat": chat}
+
+
+def main() -> NoReturn:
+    parser = argparse.ArgumentParser(
+        prog="octavo", description="An inference server for Transformers."
+    )
+    parser.add_argument("--version", action="version", version=version("octavo"))
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, command in _COMMANDS.items():
+        about = command.__doc__
+        command.add_arguments(
+            commands.add_parser(name, help=about, description=about, allow_abbrev=False)
+        )
+    arguments = parser.parse_args()
+
+    # These libraries' own thread pools would compete with the kernels'.
+    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    # Unwinding removes what a command had half made.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        _COMMANDS[arguments.command].run(arguments)
+    except BrokenPipeError:
+        os._exit(128 + signal.SIGPIPE)  # a normal exit would flush into the closed pipe again
+    except (CommandError, CheckpointError, BundleError, DeviceError, StartError, OSError) as error:
+        sys.exit(f"octavo: {error}")
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+    sys.exit(0)

@@ -1,0 +1,93 @@
+"""The asyncio client."""
+
+from collections import abc
+from typing import Self, Unpack
+
+import grpc
+
+from octavo.client import _requests, _results
+from octavo.client._requests import Messages, Options, Prompt
+from octavo.client._results import ModelInfo, Result, Sequence
+from octavo.proto.v1 import inference_pb2 as pb
+from octavo.proto.v1.inference_pb2_grpc import InferenceServiceStub
+
+
+class AsyncClient:
+    """`Client` for asyncio. Cancelling a call stops the server's work on it."""
+
+    def __init__(
+        self, server: str = _requests.DEFAULT_SERVER, *, retries: int = _requests.DEFAULT_RETRIES
+    ) -> None:
+        self._channel = grpc.aio.insecure_channel(server, _requests.channel_options(retries))
+        self._stub = InferenceServiceStub(self._channel)  # type: ignore[no-untyped-call]
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._channel.close()
+
+    async def generate(
+        self,
+        prompt: Prompt | None = None,
+        *,
+        messages: Messages | None = None,
+        model: str | None = None,
+        timeout: float | None = None,
+        **options: Unpack[Options],
+    ) -> Result:
+        prompts = _requests.one_prompt(prompt, messages)
+        return (await self.generate_batch(prompts, model=model, timeout=timeout, **options))[0]
+
+    async def generate_batch(
+        self,
+        prompts: abc.Sequence[Prompt],
+        *,
+        model: str | None = None,
+        timeout: float | None = None,
+        **options: Unpack[Options],
+    ) -> list[Result]:
+        """A result for each prompt, from one call."""
+        request = pb.GenerateRequest(**_requests.generation_fields(prompts, model, options))
+        return _results.read_results(await self._stub.Generate(request, timeout=timeout))
+
+    async def stream(
+        self,
+        prompt: Prompt | None = None,
+        *,
+        messages: Messages | None = None,
+        model: str | None = None,
+        timeout: float | None = None,
+        **options: Unpack[Options],
+    ) -> abc.AsyncGenerator[Sequence, None]:
+        """Chunks as they are made. Closing the generator stops the server's work."""
+        fields = _requests.generation_fields(_requests.one_prompt(prompt, messages), model, options)
+        call = self._stub.GenerateStream(pb.GenerateStreamRequest(**fields), timeout=timeout)
+        try:
+            async for response in call:
+                yield _results.read_sequence(response.chunk)
+        finally:
+            call.cancel()
+
+    async def tokenize(
+        self,
+        prompt: Prompt | None = None,
+        *,
+        messages: Messages | None = None,
+        model: str | None = None,
+        timeout: float | None = None,
+    ) -> list[int]:
+        """The token ids that the model would be fed."""
+        prompts = _requests.write_prompts(_requests.one_prompt(prompt, messages))
+        response = await self._stub.Tokenize(
+            pb.TokenizeRequest(model=model, prompts=prompts), timeout=timeout
+        )
+        return list(response.token_ids[0].ids)
+
+    async def list_models(self, *, timeout: float | None = None) -> list[ModelInfo]:
+        return _results.read_models(
+            await self._stub.ListModels(pb.ListModelsRequest(), timeout=timeout)
+        )

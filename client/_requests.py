@@ -1,0 +1,98 @@
+"""Builds the requests and channel options that both clients use."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, TypedDict
+
+from octavo.proto.v1 import MESSAGE_SIZE_OPTIONS
+from octavo.proto.v1 import inference_pb2 as pb
+
+DEFAULT_SERVER = "127.0.0.1:50051"
+DEFAULT_RETRIES = 3
+
+Messages = Sequence[Mapping[str, str]]
+Prompt = str | Sequence[int] | Messages
+
+
+class Options(TypedDict, total=False):
+    """One that is left out, or None, takes the model's default. See docs/api.md."""
+
+    max_tokens: int | None
+    min_tokens: int | None
+    temperature: float | None
+    top_k: int | None
+    top_p: float | None
+    seed: int | None
+    repetition_penalty: float | None
+    no_repeat_ngram_size: int | None
+    num_beams: int | None
+    length_penalty: float | None
+    early_stopping: bool | None
+    num_return_sequences: int | None
+    stop: str | Sequence[str] | None
+    ignore_eos: bool | None
+    logprobs: bool | None
+    top_logprobs: int | None
+    truncate: bool | None
+    skip_special_tokens: bool | None
+
+
+def channel_options(retries: int) -> list[tuple[str, Any]]:
+    """Retries are gRPC's own: of UNAVAILABLE only, and never once an answer has begun."""
+    if not 0 <= retries <= 4:
+        raise ValueError(f"retries must be from 0 to 4, gRPC's limit, not {retries}")
+    if not retries:
+        return [*MESSAGE_SIZE_OPTIONS, ("grpc.enable_retries", 0)]
+    policy = {
+        "maxAttempts": retries + 1,
+        "initialBackoff": "0.1s",
+        "maxBackoff": "2s",
+        "backoffMultiplier": 2,
+        "retryableStatusCodes": ["UNAVAILABLE"],
+    }
+    methods = [{"name": [{"service": "octavo.v1.InferenceService"}], "retryPolicy": policy}]
+    return [*MESSAGE_SIZE_OPTIONS, ("grpc.service_config", json.dumps({"methodConfig": methods}))]
+
+
+def one_prompt(prompt: Prompt | None, messages: Messages | None) -> list[Prompt]:
+    given = [item for item in (prompt, messages) if item is not None]
+    if len(given) != 1:
+        raise TypeError("Give either a prompt or messages=")
+    return given
+
+
+def generation_fields(
+    prompts: Sequence[Prompt], model: str | None, options: Options
+) -> dict[str, Any]:
+    return {"model": model, "prompts": write_prompts(prompts), "options": _write_options(options)}
+
+
+def write_prompts(prompts: Sequence[Prompt]) -> list[pb.Prompt]:
+    if isinstance(prompts, str):
+        raise TypeError("prompts must be a list of prompts, not one text")
+    return [_write_prompt(prompt) for prompt in prompts]
+
+
+def _write_prompt(prompt: Any) -> pb.Prompt:
+    if isinstance(prompt, str):
+        return pb.Prompt(text=prompt)
+    if isinstance(prompt, bytes | Mapping) or any(isinstance(item, str) for item in prompt[:1]):
+        raise TypeError("A prompt is text, token ids or messages. For several, use generate_batch.")
+    if len(prompt) and isinstance(prompt[0], Mapping):
+        return pb.Prompt(conversation=pb.Conversation(messages=[pb.Message(**m) for m in prompt]))
+    return pb.Prompt(token_ids=pb.TokenIds(ids=prompt))
+
+
+def _write_options(options: Options) -> pb.GenerationOptions:
+    message = pb.GenerationOptions()
+    for name, value in options.items():
+        if name not in Options.__optional_keys__:
+            raise TypeError(
+                f"{name!r} is not an option. These are: {', '.join(Options.__annotations__)}"
+            )
+        try:
+            given: Any = [value] if name == "stop" and isinstance(value, str) else value
+            message.MergeFrom(pb.GenerationOptions(**{name: given}))
+        except (TypeError, ValueError) as error:  # protobuf's message does not name the field
+            raise type(error)(f"{name}: {error}") from None
+    return message

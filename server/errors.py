@@ -1,0 +1,50 @@
+"""Why a call fails, and the one table from that to a status."""
+
+import reprlib
+from typing import Literal
+
+Reason = Literal[
+    "INVALID_FIELD",
+    "INPUT_TOO_LONG",
+    "EXCEEDS_CACHE",
+    "UNKNOWN_MODEL",
+    "QUEUE_FULL",
+    "DRAINING",
+    "DEADLINE_PASSED",
+    "STEP_FAILED",
+]
+
+STATUSES: dict[Reason, str] = {
+    "INVALID_FIELD": "INVALID_ARGUMENT",
+    "INPUT_TOO_LONG": "INVALID_ARGUMENT",
+    "EXCEEDS_CACHE": "INVALID_ARGUMENT",
+    "UNKNOWN_MODEL": "NOT_FOUND",
+    "QUEUE_FULL": "UNAVAILABLE",
+    "DRAINING": "UNAVAILABLE",
+    "DEADLINE_PASSED": "DEADLINE_EXCEEDED",
+    "STEP_FAILED": "INTERNAL",
+}
+
+_QUOTER = reprlib.Repr()
+_QUOTER.maxstring = 200
+
+
+class CallError(Exception):
+    def __init__(self, reason: Reason, message: str, field: str | None = None) -> None:
+        super().__init__(f"{field}: {message}" if field else message)
+        self.reason = reason
+        self.field = field
+        self.status = STATUSES[reason]
+
+
+class StartError(Exception):
+    """The server cannot start as it was configured."""
+
+
+def invalid(field: str, message: str) -> CallError:
+    return CallError("INVALID_FIELD", message, field)
+
+
+def quoted(text: str) -> str:
+    """A caller's text, escaped, and short enough for a status message."""
+    return _QUOTER.repr(text)

@@ -1,0 +1,132 @@
+"""One generation call: its jobs on the way in, and its sequences' text on the way out."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass, field
+
+from octavo.server.engine.jobs import DeadlinePassedError, FinishReason, Job, Logprobs, Update
+from octavo.server.errors import CallError
+from octavo.server.options import Options, Strategy, input_room, resolve
+from octavo.server.served_model import ServedModel
+from octavo.server.text.chat import Conversation
+from octavo.server.text.prompts import Prompt
+from octavo.server.text.stream import TextStream
+
+
+@dataclass(frozen=True, slots=True)
+class GenerateCall:
+    prompts: Sequence[Prompt]
+    options: Options
+    streams: bool
+
+
+@dataclass(slots=True)
+class Piece:
+    """A whole sequence, or in a stream, what it has gained."""
+
+    index: int
+    prompt_index: int
+    prompt_tokens: int
+    cached_tokens: int
+    generated_tokens: int = 0
+    text: str = ""
+    token_ids: list[int] = field(default_factory=list)
+    logprobs: list[Logprobs] = field(default_factory=list)
+    finish_reason: FinishReason | None = None
+    score: float | None = None
+
+
+@dataclass(slots=True)
+class _Progress:
+    text: TextStream
+    generated_tokens: int = 0
+
+
+class Generation:
+    """Making one tokenizes its prompts, and may be done on any thread. The rest is the loop's."""
+
+    def __init__(
+        self,
+        model: ServedModel,
+        call: GenerateCall,
+        strategy: Strategy,
+        arrival: float,
+        deadline: float,
+    ) -> None:
+        self._per_prompt = call.options.num_return_sequences
+        self._sequences: list[_Progress] = []
+        self.unfinished: dict[Job, int] = {}  # with the index of its first sequence
+        self._updates: list[Update] = []
+        self._has_updates = asyncio.Event()
+
+        options, manifest = call.options, model.manifest
+        room = input_room(options, manifest)
+        for number, prompt in enumerate(call.prompts):
+            ids = model.prompts.encode(f"prompts[{number}]", prompt, room, options.truncate)
+            start = manifest.generation.start_token
+            source, ids = (
+                (ids, [start]) if manifest.max_source_tokens and start is not None else ([], ids)
+            )
+            decoding = resolve(options, strategy, manifest, len(ids))
+            continued = [] if source or isinstance(prompt, Conversation) else ids
+            text = TextStream(
+                model.prompts.tokenizer, continued, options.skip_special_tokens, options.stop
+            )
+            for sample in range(strategy.jobs_per_prompt):
+                seed = None if options.seed is None else options.seed + (sample << 64)
+                stop = text.fork() if options.stop else None
+                job = Job(ids, decoding, source, seed, stop, call.streams, arrival, deadline)
+                _check_fit(model, job)
+                self.unfinished[job] = len(self._sequences)
+                self._sequences += [_Progress(text.fork()) for _ in range(decoding.num_results)]
+
+    def receive(self, update: Update) -> None:
+        self._updates.append(update)
+        self._has_updates.set()
+
+    async def pieces(self) -> AsyncIterator[Piece]:
+        """A slow reader gets fewer and longer pieces, and meanwhile costs only its token ids."""
+        while self.unfinished:
+            await self._has_updates.wait()
+            self._has_updates.clear()
+            updates, self._updates = self._updates, []
+            pieces: dict[int, Piece] = {}
+            for update in updates:
+                self._gather(update, pieces)
+            for piece in pieces.values():
+                yield piece
+
+    def _gather(self, update: Update, pieces: dict[int, Piece]) -> None:
+        if isinstance(update.error, DeadlinePassedError):
+            raise CallError("DEADLINE_PASSED", "The deadline passed")
+        if update.error:
+            raise CallError(
+                "STEP_FAILED", "The model failed to run. The server's log has the cause."
+            )
+        job = update.job
+        first = self.unfinished.pop(job) if update.is_last else self.unfinished[job]
+        for index, output in enumerate(update.outputs, first):
+            if index not in pieces:
+                counts = len(job.source or job.prompt), update.cached_tokens
+                pieces[index] = Piece(index, index // self._per_prompt, *counts)
+            piece, progress = pieces[index], self._sequences[index]
+            piece.text += "".join(map(progress.text.push, output.tokens))
+            if output.finish_reason:
+                piece.text += progress.text.finish()
+            progress.generated_tokens += len(output.tokens)
+            piece.generated_tokens = progress.generated_tokens
+            piece.token_ids += output.tokens
+            piece.logprobs += output.logprobs
+            piece.finish_reason, piece.score = output.finish_reason, output.score
+
+
+def _check_fit(model: ServedModel, job: Job) -> None:
+    scheduler = model.engine.scheduler
+    needed, size = model.engine.worst_case_pages(job), scheduler.limits.page_size
+    if needed > scheduler.pool.size:
+        raise CallError(
+            "EXCEEDS_CACHE",
+            f"the request may need {needed * size} tokens of cache, and the model has "
+            f"{scheduler.pool.size * size}. Ask for less, or raise the server's --kv-cache-size.",
+            "max_tokens",
+        )

@@ -1,0 +1,19 @@
+"""Limits on one call. docs/api.md lists them."""
+
+from collections.abc import Sized
+
+from octavo.server.errors import invalid
+
+MAX_PROMPTS = 1024
+MAX_MESSAGES = 4096
+MAX_BEAMS = 64
+MAX_RETURN_SEQUENCES = 128
+MAX_TOP_LOGPROBS = 20
+MAX_STOP_STRINGS = 32
+MAX_STOP_CHARACTERS = 256
+MAX_TOKENIZED = 2**20  # tokens from one Tokenize call
+
+
+def check_count(field: str, items: Sized, most: int, least: int = 1) -> None:
+    if not least <= len(items) <= most:
+        raise invalid(field, f"must have from {least} to {most} entries, and has {len(items)}")

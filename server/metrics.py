@@ -1,0 +1,117 @@
+"""Every Prometheus metric. docs/server.md lists them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
+
+from octavo.server.engine import stats
+from octavo.server.engine.engine import Engine
+from octavo.server.served_model import ServedModel
+
+_COUNTERS: dict[str, tuple[str, Callable[[stats.Stats], int]]] = {
+    "input_tokens": ("Prompt tokens of the requests that started.", lambda s: s.input_tokens),
+    "output_tokens": (
+        "Tokens generated. A beam search counts one a step.",
+        lambda s: s.output_tokens,
+    ),
+    "prefix_hit_tokens": (
+        "Prompt tokens that the prefix cache supplied.",
+        lambda s: s.prefix_hit_tokens,
+    ),
+    "preemptions": ("Times that a request gave up its pages.", lambda s: s.preemptions),
+}
+_HISTOGRAMS: dict[str, tuple[str, Callable[[stats.Stats], stats.Histogram]]] = {
+    "queue_duration_seconds": (
+        "From a request's arrival to its first step.",
+        lambda s: s.queue_seconds,
+    ),
+    "time_to_first_token_seconds": (
+        "From arrival to the first token.",
+        lambda s: s.first_token_seconds,
+    ),
+    "time_between_tokens_seconds": ("From one token to the next.", lambda s: s.token_gap_seconds),
+    "step_tokens": ("Tokens run in a step.", lambda s: s.step_tokens),
+}
+_GAUGES: dict[str, tuple[str, Callable[[Engine], int]]] = {
+    "requests_running": ("Requests in the batch.", lambda e: len(e.scheduler.running)),
+    "requests_waiting": ("Requests waiting to join the batch.", lambda e: len(e.scheduler.waiting)),
+}
+_PAGE_GAUGES: dict[str, tuple[str, Callable[[Engine], int]]] = {
+    "kv_cache_capacity_bytes": ("The cache's size.", lambda e: e.scheduler.pool.size),
+    "kv_cache_used_bytes": (
+        "Cache that running requests hold.",
+        lambda e: e.scheduler.pool.size - e.scheduler.pool.available,
+    ),
+    "kv_cache_reusable_bytes": (
+        "Cache kept for prefix reuse until needed.",
+        lambda e: e.scheduler.pool.idle,
+    ),
+}
+
+
+class Metrics(Collector):
+    """Engines keep plain numbers, which are read here at each scrape."""
+
+    def __init__(self, models: Sequence[ServedModel]) -> None:
+        self._models = models
+        self.registry = CollectorRegistry()
+        self.registry.register(self)
+        ProcessCollector(registry=self.registry)
+        self._calls = Counter(
+            "octavo_requests",
+            "Calls that ended, by status.",
+            ["model", "method", "status"],
+            registry=self.registry,
+        )
+        self._durations = Histogram(
+            "octavo_request_duration_seconds",
+            "From arrival to the last byte, of the calls that succeeded.",
+            ["model", "method"],
+            buckets=stats.SECONDS,
+            registry=self.registry,
+        )
+
+    def count_call(self, model: str, method: str, status: str, seconds: float) -> None:
+        self._calls.labels(model, method, status).inc()
+        if status == "OK":
+            self._durations.labels(model, method).observe(seconds)
+
+    def collect(self) -> Iterator[Metric]:
+        for name, (about, count) in _COUNTERS.items():
+            counter = CounterMetricFamily(f"octavo_{name}", about, labels=["model"])
+            for model in self._models:
+                counter.add_metric([model.name], count(model.engine.stats))
+            yield counter
+        for name, (about, level) in (_GAUGES | _PAGE_GAUGES).items():
+            gauge = GaugeMetricFamily(f"octavo_{name}", about, labels=["model"])
+            for model in self._models:
+                unit = model.manifest.cache.page_bytes if name in _PAGE_GAUGES else 1
+                gauge.add_metric([model.name], level(model.engine) * unit)
+            yield gauge
+        for name, (about, select) in _HISTOGRAMS.items():
+            family = HistogramMetricFamily(f"octavo_{name}", about, labels=["model"])
+            for model in self._models:
+                histogram = select(model.engine.stats)
+                bounds = [*map(floatToGoString, histogram.bounds), "+Inf"]
+                buckets = list(zip(bounds, accumulate(histogram.counts), strict=True))
+                family.add_metric([model.name], buckets, histogram.total)
+            yield family
+        yield self._describe_models()
+
+    def _describe_models(self) -> Metric:
+        labels = ["model", "family", "device", "precision", "digest"]
+        info = GaugeMetricFamily(
+            "octavo_model_info", "What each model is. Always 1.", labels=labels
+        )
+        for model in self._models:
+            info.add_metric([model.name, *(getattr(model.manifest, key) for key in labels[1:])], 1)
+        return info

@@ -1,0 +1,155 @@
+"""Checks a request's generation options, and fills them in from the model's defaults."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from octavo.model.manifest import GenerationDefaults, Manifest
+from octavo.server import limits
+from octavo.server.engine.jobs import Decoding
+from octavo.server.errors import CallError, invalid
+
+T = TypeVar("T")
+
+DEFAULT_MAX_TOKENS = 256
+_INT32 = 2**31 - 1
+_RANGES: dict[str, tuple[float, float]] = {
+    "max_tokens": (1, _INT32),
+    "min_tokens": (0, _INT32),
+    "temperature": (0, 1000),
+    "top_k": (0, _INT32),
+    "top_p": (0, 1),
+    "repetition_penalty": (0.01, 100),
+    "no_repeat_ngram_size": (0, _INT32),
+    "num_beams": (1, limits.MAX_BEAMS),
+    "length_penalty": (-20, 20),
+    "num_return_sequences": (1, limits.MAX_RETURN_SEQUENCES),
+    "top_logprobs": (0, limits.MAX_TOP_LOGPROBS),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    """As the caller gave them: None inherits."""
+
+    max_tokens: int | None = None
+    min_tokens: int | None = None
+    temperature: float | None = None
+    top_k: int | None = None
+    top_p: float | None = None
+    seed: int | None = None
+    repetition_penalty: float | None = None
+    no_repeat_ngram_size: int | None = None
+    num_beams: int | None = None
+    length_penalty: float | None = None
+    early_stopping: bool | None = None
+    num_return_sequences: int = 1
+    stop: Sequence[str] = ()
+    ignore_eos: bool = False
+    logprobs: bool = False
+    top_logprobs: int = 0
+    truncate: bool = False
+    skip_special_tokens: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Strategy:
+    temperature: float
+    num_beams: int
+    jobs_per_prompt: int  # samples are independent jobs; beams are one
+
+
+def choose_strategy(options: Options, defaults: GenerationDefaults, streams: bool) -> Strategy:
+    _check(options)
+    beams, temperature = options.num_beams, options.temperature
+    if beams is None:
+        beams = 1 if streams or temperature else defaults.num_beams
+    if temperature is None:
+        temperature = defaults.temperature if beams == 1 else 0.0
+    if beams > 1 and streams:
+        raise invalid("num_beams", "cannot be streamed: the best beam is known only at the end")
+    if beams > 1 and temperature:
+        raise invalid("num_beams", "cannot be combined with a temperature above 0")
+    count = options.num_return_sequences
+    if count > beams and not temperature:
+        raise invalid("num_return_sequences", f"{count} needs as many beams, or a temperature")
+    return Strategy(temperature, beams, count if beams == 1 else 1)
+
+
+def input_room(options: Options, manifest: Manifest) -> int:
+    """The most tokens that a prompt may have."""
+    if manifest.max_source_tokens:
+        return manifest.max_source_tokens
+    context = manifest.context_length
+    if not options.truncate:
+        return context - 1
+    wanted = options.max_tokens or min(
+        manifest.generation.max_tokens or DEFAULT_MAX_TOKENS, context // 2
+    )
+    if wanted >= context:
+        raise _too_many_tokens(wanted, 1, context)
+    return context - wanted
+
+
+def resolve(
+    options: Options, strategy: Strategy, manifest: Manifest, prompt_length: int
+) -> Decoding:
+    """`prompt_length` counts what the decoder starts from."""
+    defaults, room = manifest.generation, manifest.context_length - prompt_length
+    if options.max_tokens and options.max_tokens > room:
+        raise _too_many_tokens(options.max_tokens, prompt_length, manifest.context_length)
+    if options.min_tokens and options.min_tokens > (options.max_tokens or room):
+        raise invalid("min_tokens", f"is more than the {options.max_tokens or room} tokens allowed")
+    inherited = default_max_tokens(defaults, prompt_length)
+    max_tokens = options.max_tokens or min(max(inherited, options.min_tokens or 0), room)
+    min_tokens = _given(defaults.min_tokens, max(0, defaults.min_length - prompt_length))
+    return Decoding(
+        max_tokens=max_tokens,
+        min_tokens=_given(options.min_tokens, min_tokens),
+        end_tokens=frozenset(() if options.ignore_eos else defaults.end_tokens),
+        forced_first_token=defaults.forced_first_token if prompt_length == 1 else None,
+        forced_last_token=None if options.ignore_eos else defaults.forced_last_token,
+        temperature=strategy.temperature,
+        top_k=_given(options.top_k, defaults.top_k),
+        top_p=_given(options.top_p, defaults.top_p),
+        repetition_penalty=_given(options.repetition_penalty, defaults.repetition_penalty),
+        no_repeat_ngram_size=_given(options.no_repeat_ngram_size, defaults.no_repeat_ngram_size),
+        num_beams=strategy.num_beams,
+        num_results=options.num_return_sequences // strategy.jobs_per_prompt,
+        length_penalty=_given(options.length_penalty, defaults.length_penalty),
+        early_stopping=_given(options.early_stopping, defaults.early_stopping),
+        logprobs=options.logprobs or options.top_logprobs > 0,
+        top_logprobs=options.top_logprobs,
+    )
+
+
+def default_max_tokens(defaults: GenerationDefaults, prompt_length: int) -> int:
+    if defaults.max_tokens:
+        return defaults.max_tokens
+    if defaults.max_length and defaults.max_length > prompt_length:
+        return defaults.max_length - prompt_length
+    return DEFAULT_MAX_TOKENS
+
+
+def _check(options: Options) -> None:
+    for field, (least, most) in _RANGES.items():
+        value = getattr(options, field)
+        if value is not None and not least <= value <= most:  # NaN fails too
+            bounds = f"at least {least}" if most == _INT32 else f"from {least} to {most}"
+            raise invalid(field, f"must be {bounds}, not {value}")
+    if options.top_p == 0:
+        raise invalid("top_p", "must be above 0")
+    limits.check_count("stop", options.stop, limits.MAX_STOP_STRINGS, least=0)
+    if not all(0 < len(text) <= limits.MAX_STOP_CHARACTERS for text in options.stop):
+        raise invalid("stop", f"each must have from 1 to {limits.MAX_STOP_CHARACTERS} characters")
+
+
+def _too_many_tokens(wanted: int, prompt_length: int, context: int) -> CallError:
+    message = (
+        f"{wanted} new tokens after a prompt of {prompt_length} exceed the context of {context}"
+    )
+    return CallError("INPUT_TOO_LONG", message, "max_tokens")
+
+
+def _given(value: T | None, default: T) -> T:
+    return default if value is None else value

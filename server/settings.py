@@ -1,0 +1,49 @@
+"""The settings of `octavo serve`. Each is a flag and an OCTAVO_* variable."""
+
+import shlex
+from typing import Annotated, Literal
+
+from pydantic import ByteSize, Field, field_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from octavo.server.runtime.library import Kernels
+
+DEFAULT_MODEL = "google-t5/t5-small"
+Port = Annotated[int, Field(ge=0, le=65535)]
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="OCTAVO_", env_ignore_empty=True, frozen=True)
+
+    models: Annotated[list[str], NoDecode] = Field(
+        [DEFAULT_MODEL],
+        description="Hugging Face ids, checkpoint folders or bundles, each with an optional name",
+    )
+    host: str = Field("127.0.0.1", description="the address to listen on")
+    grpc_port: Port = Field(50051, description="the gRPC port; 0 picks a free one")
+    http_port: Port = Field(8000, description="the port of /metrics, /health and /ready")
+    device: Literal["auto", "cpu"] = Field("auto", description="where to run")
+    precision: Literal["auto", "fp32", "int8"] = Field(
+        "auto", description="for models that are exported at start; a bundle has its own"
+    )
+    threads: int | None = Field(
+        None, ge=1, le=1024, description="compute threads (default: the cores that it may use)"
+    )
+    kernels: Kernels = Field(
+        "auto", description="the CPU kernels' instruction set; off runs stock ONNX operators"
+    )
+    kv_cache_size: ByteSize = Field(
+        "2GiB",  # type: ignore[assignment]
+        gt=0,
+        description="memory for keys and values, shared equally between the models",
+    )
+    prefix_cache: bool = Field(True, description="reuse the keys and values of earlier prompts")
+    max_queue: int = Field(
+        1024, ge=1, description="the most requests that may be waiting or running, per model"
+    )
+    drain_seconds: float = Field(30, ge=0, description="how long calls may go on after SIGTERM")
+
+    @field_validator("models", mode="before")
+    @classmethod
+    def _split_words(cls, value: object) -> object:
+        return shlex.split(value) if isinstance(value, str) else value

@@ -1,0 +1,67 @@
+"""The operators' door: /metrics, /health and /ready."""
+
+import socket
+import threading
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
+
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+
+from octavo.server.errors import StartError
+from octavo.server.service import Service
+from octavo.server.transports import join_address
+
+
+class HttpServer(ThreadingHTTPServer):
+    """Answers from its own threads, from the start: alive at once, and ready with a service."""
+
+    service: Service | None = None
+
+    def __init__(self, host: str, port: int) -> None:
+        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        try:
+            super().__init__((host, port), _Handler)
+        except OSError as error:
+            raise StartError(
+                f"Cannot listen for HTTP on {join_address(host, port)}: {error.strerror}. "
+                "Change --http-port or --host."
+            ) from error
+        self.address = join_address(host, self.server_port)
+        threading.Thread(
+            target=self.serve_forever, args=(0.1,), name="octavo-http", daemon=True
+        ).start()
+
+    def stop(self) -> None:
+        self.shutdown()
+        self.server_close()
+
+    def answer(self, path: str) -> tuple[HTTPStatus, bytes]:
+        service = self.service
+        if path == "/health":
+            return HTTPStatus.OK, b"alive\n"
+        if path not in ("/ready", "/metrics"):
+            return HTTPStatus.NOT_FOUND, b"This port serves /metrics, /health and /ready.\n"
+        if not service:
+            return HTTPStatus.SERVICE_UNAVAILABLE, b"starting\n"
+        if path == "/metrics":
+            return HTTPStatus.OK, generate_latest(service.metrics.registry)
+        if service.draining:
+            return HTTPStatus.SERVICE_UNAVAILABLE, b"draining\n"
+        return HTTPStatus.OK, b"ready\n"
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: HttpServer
+    timeout = 10
+
+    def do_GET(self) -> None:
+        status, body = self.server.answer(self.path.partition("?")[0])
+        self.send_response(status)
+        self.send_header("Content-Type", CONTENT_TYPE_PLAIN_0_0_4)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """Probes and scrapes would drown the log."""

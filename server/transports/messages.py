@@ -1,0 +1,94 @@
+"""Protobuf messages to the service's records, and back."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from octavo.proto.v1 import inference_pb2 as pb
+from octavo.server.errors import invalid
+from octavo.server.generation import Piece
+from octavo.server.limits import MAX_MESSAGES, MAX_PROMPTS, check_count
+from octavo.server.options import Options, default_max_tokens, input_room
+from octavo.server.served_model import ServedModel
+from octavo.server.text.chat import Conversation
+from octavo.server.text.prompts import Prompt
+
+_FINISH_REASONS = {
+    None: pb.FINISH_REASON_UNSPECIFIED,
+    "stop": pb.FINISH_REASON_STOP,
+    "length": pb.FINISH_REASON_LENGTH,
+}
+_INHERITED = {
+    "min_tokens",
+    "temperature",
+    "top_k",
+    "top_p",
+    "repetition_penalty",
+    "no_repeat_ngram_size",
+    "num_beams",
+    "length_penalty",
+}
+
+
+def read_prompts(prompts: Sequence[pb.Prompt]) -> list[Prompt]:
+    check_count("prompts", prompts, MAX_PROMPTS)  # before the loop spends time on each
+    return [_read_prompt(f"prompts[{number}]", prompt) for number, prompt in enumerate(prompts)]
+
+
+def _read_prompt(field: str, prompt: pb.Prompt) -> Prompt:
+    match prompt.WhichOneof("content"):
+        case "text":
+            return prompt.text
+        case "token_ids":
+            return prompt.token_ids.ids
+        case "conversation":
+            messages = prompt.conversation.messages
+            check_count(f"{field}.messages", messages, MAX_MESSAGES)
+            return Conversation([{"role": m.role, "content": m.content} for m in messages])
+    raise invalid(field, "needs text, token_ids or a conversation")
+
+
+def read_options(options: pb.GenerationOptions) -> Options:
+    given: dict[str, Any] = {field.name: value for field, value in options.ListFields()}
+    return Options(**given)
+
+
+def write_sequence(piece: Piece) -> pb.Sequence:
+    return pb.Sequence(
+        index=piece.index,
+        prompt_index=piece.prompt_index,
+        text=piece.text,
+        token_ids=piece.token_ids,
+        finish_reason=_FINISH_REASONS[piece.finish_reason],
+        logprobs=[
+            pb.TokenLogprobs(
+                logprob=entry.chosen,
+                top=[pb.Candidate(token_id=token, logprob=logprob) for token, logprob in entry.top],
+            )
+            for entry in piece.logprobs
+        ],
+        score=piece.score,
+        prompt_tokens=piece.prompt_tokens,
+        cached_tokens=piece.cached_tokens,
+        generated_tokens=piece.generated_tokens,
+    )
+
+
+def write_model(model: ServedModel) -> pb.Model:
+    manifest, generation = model.manifest, model.manifest.generation
+    return pb.Model(
+        name=model.name,
+        digest=manifest.digest,
+        family=manifest.family,
+        kind=manifest.kind,
+        device=manifest.device,
+        precision=manifest.precision,
+        tasks=model.tasks,
+        max_input_tokens=input_room(Options(), manifest),
+        context_length=manifest.context_length,
+        vocabulary_size=manifest.vocabulary_size,
+        defaults=pb.GenerationOptions(
+            max_tokens=min(default_max_tokens(generation, 1), manifest.context_length - 1),
+            early_stopping=generation.early_stopping is True,
+            **generation.model_dump(include=_INHERITED),
+        ),
+    )
