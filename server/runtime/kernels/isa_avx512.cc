@@ -54,13 +54,19 @@ OCTAVO_INLINE float sum(Floats a) {
 }
 OCTAVO_INLINE float largest(Floats a) { return _mm512_reduce_max_ps(a.v); }
 
+// Given the intrinsic, GCC copies each accumulator and spills the tile.
+OCTAVO_INLINE __m512i add_products(__m512i sums, __m512i weights, __m512i activations) {
+  asm volatile("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(weights), "v"(activations));
+  return sums;
+}
+
 template <int Rows, typename Prefetch>
 OCTAVO_INLINE void multiply_group(const QuantizedGroup* rows, const uint8_t* weight,
                                   float (*sums)[kPanel], Prefetch& prefetch) {
   __m512i tile[Rows][4];
   OCTAVO_UNROLL for (int r = 0; r < Rows; ++r)
     OCTAVO_UNROLL for (int c = 0; c < 4; ++c) tile[r][c] = _mm512_set1_epi32(rows[r].correction);
-  OCTAVO_UNROLL for (int k = 0; k < kGroup; k += 4) {
+  OCTAVO_PRAGMA(GCC unroll 1) for (int k = 0; k < kGroup; k += 4) {
     prefetch();
     __m512i w[4];
     OCTAVO_UNROLL for (int c = 0; c < 4; ++c) w[c] = _mm512_loadu_si512(weight + (k + c) * kPanel);
@@ -68,11 +74,10 @@ OCTAVO_INLINE void multiply_group(const QuantizedGroup* rows, const uint8_t* wei
       int32_t four;
       std::memcpy(&four, rows[r].values + k, 4);
       __m512i x = _mm512_set1_epi32(four);
-      // Given the intrinsic, GCC copies each accumulator and spills the tile.
-      OCTAVO_UNROLL for (int c = 0; c < 4; ++c)
-        asm volatile("vpdpbusd %2, %1, %0" : "+v"(tile[r][c]) : "v"(w[c]), "v"(x));
+      OCTAVO_UNROLL for (int c = 0; c < 4; ++c) tile[r][c] = add_products(tile[r][c], w[c], x);
     }
   }
+  asm volatile("" : : "r"(sums) : "memory");  // keeps the sums from competing for registers
   OCTAVO_UNROLL for (int r = 0; r < Rows; ++r)
     OCTAVO_UNROLL for (int c = 0; c < 4; ++c) {
       float* to = sums[r] + c * kLanes;

@@ -51,7 +51,7 @@ inline void store(Half* p, Floats a) {
   for (int i = 0; i < kLanes; ++i) p[i] = narrow(a.v[i]);
 }
 inline void store(int8_t* p, Floats whole) {
-  for (int i = 0; i < kLanes; ++i) p[i] = int8_t(whole.v[i]);
+  for (int i = 0; i < kLanes; ++i) p[i] = std::isnan(whole.v[i]) ? -128 : int8_t(whole.v[i]);
 }
 
 inline Floats operator+(Floats a, Floats b) { OCTAVO_LANES(a.v[i] + b.v[i]); }

@@ -3,44 +3,62 @@
 constexpr int kGroupBytes = kGroup * kPanel;  // of weights
 constexpr int kTilesPerTask = 24;             // their activations stay in the level 2 cache
 
-// Writes one row's groups, kTileRows apart so that a tile's rows lie together.
-inline void quantize_row(const LinearProblem& p, const float* x, QuantizedGroup* groups) {
+// A row's mean, and what its centred values are multiplied by.
+struct Normalizer {
+  float mean = 0, factor = 1;
+};
+
+inline Normalizer normalizer(const LinearProblem& p, const float* x) {
   const int64_t size = p.inputs;
-  Floats mean = splat(0), factor = splat(1);
-  if (p.norm == Norm::kLayer) {
-    for (int64_t i = 0; i < size; i += kLanes) mean = mean + load(x + i, size - i);
-    mean = splat(sum(mean) / size);
+  // Adds term(x) over the row in four chains, which hides the latency of one.
+  auto mean_of = [&](float padding, auto term) {
+    Floats chains[4] = {splat(0), splat(0), splat(0), splat(0)};
+    int64_t i = 0;
+    for (; i + 4 * kLanes <= size; i += 4 * kLanes)
+      OCTAVO_UNROLL for (int c = 0; c < 4; ++c) chains[c] = chains[c] + term(load(x + i + c * kLanes));
+    for (; i < size; i += kLanes) chains[0] = chains[0] + term(load(x + i, size - i, padding));
+    return sum((chains[0] + chains[1]) + (chains[2] + chains[3])) / size;
+  };
+  if (p.norm == Norm::kNone) return {};
+  const float mean = p.norm == Norm::kLayer ? mean_of(0, [](Floats v) { return v; }) : 0;
+  const float variance = mean_of(mean, [&](Floats v) { return (v - splat(mean)) * (v - splat(mean)); });
+  return {mean, 1 / std::sqrt(variance + p.epsilon)};
+}
+
+// `left` counts the row's channels from this group on. `Ragged` marks a last group that is not full.
+template <bool Ragged>
+OCTAVO_INLINE void quantize_group(const float* x, const float* gain, const float* shift, int64_t at,
+                                  int64_t left, Normalizer normalizer, QuantizedGroup& group) {
+  Floats values[kGroup / kLanes], peaks = splat(1e-30f), total = splat(0);
+  OCTAVO_UNROLL for (int v = 0; v < kGroup / kLanes; ++v) {
+    const int64_t skip = Ragged ? std::min<int64_t>(v * kLanes, left) : v * kLanes;
+    const int64_t i = at + skip, lanes = Ragged ? left - skip : kLanes;
+    Floats value = (load(x + i, lanes, normalizer.mean) - splat(normalizer.mean)) * splat(normalizer.factor);
+    if (gain) value = value * load(gain + i, lanes);
+    if (shift) value = value + load(shift + i, lanes);
+    values[v] = value;
+    peaks = max(abs(value), peaks);
   }
-  if (p.norm != Norm::kNone) {
-    Floats squares = splat(0);
-    const float centre = largest(mean);
-    for (int64_t i = 0; i < size; i += kLanes) {
-      Floats centred = load(x + i, size - i, centre) - mean;
-      squares = fma(centred, centred, squares);
-    }
-    factor = splat(1 / std::sqrt(sum(squares) / size + p.epsilon));
+  const float peak = largest(peaks);
+  OCTAVO_UNROLL for (int v = 0; v < kGroup / kLanes; ++v) {
+    Floats whole = round(values[v] * splat(127 / peak));
+    store(group.values + v * kLanes, whole);
+    total = total + whole;
   }
-  for (int64_t g = 0; g < p.groups; ++g) {
-    Floats values[kGroup / kLanes], peaks = splat(1e-30f);
-    OCTAVO_UNROLL for (int v = 0; v < kGroup / kLanes; ++v) {
-      const int64_t i = std::min(g * kGroup + v * kLanes, size), left = size - i;
-      Floats value = (load(x + i, left) - mean) * factor;
-      if (p.gain) value = value * load(p.gain + i, left);
-      if (p.shift) value = value + load(p.shift + i, left);
-      values[v] = if_less(load(kLaneIndex), splat(left), value, splat(0));
-      peaks = max(abs(values[v]), peaks);
-    }
-    QuantizedGroup& group = groups[g * kTileRows];
-    const float peak = largest(peaks);
-    Floats total = splat(0);
-    OCTAVO_UNROLL for (int v = 0; v < kGroup / kLanes; ++v) {
-      Floats whole = round(clamp(values[v] * splat(127 / peak), 127));
-      store(group.values + v * kLanes, whole);
-      total = total + whole;
-    }
-    group.scale = peak / 127;
-    group.correction = -128 * int32_t(sum(total));
-  }
+  group.scale = peak / 127;
+  const float whole_sum = sum(total);
+  group.correction = std::isnan(whole_sum) ? 0 : -128 * int32_t(whole_sum);
+}
+
+// Writes one row's groups, kTileRows apart so that a tile's rows lie together.
+inline void quantize_row(const LinearProblem& p, const float* x, QuantizedGroup* group) {
+  const Normalizer row = normalizer(p, x);
+  const float *gain = p.gain, *shift = p.shift;
+  int64_t at = 0;
+  const int64_t size = p.inputs;
+  for (; at + kGroup <= size; at += kGroup, group += kTileRows)
+    quantize_group<false>(x, gain, shift, at, kGroup, row, *group);
+  if (at < size) quantize_group<true>(x, gain, shift, at, size - at, row, *group);
 }
 
 // While a panel's tiles are multiplied, each fetches its share of the next panel from memory.
@@ -54,18 +72,24 @@ struct PanelPrefetch {
   }
 };
 
-OCTAVO_INLINE void finish_row(const LinearProblem& p, const float* sums, int64_t row, int64_t panel) {
-  auto channels = [&](int c) {
-    Floats scaled = load(sums + c) * load(p.scales + panel * kPanel + c);
-    return p.bias ? scaled + load(p.bias + panel * kPanel + c) : scaled;
-  };
+// `p` is a copy, or every store would make the compiler read its fields again.
+inline void finish_tile(const LinearProblem p, const float (*sums)[kPanel], int64_t first_row, int rows,
+                        int64_t panel) {
   const int width = p.gated ? kPanel / 2 : kPanel;
+  const int64_t channel = panel * kPanel;
   for (int c = 0; c < width && panel * width + c < p.outputs; c += kLanes) {
-    const int64_t column = panel * width + c, at = row * p.outputs + column;
-    Floats value = activate(channels(c), p.activation);
-    if (p.gated) value = value * channels(c + width);
-    if (p.residual) value = value + load(p.residual + at, p.outputs - column);
-    store(p.y + at, value, p.outputs - column);
+    const int64_t column = panel * width + c, lanes = p.outputs - column;
+    for (int r = 0; r < rows; ++r) {
+      auto channels = [&](int c) {
+        Floats scaled = load(sums[r] + c) * load(p.scales + channel + c);
+        return p.bias ? scaled + load(p.bias + channel + c) : scaled;
+      };
+      const int64_t at = (first_row + r) * p.outputs + column;
+      Floats value = activate(channels(c), p.activation);
+      if (p.gated) value = value * channels(c + width);
+      if (p.residual) value = value + load(p.residual + at, lanes);
+      store(p.y + at, value, lanes);
+    }
   }
 }
 
@@ -75,10 +99,18 @@ void multiply_tile(const LinearProblem& p, const QuantizedGroup* tile, int64_t r
   alignas(kCacheLine) float sums[Rows][kPanel];
   OCTAVO_UNROLL for (int r = 0; r < Rows; ++r)
     OCTAVO_UNROLL for (int c = 0; c < kPanel; c += kLanes) store(sums[r] + c, splat(0));
+  // The tile's place in y, and its residual, arrive from memory while it is multiplied.
+  const int width = p.gated ? kPanel / 2 : kPanel;
+  for (int r = 0; r < Rows; ++r)
+    for (int c = 0; c < width; c += kLanes) {
+      const uintptr_t at = ((row + r) * p.outputs + panel * width + c) * sizeof(float);
+      __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(p.y) + at), 1);
+      if (p.residual) __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(p.residual) + at));
+    }
   const uint8_t* weight = p.weight + panel * p.groups * kGroupBytes;
   for (int64_t g = 0; g < p.groups; ++g)
     multiply_group<Rows>(tile + g * kTileRows, weight + g * kGroupBytes, sums, prefetch);
-  for (int r = 0; r < Rows; ++r) finish_row(p, sums[r], row + r, panel);
+  finish_tile(p, sums, row, Rows, panel);
 }
 
 inline void linear(const LinearProblem& p, const Call& call) {
