@@ -1,0 +1,119 @@
+"""Octavo and its peers, each in a process of its own that waits between rounds."""
+
+import asyncio
+import json
+import subprocess
+import sys
+import time
+from abc import ABC, abstractmethod
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Self
+
+from benchmarks.workloads import Workload
+from octavo.client import AsyncClient
+
+_PEERS = Path(__file__).parent / "peers"
+_BUILD = Path(__file__).parents[1] / "build" / "peers"
+
+
+class Contender(ABC):
+    _process: subprocess.Popen[str]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._process.terminate()
+        self._process.wait()
+
+    @abstractmethod
+    def run(self) -> tuple[float, list[Any]]:
+        """Does the workload once. Returns the seconds that it took, and the answers."""
+
+    def peak_megabytes(self) -> float:
+        status = Path(f"/proc/{self._process.pid}/status").read_text()
+        return int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+
+
+class Octavo(Contender):
+    """A real server. This process is its load generator, on the same cores."""
+
+    def __init__(self, workload: Workload, precision: str = "auto") -> None:
+        self._workload = workload
+        # Every round sends the same prompts, and none may be answered from the cache.
+        flags = f"--grpc-port 0 --http-port 0 --no-prefix-cache --precision {precision}".split()
+        command = [sys.executable, "-m", "octavo.cli", "serve", workload.model, *flags]
+        self._process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
+        log = ""
+        for line in self._process.stderr or ():
+            if "Ready: gRPC on " in line:
+                self._address = line.split("gRPC on ")[1].split(",")[0]
+                return
+            log += line
+        raise SystemExit(f"The server did not start:\n{log}")
+
+    def run(self) -> tuple[float, list[Any]]:
+        return asyncio.run(self._run())
+
+    async def _run(self) -> tuple[float, list[Any]]:
+        async with AsyncClient(self._address, retries=0) as client:
+            await client.list_models()
+            prompts, started = self._workload.prompts, time.perf_counter()
+            if self._workload.one_at_a_time:
+                answers = [await self._ask(client, prompt) for prompt in prompts]
+            else:
+                answers = await asyncio.gather(*(self._ask(client, prompt) for prompt in prompts))
+            return time.perf_counter() - started, answers
+
+    async def _ask(self, client: AsyncClient, prompt: Any) -> Any:
+        workload = self._workload
+        if workload.task == "chat":
+            chunks = client.stream(prompt, max_tokens=workload.max_tokens, ignore_eos=True)
+            return [token async for chunk in chunks for token in chunk.token_ids]
+        result = await client.generate(
+            prompt, max_tokens=workload.max_tokens, num_beams=workload.beams
+        )
+        return result.text
+
+
+class Peer(Contender):
+    """A library, called in its own process with no transport. It times itself."""
+
+    def __init__(self, workload: Workload, settings: dict[str, Any]) -> None:
+        python = _environment(workload.peer)
+        script = _PEERS / f"run_{workload.peer}.py"
+        folder = _BUILD / workload.peer / workload.model.replace("/", "--")
+        if not folder.exists():
+            partial = folder.with_name(f"{folder.name}.partial")
+            subprocess.run([python, script, workload.model, partial], check=True, stdout=sys.stderr)
+            partial.rename(folder)
+        pipe = subprocess.PIPE
+        self._process = subprocess.Popen([python, script], stdin=pipe, stdout=pipe, text=True)
+        self._send(json.dumps(asdict(workload) | {"folder": str(folder), "settings": settings}))
+
+    def run(self) -> tuple[float, list[Any]]:
+        self._send("run")
+        assert self._process.stdout
+        if not (line := self._process.stdout.readline()):
+            raise SystemExit("The peer stopped")
+        seconds, answers = json.loads(line)
+        return seconds, answers
+
+    def _send(self, line: str) -> None:
+        print(line, file=self._process.stdin, flush=True)
+
+
+def _environment(peer: str) -> Path:
+    """The Python of the peer's own virtual environment, which is made on first use."""
+    folder, requirements = _BUILD / peer / "venv", _PEERS / f"{peer}.txt"
+    python, installed = folder / "bin" / "python", folder / "installed.txt"
+    if not installed.exists() or installed.read_text() != requirements.read_text():
+        subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
+        subprocess.run([python, "-m", "pip", "install", "--quiet", "-r", requirements], check=True)
+        # No peer needs it, and it fails to import beside a CPU build of torch.
+        subprocess.run(
+            [python, "-m", "pip", "uninstall", "--quiet", "-y", "torchvision"], check=True
+        )
+        installed.write_text(requirements.read_text())
+    return python

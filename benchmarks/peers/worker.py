@@ -1,0 +1,26 @@
+"""The loop that every peer's script runs, in the peer's own environment."""
+
+import json
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+Job = dict[str, Any]
+
+
+def main(
+    convert: Callable[[str, str], None], load: Callable[[Job], Callable[[], list[Any]]]
+) -> None:
+    """With a model and a folder as arguments, converts. Without, runs a workload on each line."""
+    if sys.argv[1:]:
+        convert(*sys.argv[1:])
+        return
+    # They are here for converting, and must not count towards the peer's memory.
+    hidden: dict[str, Any] = {"torch": None, "transformers": None}
+    sys.modules.update(hidden)
+    run = load(json.loads(input()))
+    for _ in sys.stdin:
+        started = time.perf_counter()
+        answers = run()
+        print(json.dumps([time.perf_counter() - started, answers]), flush=True)
