@@ -12,6 +12,7 @@ Reason = Literal[
     "DRAINING",
     "DEADLINE_PASSED",
     "STEP_FAILED",
+    "INTERNAL_ERROR",
 ]
 
 STATUSES: dict[Reason, str] = {
@@ -23,6 +24,7 @@ STATUSES: dict[Reason, str] = {
     "DRAINING": "UNAVAILABLE",
     "DEADLINE_PASSED": "DEADLINE_EXCEEDED",
     "STEP_FAILED": "INTERNAL",
+    "INTERNAL_ERROR": "INTERNAL",
 }
 
 _QUOTER = reprlib.Repr()

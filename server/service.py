@@ -1,6 +1,7 @@
 """What every transport calls: it validates, tokenizes and admits."""
 
 import asyncio
+import logging
 import math
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
@@ -19,6 +20,7 @@ from octavo.server.options import choose_strategy
 from octavo.server.served_model import ServedModel
 from octavo.server.text.prompts import Prompt
 
+logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 # One prompt this short is tokenized in less time than it takes to reach another thread.
@@ -74,9 +76,10 @@ class Service:
             # The caller's clock may end the call a moment before ours would.
             status = "DEADLINE_EXCEEDED" if time.monotonic() > deadline - 0.02 else "CANCELLED"
             raise
-        except Exception:
+        except Exception as error:
             status = "INTERNAL"
-            raise
+            logger.exception("A %s call failed", method)
+            raise CallError("INTERNAL_ERROR", "The server's log has the cause") from error
         finally:
             self.open_calls -= 1
             self.metrics.count_call(label, method, status, time.monotonic() - arrival)

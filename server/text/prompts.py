@@ -55,8 +55,9 @@ class Prompts:
             ids = list(prompt[-room:] if self._keeps_end else prompt[:room])
         if not ids:
             raise invalid(field, "is empty")
+        size = self._manifest.vocabulary_size
         for token in (min(ids), max(ids)):
-            if not 0 <= token < (size := self._manifest.vocabulary_size):
+            if not 0 <= token < size:
                 raise invalid(field, f"token id {token} is outside the vocabulary of {size}")
         return ids
 

@@ -1,0 +1,136 @@
+import json
+import shutil
+import sys
+
+import pytest
+
+from octavo.cli import checked_export
+from octavo.export.bundle import Customization
+from octavo.model.checkpoint import Checkpoint
+from octavo.model.manifest import read_manifest
+from support.checkpoints import edit_json
+from support.servers import FREE_PORTS, Server, assert_fails, octavo, refusal
+
+PROMPT = "translate English to German: The house is wonderful."
+
+
+def test_export_reports_size_and_distance_and_its_bundle_serves_from_anywhere(checkpoint, tmp_path):
+    overrides = tmp_path / "generation.json"
+    overrides.write_text('{"max_new_tokens": 3, "min_new_tokens": 3}', encoding="utf-8-sig")
+    flags = ["--name", "mine", "--max-source-tokens", 20, "--generation-config", overrides]
+    process = octavo("export", checkpoint("t5"), "-o", tmp_path / "out", *flags)
+    manifest = read_manifest(tmp_path / "out")
+    assert "int8 for cpu, " in process.stdout
+    assert f"KL divergence from fp32: {manifest.divergence:.4f}" in process.stdout
+    assert_fails(octavo("export", checkpoint("t5"), "-o", tmp_path / "out"), "already exists")
+
+    with Server((tmp_path / "out").rename(tmp_path / "moved")) as server, server.client() as client:
+        assert len(client.generate("short", model="mine").token_ids) == 3
+        assert "limit is 20" in refusal(client.generate, [5] * 21)[2]
+
+
+def test_auto_keeps_fp32_where_int8_is_too_far(checkpoint, tmp_path, monkeypatch):
+    monkeypatch.setattr(checked_export, "MOST_DIVERGENCE", 1e-9)
+    source = Checkpoint(checkpoint("llama"))
+    manifest, divergence = checked_export.export_checked(
+        source, tmp_path / "out", "auto", Customization("m")
+    )
+    assert (manifest.precision, read_manifest(tmp_path / "out").precision) == ("fp32", "fp32")
+    assert divergence > 0
+
+
+def test_serve_exports_a_checkpoint_once_for_each_content(checkpoint, tmp_path):
+    folder = shutil.copytree(checkpoint("llama"), tmp_path / "my-model")
+    env = {
+        "OCTAVO_CACHE_DIR": str(tmp_path / "cache"),
+        "OCTAVO_MODELS": str(folder),
+        "OCTAVO_PRECISION": "fp32",
+    }
+    for exports, max_tokens in ((True, 2), (False, 2), (True, 4)):
+        edit_json(folder / "generation_config.json", max_new_tokens=max_tokens)
+        with Server(env=env) as server, server.client() as client:
+            assert ("Exporting" in server.log) == exports
+            assert (
+                len(client.generate("a", model="my-model", ignore_eos=True).token_ids) == max_tokens
+            )
+            assert client.list_models()[0].precision == "fp32"
+
+
+def test_serving_imports_neither_the_exporter_nor_pytorch(bundle):
+    with Server(
+        bundle("llama"), command=[sys.executable, "-X", "importtime", "-m", "octavo.cli"]
+    ) as server:
+        imported = {line.split("|")[-1].strip() for line in server.log.splitlines()}
+    assert "onnxruntime" in imported
+    assert not imported & {"torch", "transformers", "onnx", "onnx_ir", "huggingface_hub"}
+
+
+def test_without_the_library_the_server_warns_and_runs(bundle):
+    hide = "import sys; sys.modules['octavo.server.runtime._kernels'] = None"
+    hide += "; import octavo.cli.__main__"
+    with (
+        Server(bundle("llama", "int8"), command=[sys.executable, "-c", hide]) as server,
+        server.client() as client,
+    ):
+        assert "operator library was not built" in server.log
+        assert len(client.generate("a", max_tokens=3, ignore_eos=True).token_ids) == 3
+
+
+@pytest.mark.parametrize(
+    ("flags", "env", "phrase"),
+    [
+        (["--kv-cache-size", "lots"], {}, "--kv-cache-size is 'lots'"),
+        (["--kv-cache-size", "1KiB"], {}, "needs at least"),
+        ([], {"OCTAVO_MAX_QUEUE": "0"}, "OCTAVO_MAX_QUEUE is '0'"),
+        (["--precision", "int8"], {}, "fp32 bundle"),
+    ],
+)
+def test_serve_names_a_bad_setting(bundle, flags, env, phrase):
+    assert_fails(octavo("serve", bundle("llama"), *FREE_PORTS, *flags, env=env), phrase)
+
+
+def test_a_path_that_does_not_exist_is_named(tmp_path):
+    assert_fails(
+        octavo("export", tmp_path / "gone", "-o", tmp_path / "out"), "neither a folder nor"
+    )
+
+
+def test_generate_prints_text_a_stream_or_json(server):
+    command = ["generate", "--server", server.address, "--model", "t5"]
+    expected = "Das Haus ist wunderbar.\n"
+    assert octavo(*command, PROMPT).stdout == expected
+    assert octavo(*command, "--stream", input=f"\ufeff{PROMPT}\r\n").stdout == expected
+    assert (
+        json.loads(octavo(*command, PROMPT, "--json", "--max-tokens", 2).stdout)["finish_reason"]
+        == "length"
+    )
+    assert_fails(octavo(*command, PROMPT, "--top-p", 2), "INVALID_ARGUMENT: top_p")
+
+
+def test_generate_says_when_no_server_answers(bundle):
+    with Server(bundle("llama")) as stopped:
+        pass
+    assert_fails(
+        octavo("generate", "ok", "--server", stopped.address), "No server answers", "octavo serve"
+    )
+
+
+def test_chat_carries_the_conversation(server, client):
+    questions = ["Name a fruit.", "And another?"]
+    messages, expected = [{"role": "system", "content": "Be brief."}], ""
+    for question in questions:
+        messages.append({"role": "user", "content": question})
+        answer = client.generate(messages=messages, model="smol", max_tokens=12).text
+        messages.append({"role": "assistant", "content": answer})
+        expected += answer + "\n"
+    flags = [
+        "--server",
+        server.address,
+        "--model",
+        "smol",
+        "--system",
+        "Be brief.",
+        "--max-tokens",
+        12,
+    ]
+    assert octavo("chat", *flags, input="\n\n".join(questions)).stdout == expected

@@ -1,0 +1,70 @@
+from functools import cache
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from octavo.cli.checked_export import export_checked
+from octavo.export.bundle import Customization
+from octavo.model.checkpoint import Checkpoint
+from octavo.model.hub import locate
+from octavo.server.runtime.library import library_path
+from support import checkpoints
+from support.servers import Server
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--text", type=Path, help="English lines for the tests marked `models`")
+
+
+def pytest_sessionstart():
+    if not library_path():
+        pytest.exit("The operator library is not built: run `make dev`", returncode=1)
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory):
+    """The folder of a tiny checkpoint, by name, or of a real one, by its Hub id."""
+
+    @cache
+    def find(name):
+        if "/" in name:
+            return locate(name)
+        folder = tmp_path_factory.mktemp(name)
+        checkpoints.TINY[name](folder)
+        return folder
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def bundle(checkpoint, tmp_path_factory):
+    @cache
+    def export(name, precision):
+        folder = tmp_path_factory.mktemp("bundle")
+        export_checked(Checkpoint(checkpoint(name)), folder, precision, Customization(name))
+        return folder
+
+    return lambda name, precision="fp32": export(name, precision)
+
+
+@pytest.fixture(scope="session")
+def server(bundle):
+    """A real server with two real models at their default precision, and two tiny ones."""
+    models = {
+        "t5": bundle(checkpoints.T5_SMALL, "auto"),
+        "smol": bundle(checkpoints.SMOL, "auto"),
+        "tiny": bundle("llama"),
+        "tiny-t5": bundle("t5"),
+    }
+    with Server(*(f"{name}={folder}" for name, folder in models.items())) as running:
+        yield running
+
+
+@pytest.fixture
+def client(server):
+    with server.client() as connected:
+        yield connected

@@ -1,0 +1,59 @@
+import numpy as np
+import onnx
+import pytest
+import torch
+from transformers.models.t5.modeling_t5 import T5Attention
+
+from octavo.export.positions import bias_by_distance
+from support.checkpoints import GENERATORS, SMOL, T5_SMALL
+from support.models import LocalModel
+from support.oracle import oracle
+
+
+def random_input(model, length=150):
+    rng = np.random.default_rng(0)
+    source = rng.integers(3, 260, length).tolist() if model.manifest.max_source_tokens else []
+    return source, rng.integers(3, 260, length).tolist()
+
+
+@pytest.mark.parametrize("name", GENERATORS)
+@pytest.mark.parametrize("kernels", ["auto", "off"])
+def test_fp32_gives_the_logits_of_transformers(checkpoint, bundle, name, kernels):
+    model = LocalModel(bundle(name), kernels=kernels)
+    expected = oracle(checkpoint(name)).logprobs(*random_input(model))
+    np.testing.assert_allclose(model.logprobs(*random_input(model)), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", GENERATORS)
+def test_int8_stays_close_to_transformers(checkpoint, bundle, name):
+    model = LocalModel(bundle(name, "int8"))
+    expected = oracle(checkpoint(name)).logprobs(*random_input(model))
+    divergence = (np.exp(expected) * (expected - model.logprobs(*random_input(model)))).sum(axis=1)
+    assert 0 < divergence.mean() < 0.005
+
+
+@pytest.mark.parametrize("name", [*GENERATORS, T5_SMALL])
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
+def test_every_graph_passes_the_checker(bundle, name, precision):
+    graphs = list(bundle(name, precision).glob("*.onnx"))
+    assert len(graphs) >= 2
+    for graph in graphs:
+        onnx.checker.check_model(graph, full_check=True)
+
+
+@pytest.mark.parametrize("name", [T5_SMALL, SMOL])
+def test_the_real_models_qualify_for_int8(bundle, name):
+    manifest = LocalModel(bundle(name, "auto")).manifest
+    assert manifest.precision == "int8"
+    assert 0 < manifest.divergence < 0.02
+
+
+@pytest.mark.parametrize(
+    ("buckets", "reach"), [(32, 128), (32, 20), (64, 256), (16, 64), (32, 512)]
+)
+@pytest.mark.parametrize("causal", [False, True])
+def test_every_distance_falls_in_the_bucket_of_transformers(buckets, reach, causal):
+    table = bias_by_distance(np.arange(buckets, dtype=np.float32)[:, None], reach, causal)[0]
+    distances = torch.arange(-2 * reach, 2 * reach)
+    expected = T5Attention._relative_position_bucket(distances, not causal, buckets, reach)
+    np.testing.assert_array_equal(table[distances.clamp(-reach, reach) + reach], expected)

@@ -1,0 +1,170 @@
+"""What surrounds generation: health, metrics, cancellation, overload and shutdown."""
+
+import signal
+import time
+
+import grpc
+import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
+    ProtoReflectionDescriptorDatabase,
+)
+
+from support.checkpoints import SMOL
+from support.servers import Server, assert_fails, octavo, refusal, wait_until
+
+SERVICE = "octavo.v1.InferenceService"
+LONG = {"max_tokens": 4000, "ignore_eos": True}
+
+
+def health(server):
+    with grpc.insecure_channel(server.address) as channel:
+        request = health_pb2.HealthCheckRequest(service=SERVICE)
+        return health_pb2.HealthCheckResponse.ServingStatus.Name(
+            health_pb2_grpc.HealthStub(channel).Check(request).status
+        )
+
+
+def test_health_and_reflection_are_standard(server):
+    assert health(server) == "SERVING"
+    assert [server.get(path)[0] for path in ("/health", "/ready", "/other")] == [200, 200, 404]
+    with grpc.insecure_channel(server.address) as channel:
+        database = ProtoReflectionDescriptorDatabase(channel)
+        assert SERVICE in database.get_services()
+        assert "Generate" in [
+            m.name for m in database.FindFileContainingSymbol(SERVICE).service[0].method
+        ]
+
+
+def test_models_are_listed_with_their_limits_and_defaults(client):
+    models = {model.name: model for model in client.list_models()}
+    t5, smol = models["t5"], models["smol"]
+    assert (t5.kind, t5.precision, t5.tasks, t5.max_input_tokens) == (
+        "encoder-decoder",
+        "int8",
+        ["generate"],
+        512,
+    )
+    assert (smol.tasks, smol.context_length, smol.defaults["max_tokens"]) == (
+        ["generate", "chat"],
+        8192,
+        256,
+    )
+
+
+def test_metrics_count_what_was_served(server, client):
+    expected = {
+        "requests_total": 2,
+        "request_duration_seconds_count": 2,
+        "input_tokens_total": 80,
+        "output_tokens_total": 14,
+        "prefix_hit_tokens_total": 32,
+        "queue_duration_seconds_count": 2,
+        "time_to_first_token_seconds_count": 2,
+        "time_between_tokens_seconds_count": 12,
+        "step_tokens_count": 14,
+        "step_tokens_sum": 40 + 8 + 12,
+        "kv_cache_used_bytes": 0,
+    }
+    before = {name: server.metric(name, model="tiny") for name in expected}
+    for _ in range(2):
+        client.generate([77] * 40, model="tiny", max_tokens=7, ignore_eos=True)
+    assert {name: server.metric(name, model="tiny") - before[name] for name in expected} == expected
+
+
+def test_mistyped_names_add_no_metric_series(server, client):
+    assert refusal(client.generate, "ok", model="x" * 100_000)[:2] == ("NOT_FOUND", "UNKNOWN_MODEL")
+    series = len(server.samples())
+    for number in range(500):
+        refusal(client.generate, "ok", model=f"model-{number}")
+        server.get(f"/path-{number}")
+    assert len(server.samples()) == series
+
+
+@pytest.mark.parametrize("streams", [False, True])
+def test_hanging_up_stops_the_work_and_frees_its_pages(server, client, streams):
+    before = server.metric("output_tokens_total", model="smol")
+    if streams:
+        stream = client.stream("Once", model="smol", **LONG)
+        next(stream)
+        assert server.metric("requests_running", model="smol") == 1
+        assert server.metric("kv_cache_used_bytes", model="smol") > 0
+        stream.close()
+    else:
+        assert (
+            refusal(client.generate, "Once", model="smol", timeout=0.1, **LONG)[0]
+            == "DEADLINE_EXCEEDED"
+        )
+    wait_until(lambda: server.metric("requests_running") == 0)
+    assert server.metric("kv_cache_used_bytes") == 0
+    assert server.metric("output_tokens_total", model="smol") - before < 1000
+    assert (
+        server.metric("requests_total", status="CANCELLED" if streams else "DEADLINE_EXCEEDED") > 0
+    )
+
+
+def test_a_busy_model_does_not_starve_a_quiet_one(client):
+    busy = client.stream("Once", model="smol", temperature=1, num_return_sequences=32, **LONG)
+    next(busy)
+    assert client.generate("translate English to German: Thank you.", model="t5", timeout=20).text
+    busy.close()
+
+
+def test_a_full_queue_refuses_with_pushback_at_the_same_limit_in_every_wave(bundle):
+    with Server(bundle(SMOL, "auto"), "--max-queue", 3) as server, server.client() as client:
+        for _ in range(3):
+            streams = [client.stream("Once", **LONG) for _ in range(3)]
+            for stream in streams:
+                next(stream)
+            assert refusal(client.generate, "Once")[:2] == ("UNAVAILABLE", "QUEUE_FULL")
+            with pytest.raises(grpc.RpcError) as caught:
+                client.generate("Once")
+            assert int(dict(caught.value.trailing_metadata())["grpc-retry-pushback-ms"]) > 0
+            with server.client(retries=2) as retrying:
+                refused = server.metric("requests_total", status="UNAVAILABLE")
+                refusal(retrying.generate, "Once")
+                assert server.metric("requests_total", status="UNAVAILABLE") == refused + 3
+            for stream in streams:
+                stream.close()
+            wait_until(lambda: server.metric("requests_running") == 0)
+        assert refusal(client.generate_batch, ["a"] * 4)[0] == "INVALID_ARGUMENT"
+
+
+def test_sigterm_lets_a_stream_finish_and_refuses_new_calls(bundle):
+    with Server(bundle(SMOL, "auto")) as server, server.client() as client:
+        stream = client.stream("Once", max_tokens=300, ignore_eos=True)
+        tokens = next(stream).token_ids
+        server.process.send_signal(signal.SIGTERM)
+        wait_until(lambda: server.get("/ready")[0] == 503)
+        assert refusal(client.generate, "Once")[:2] == ("UNAVAILABLE", "DRAINING")
+        assert (health(server), server.get("/health")[0]) == ("NOT_SERVING", 200)
+        assert len(tokens + [token for chunk in stream for token in chunk.token_ids]) == 300
+        assert server.process.wait(30) == 0
+        assert "Traceback" not in server.log
+
+
+def test_a_busy_server_joins_tokens_into_fewer_chunks(client):
+    started = time.monotonic()
+    chunks = list(
+        client.stream(
+            "a",
+            model="tiny",
+            temperature=1,
+            num_return_sequences=32,
+            max_tokens=400,
+            ignore_eos=True,
+        )
+    )
+    assert sum(len(chunk.token_ids) for chunk in chunks) == 32 * 400
+    assert len(chunks) <= 32 * (3 + (time.monotonic() - started) / 0.05)
+
+
+@pytest.mark.parametrize("kind", ["grpc", "http"])
+def test_a_second_server_on_the_same_port_exits_saying_so(server, bundle, kind):
+    ports = {"grpc": 0, "http": 0} | {
+        kind: (server.address if kind == "grpc" else server.http).split(":")[-1]
+    }
+    process = octavo(
+        "serve", bundle("llama"), "--grpc-port", ports["grpc"], "--http-port", ports["http"]
+    )
+    assert_fails(process, "in use", f"--{kind}-port")

@@ -1,0 +1,58 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from octavo.server.text.stream import TextStream
+from support import tokenizers
+
+KINDS = [tokenizers.byte_level(), tokenizers.byte_fallback()]
+pytestmark = pytest.mark.parametrize("tokenizer", KINDS, ids=["byte-level", "byte-fallback"])
+
+
+def chunks(tokenizer, prompt, continuation, stops=(), drop=0):
+    before, ids = tokenizer.encode(prompt).ids, tokenizer.encode(prompt + continuation).ids
+    stream = TextStream(tokenizer, before, True, stops)
+    return [*map(stream.push, ids[len(before) : len(ids) - drop]), stream.finish()]
+
+
+@pytest.mark.parametrize("prompt", ["", "One, two, three,", "鬱"])
+@pytest.mark.parametrize("text", ["🦒 鬱 한글", "four 🦒", "a  b\n"])
+def test_chunks_join_to_the_text(tokenizer, prompt, text):
+    text = f" {text}" if prompt else text
+    assert "".join(chunks(tokenizer, prompt, text)) == text
+
+
+def test_a_character_cut_short_is_dropped_and_nothing_else(tokenizer):
+    assert "".join(chunks(tokenizer, "a", " 鬱 🦒", drop=2)) == " 鬱 "
+    assert "".join(chunks(tokenizer, "a", "鬱🦒", drop=1)) == "鬱"
+
+
+def test_no_part_of_a_matched_stop_is_sent(tokenizer):
+    sent = chunks(tokenizer, "Monday, Tuesday,", " Wednesday, Thursday, Friday", ["day, Thurs"])
+    assert "".join(sent) == " Wednes"
+
+
+def test_held_text_is_released_when_the_match_fails(tokenizer):
+    sent = chunks(tokenizer, "Monday, Tuesday,", " Wednesday, Thursday", ["day, Xyz"])
+    assert "day, T" in sent
+    assert sent[-1] == "day"
+    assert "".join(sent) == " Wednesday, Thursday"
+
+
+@given(st.text("ab é", max_size=20), st.text("ab é", min_size=1, max_size=4))
+def test_the_text_ends_before_the_first_stop(tokenizer, text, stop):
+    assert "".join(chunks(tokenizer, "x", text, [stop])) == text.partition(stop)[0]
+
+
+@given(st.lists(st.integers(0, 261), max_size=8), st.lists(st.integers(0, 261), max_size=30))
+def test_any_tokens_decode_and_keep_their_letters(tokenizer, prompt, tokens):
+    letter = tokenizer.token_to_id("q")
+    stream = TextStream(tokenizer, prompt, True, ())
+    text = "".join(map(stream.push, [*tokens, letter, letter])) + stream.finish()
+    assert text.endswith("qq")
+
+
+def test_special_tokens_are_kept_on_request(tokenizer):
+    ids = [tokenizer.token_to_id(token) for token in ("a", "</s>")]
+    texts = ["".join(map(TextStream(tokenizer, [], skip, ()).push, ids)) for skip in (True, False)]
+    assert texts == ["a", "a</s>"]

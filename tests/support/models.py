@@ -1,0 +1,48 @@
+"""A bundle run in this process, a step at a time."""
+
+from octavo.model.manifest import read_manifest
+from octavo.server.engine.engine import Engine
+from octavo.server.engine.scheduler import Limits
+from octavo.server.generation import GenerateCall, Generation
+from octavo.server.options import Options, choose_strategy
+from octavo.server.runtime.cpu_runner import CpuRunner
+from octavo.server.runtime.probe import logprobs_of
+from octavo.server.served_model import ServedModel
+from octavo.server.text.prompts import Prompts
+
+
+class LocalModel:
+    def __init__(self, folder, pages=1024, kernels="auto", **limits):
+        self.manifest = read_manifest(folder)
+        self.prompts = Prompts(folder, self.manifest)
+        self.runner = CpuRunner(
+            folder, self.manifest, pages, self.prompts.allowed_tokens(), kernels
+        )
+        self.engine = Engine(self.runner, pages, Limits(self.manifest.cache.page_size, **limits))
+        self.updates = {}
+
+    def add(self, prompt, **options):
+        call = GenerateCall([prompt], Options(**options), streams=False)
+        strategy = choose_strategy(call.options, self.manifest.generation, streams=False)
+        served = ServedModel("local", self.manifest, self.prompts, self.engine)
+        (job,) = Generation(served, call, strategy, 0.0, float("inf")).unfinished
+        self.engine.add(job)
+        return job
+
+    def step(self, count=1):
+        for _ in range(count):
+            self.updates.update((update.job, update) for update in self.engine.step())
+
+    def outputs(self, job):
+        while job not in self.updates:
+            self.step()
+        return self.updates[job].outputs
+
+    def tokens(self, job):
+        return self.outputs(job)[0].tokens
+
+    def generate(self, prompt, **options):
+        return self.tokens(self.add(prompt, **options))
+
+    def logprobs(self, source, tokens):
+        return logprobs_of(self.runner, self.manifest.cache.page_size, source, tokens)

@@ -1,0 +1,107 @@
+"""Real `octavo` processes."""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+import grpc
+import pytest
+from google.rpc import error_details_pb2, status_pb2
+from prometheus_client.parser import text_string_to_metric_families
+
+from octavo.client import Client
+
+OCTAVO = str(Path(sys.executable).with_name("octavo"))
+FREE_PORTS = ["--grpc-port", "0", "--http-port", "0"]
+
+
+def octavo(*arguments, env=None, **how):
+    command = [OCTAVO, *map(str, arguments)]
+    env = os.environ | (env or {})
+    return subprocess.run(command, capture_output=True, text=True, env=env, timeout=300, **how)
+
+
+def assert_fails(process, *phrases):
+    assert process.returncode == 1, process.stderr
+    assert "Traceback" not in process.stderr
+    for phrase in phrases:
+        assert phrase in process.stderr
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.02)
+    return result
+
+
+def refusal(call, *arguments, **options):
+    """A failed call's status, its ErrorInfo's reason, and its message."""
+    with pytest.raises(grpc.RpcError) as caught:
+        call(*arguments, **options)
+    error, info = caught.value, error_details_pb2.ErrorInfo()
+    if details := dict(error.trailing_metadata() or ()).get("grpc-status-details-bin"):
+        status_pb2.Status.FromString(details).details[0].Unpack(info)
+    return error.code().name, info.reason, error.details()
+
+
+class Server:
+    def __init__(self, *arguments, env=None, command=(OCTAVO,), cwd=None):
+        self._folder = tempfile.TemporaryDirectory()
+        self._log = Path(self._folder.name) / "log"
+        with self._log.open("w") as log:
+            self.process = subprocess.Popen(
+                [*command, "serve", *FREE_PORTS, *map(str, arguments)],
+                stderr=log,
+                env=os.environ | (env or {}),
+                cwd=cwd,
+            )
+
+    def __enter__(self):
+        def ready():
+            assert self.process.poll() is None, self.log
+            return re.search(r"gRPC on ([^\s,]+), metrics on (\S+)/metrics", self.log)
+
+        try:
+            self.address, self.http = wait_until(ready, 180).groups()
+        except BaseException:
+            self.process.kill()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
+        self._folder.cleanup()
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    def client(self, retries=0, **options):
+        return Client(self.address, retries=retries, **options)
+
+    def get(self, path):
+        try:
+            with urllib.request.urlopen(self.http + path, timeout=30) as response:
+                return response.status, response.read().decode()
+        except urllib.error.HTTPError as error:
+            return error.code, error.read().decode()
+
+    def samples(self):
+        families = text_string_to_metric_families(self.get("/metrics")[1])
+        return [sample for family in families for sample in family.samples]
+
+    def metric(self, name, **labels):
+        return sum(
+            sample.value
+            for sample in self.samples()
+            if sample.name == f"octavo_{name}" and labels.items() <= sample.labels.items()
+        )
