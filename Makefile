@@ -1,25 +1,29 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+GPU_VENV := .venv-gpu
 PACKAGES := cli client export model proto server
 KERNELS := server/runtime/_kernels.abi3.so
 KERNEL_SOURCES := $(wildcard server/runtime/kernels/*)
 # Without this a compile error would only leave the kernels out.
 export OCTAVO_REQUIRE_KERNELS := 1
 
-.PHONY: run test lint format stubs bench test-models check-ort-api dev
+.PHONY: run test lint format stubs bench gpu-check test-models check-ort-api dev
 
 run: $(VENV)/cpu.installed $(KERNELS) ## Serve the default model and show a first translation
 	$(BIN)/python scripts/first_run.py
 
-test: lint ## Lint, type-check and test
+test: lint $(GPU_VENV)/installed ## Lint, type-check and test
 	$(BIN)/pytest
 
 test-models: dev ## Compare real checkpoints with transformers on TEXT, a file of English lines
-	$(BIN)/pytest -m models $(if $(TEXT),--text $(TEXT))
+	$(BIN)/pytest -m models $(if $(TEXT),--text=$(TEXT))
 
 bench: dev ## Measure against the peers: make bench SOURCE=english.txt REFERENCE=german.txt
 	$(BIN)/python -m benchmarks --source "$(SOURCE)" --reference "$(REFERENCE)" $(ARGS)
+
+gpu-check: build/typing ## Prove the CUDA path on this machine's GPU, with the packages of PYTHON
+	PYTHONPATH=build/typing:tests:$$PYTHONPATH $(PYTHON) -m gpu_check $(ARGS)
 
 lint: dev build/typing
 	$(BIN)/ruff check .
@@ -55,6 +59,12 @@ $(BIN)/python:
 $(VENV)/%.installed: pyproject.toml setup.py | $(BIN)/python
 	$(BIN)/pip install --quiet --editable '.[cpu,$*]'
 	touch $@ $(KERNELS)
+
+# The GPU build of ONNX Runtime, without CUDA's libraries. It cannot share an environment.
+$(GPU_VENV)/installed: pyproject.toml setup.py | dev
+	$(PYTHON) -m venv $(GPU_VENV)
+	$(GPU_VENV)/bin/pip install --quiet --editable . onnxruntime-gpu
+	touch $@
 
 $(KERNELS): $(KERNEL_SOURCES) | $(BIN)/python
 	$(BIN)/pip install --quiet --no-deps --editable .

@@ -19,12 +19,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FOLDER",
         help="where to write the bundle",
     )
-    for name, about in (
-        ("device", "where the bundle will run"),
-        ("precision", "auto is int8 where that stays close to fp32"),
-    ):
-        choices = get_args(Settings.model_fields[name].annotation)
-        add(f"--{name}", choices=choices, default="auto", help=f"{about} (default: auto)")
+    add(
+        "--device",
+        choices=["auto", "cpu", "cuda"],
+        default="auto",
+        help="where it will run; cuda needs no GPU here",
+    )
+    precisions = get_args(Settings.model_fields["precision"].annotation)
+    add(
+        "--precision",
+        choices=precisions,
+        default="auto",
+        help="auto is int8 or fp16, where close to fp32",
+    )
     add("--revision", help="a branch, tag or commit on the Hub")
     add("--name", help="what callers name the model (default: its id, or its folder's name)")
     add("--max-source-tokens", type=int, metavar="N", help="the longest source of an encoder")
@@ -41,11 +48,12 @@ def run(arguments: argparse.Namespace) -> None:
     from rich.filesize import decimal
     from rich.progress import Progress
 
-    from octavo.cli.checked_export import MOST_DIVERGENCE, export_checked
+    from octavo.cli.checked_export import export_checked
     from octavo.cli.export_cache import default_name
     from octavo.export.bundle import Customization
     from octavo.model.checkpoint import Checkpoint, read_json
     from octavo.model.hub import locate
+    from octavo.server.runtime.devices import choose_device
 
     output: Path = arguments.output
     if output.exists() and (not output.is_dir() or any(output.iterdir())):
@@ -59,30 +67,21 @@ def run(arguments: argparse.Namespace) -> None:
         if arguments.generation_config
         else {},
     )
+    device = choose_device(arguments.device, arguments.precision)
     checkpoint = Checkpoint(locate(arguments.model, arguments.revision))
 
-    console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+    console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("", total=1)
-        manifest, divergence = export_checked(
+        manifest = export_checked(
             checkpoint,
             output,
             arguments.precision,
             customization,
+            device,
             lambda stage, share: bar.update(task, description=stage, completed=share),
-        )
-    if divergence >= MOST_DIVERGENCE:
-        outcome = (
-            "so the bundle is fp32, which is slower"
-            if manifest.precision == "fp32"
-            else "so check its answers"
-        )
-        console.print(
-            f"Warning: at int8 the mean KL divergence from fp32 is {divergence:.3f}, "
-            f"above {MOST_DIVERGENCE}, {outcome}.",
-            style="yellow",
         )
     size = decimal(sum(manifest.file_sizes.values()))
     print(f"Exported {manifest.name} to {output}")
     print(f"  {manifest.precision} for {manifest.device}, {size}")
-    print(f"  mean KL divergence from fp32: {manifest.divergence:.4f}")
+    print(f"  mean KL divergence from fp32: {manifest.divergence:.2g}")

@@ -15,7 +15,6 @@ from octavo.cli.errors import CommandError
 from octavo.export import EXPORTER_VERSION
 from octavo.model.checkpoint import Checkpoint
 from octavo.model.hub import locate
-from octavo.server.settings import Settings
 
 logger = logging.getLogger(__name__)
 
@@ -26,9 +25,9 @@ def default_name(model: str) -> str:
     return folder.resolve().name if folder.is_dir() else model
 
 
-def cached_bundle(model: str, settings: Settings) -> Path:
+def cached_bundle(model: str, device: str, precision: str) -> Path:
     checkpoint = Checkpoint(locate(model))
-    options = ["--device", settings.device, "--precision", settings.precision]
+    options = ["--device", device, "--precision", precision]
     key = hashlib.sha256(
         repr((checkpoint.digest(), options, EXPORTER_VERSION)).encode()
     ).hexdigest()[:32]

@@ -1,20 +1,21 @@
 """Parses the command line, runs a command, and turns known failures into one message."""
 
 import argparse
+import logging
 import os
 import signal
 import sys
 from importlib.metadata import version
 from typing import NoReturn
 
-from octavo.cli import chat, export, generate, serve
+from octavo.cli import chat, doctor, export, generate, serve
 from octavo.cli.errors import CommandError
 from octavo.model.errors import BundleError, CheckpointError
 from octavo.server.errors import StartError
 from octavo.server.runtime.errors import DeviceError
 
 # Each imports what it needs when it runs, so that serving never loads the exporter.
-_COMMANDS = {"serve": serve, "export": export, "generate": generate, "chat": chat}
+_COMMANDS = {"serve": serve, "export": export, "generate": generate, "chat": chat, "doctor": doctor}
 
 
 def main() -> NoReturn:
@@ -34,6 +35,8 @@ def main() -> NoReturn:
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%H:%M:%S")
+    logging.getLogger("octavo").setLevel(logging.INFO)
     # Unwinding removes what a command had half made.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:

@@ -7,12 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
+from octavo.cli.emulation import EmulatedGpu
 from octavo.model.errors import CheckpointError
 from octavo.model.manifest import Manifest, Probe
 from octavo.server.engine.engine import Engine
 from octavo.server.engine.jobs import Decoding, Job
 from octavo.server.engine.scheduler import Limits
 from octavo.server.runtime.cpu_runner import CpuRunner
+from octavo.server.runtime.cuda.runner import CudaRunner
 from octavo.server.runtime.probe import logprobs_of, probe_distance
 from octavo.server.text.prompts import Prompts
 
@@ -62,8 +64,17 @@ class Reference:
     def measure(
         self, folder: Path, manifest: Manifest, on_progress: Callable[[float], None]
     ) -> tuple[Manifest, float]:
-        """The manifest with its probe, and the mean KL divergence from fp32 over all positions."""
-        runner = CpuRunner(folder, manifest, _PAGES, self._allowed)
+        """The manifest with its probe and its divergence, and the largest value held in 16 bits.
+
+        A bundle whose outputs are not finite gets neither.
+        """
+        gpu = EmulatedGpu()
+        runner: CpuRunner | CudaRunner
+        if manifest.device == "cpu":
+            runner = CpuRunner(folder, manifest, _PAGES, self._allowed)
+        else:
+            runner = CudaRunner(folder, manifest, self._allowed, gpu, fused=False, replays=False)
+            runner.reserve(_PAGES * 16 // manifest.cache.page_size)
         page_size = manifest.cache.page_size
         divergences = []
         for done, (path, (source, tokens)) in enumerate(self._samples.items()):
@@ -72,12 +83,12 @@ class Reference:
             divergences.append((np.exp(expected) * (expected - actual)).sum(axis=1))
         divergence = max(float(np.concatenate(divergences).mean()), 0.0)
         if not math.isfinite(divergence):
-            raise CheckpointError(f"The model's outputs are not finite at {manifest.precision}")
+            return manifest, gpu.peak
         distance = probe_distance(runner, page_size, self._probe)
         probe = self._probe.model_copy(
             update={"tolerance": _LEAST_TOLERANCE + _PROBE_MARGIN * distance}
         )
-        return manifest.model_copy(update={"probe": probe, "divergence": divergence}), divergence
+        return manifest.model_copy(update={"probe": probe, "divergence": divergence}), gpu.peak
 
 
 def _answer(

@@ -1,7 +1,6 @@
 """Serve models over gRPC."""
 
 import argparse
-import logging
 import re
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
@@ -37,10 +36,6 @@ def run(arguments: argparse.Namespace) -> None:
     from octavo.server.lifecycle import serve
 
     settings = _read_settings(arguments)
-    handler = logging.StreamHandler()
-    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%H:%M:%S"))
-    logging.getLogger().addHandler(handler)
-    logging.getLogger("octavo").setLevel(logging.INFO)
     serve(settings, lambda: _find_bundles(settings))
 
 
@@ -56,6 +51,10 @@ def _read_settings(arguments: argparse.Namespace) -> Settings:
 
 
 def _find_bundles(settings: Settings) -> dict[str, Path]:
+    from octavo.server.runtime.devices import choose_device, open_gpu
+
+    if settings.device.startswith("cuda"):
+        open_gpu(settings.device)  # fails before anything is downloaded
     bundles: dict[str, Path] = {}
     for entry in settings.models:
         named = _NAMED.fullmatch(entry)
@@ -64,15 +63,23 @@ def _find_bundles(settings: Settings) -> dict[str, Path]:
         if is_bundle(folder):
             manifest = read_manifest(folder)
             name = name or manifest.name
-            if settings.precision not in ("auto", manifest.precision):
+            kind = settings.device.partition(":")[0]
+            if kind not in ("auto", manifest.device) or settings.precision not in (
+                "auto",
+                manifest.precision,
+            ):
                 raise CommandError(
-                    f"{model} is an {manifest.precision} bundle. Export its checkpoint again for "
-                    f"--precision {settings.precision}."
+                    f"{model} is an {manifest.precision} bundle for {manifest.device}. Export its "
+                    "checkpoint again for another --device or --precision."
                 )
         else:
             from octavo.cli.export_cache import cached_bundle, default_name
 
-            name, folder = name or default_name(model), cached_bundle(model, settings)
+            device = choose_device(settings.device, settings.precision)
+            name, folder = (
+                name or default_name(model),
+                cached_bundle(model, device, settings.precision),
+            )
         if name in bundles:
             raise CommandError(f"Two models are called {name}. Name them: NAME=MODEL.")
         bundles[name] = folder

@@ -9,7 +9,6 @@ from typing import Any
 
 import onnx_ir as ir
 
-from octavo.export.cpu_attention import cache_layout
 from octavo.export.graphs import Graphs
 from octavo.export.weights_file import WeightsFile
 from octavo.model import families
@@ -17,6 +16,7 @@ from octavo.model.checkpoint import Checkpoint
 from octavo.model.errors import CheckpointError
 from octavo.model.generation_config import read_defaults
 from octavo.model.manifest import (
+    DEVICES,
     TOKENIZER_FILE,
     WEIGHTS_FILE,
     GenerationDefaults,
@@ -47,11 +47,10 @@ def write_bundle(
     generation = read_defaults(checkpoint, customization.generation_config)
     _check_tokens(generation, spec)
     tokenizer = read_tokenizer(checkpoint)
-    layout = cache_layout(spec.decoder, precision)
 
     folder.mkdir()
     tokenizer.save(str(folder / TOKENIZER_FILE), pretty=False)
-    layers = sum(len(stack.layers) for stack in (spec.encoder, spec.decoder) if stack)
+    layers = sum(len(stack.layers) for stack in spec.stacks)
     done = itertools.count(1)
     with (folder / WEIGHTS_FILE).open("wb") as file:
         graphs = Graphs(
@@ -59,23 +58,24 @@ def write_bundle(
             checkpoint,
             WeightsFile(file),
             precision,
-            layout,
-            lambda: on_progress(next(done) / layers),
+            lambda: on_progress(min(1, next(done) / layers)),
         )
-        for graph_name, model in graphs.build():
-            (folder / f"{graph_name}.onnx").write_bytes(ir.to_proto(model).SerializeToString())
+        for name, graph in graphs.build():
+            (folder / f"{name}.onnx").write_bytes(
+                ir.to_proto(graph.model(name)).SerializeToString()
+            )
 
     files = sorted(folder.iterdir())
     manifest = Manifest(
         name=customization.name,
         family=checkpoint.config["model_type"],
         kind="encoder-decoder" if spec.encoder else "decoder-only",
-        device="cpu",
+        device=DEVICES[precision],
         precision=precision,
-        vocabulary_size=spec.head.weight.shape[0],
+        vocabulary_size=spec.vocabulary,
         max_source_tokens=spec.encoder.max_length if spec.encoder else 0,
         context_length=spec.decoder.max_length,
-        cache=layout,
+        cache=graphs.layout,
         generation=generation,
         chat_template=read_chat_template(checkpoint),
         special_tokens=read_special_tokens(checkpoint),
@@ -102,7 +102,7 @@ def _check_tokens(generation: GenerationDefaults, spec: Transformer) -> None:
     if spec.encoder and generation.start_token is None:
         raise CheckpointError("The checkpoint sets no decoder_start_token_id")
     single = generation.start_token, generation.forced_first_token, generation.forced_last_token
-    vocabulary = spec.head.weight.shape[0]
+    vocabulary = spec.vocabulary
     for token in (*single, *generation.end_tokens, *generation.banned_tokens):
         if token is not None and token >= vocabulary:
             raise CheckpointError(

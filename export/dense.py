@@ -4,7 +4,9 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
+import ml_dtypes
 import numpy as np
+import onnx_ir as ir
 from numpy.typing import NDArray
 
 from octavo.export.builder import FLOAT, Builder, Value
@@ -14,15 +16,33 @@ from octavo.model.checkpoint import Checkpoint
 from octavo.model.manifest import Precision
 from octavo.model.spec import Linear, Norm, Weight
 
+_NARROW_TYPES: dict[Precision, Any] = {"fp16": np.float16, "bf16": ml_dtypes.bfloat16}
+
 
 class Dense:
+    """On a GPU, products are 16 bits wide. Norms and the residual stream are always fp32."""
+
     def __init__(
         self, g: Builder, checkpoint: Checkpoint, weights: WeightsFile, precision: Precision
     ) -> None:
         self._g = g
         self._weights = weights
         self._precision = precision
+        self._narrow_type = _NARROW_TYPES.get(precision)
         self.read = checkpoint.read
+
+    def narrow(self, x: Value) -> Value:
+        if not self._narrow_type:
+            return x
+        return self._g.Cast(x, to=ir.DataType.from_numpy(np.dtype(self._narrow_type)))
+
+    def widen(self, x: Value) -> Value:
+        return self._g.Cast(x, to=FLOAT) if self._narrow_type else x
+
+    def narrow_constant(self, name: str, make: Callable[[], NDArray[np.float32]]) -> Value:
+        return self.constant(
+            name, lambda: make().astype(self._narrow_type or np.float32, copy=False)
+        )
 
     def constant(self, name: str, make: Callable[[], NDArray[Any]]) -> Value:
         return self._g.initializer(self._weights.store(name, make))
@@ -34,7 +54,9 @@ class Dense:
         def stored() -> NDArray[Any]:
             values = self.read(table)
             fits = max(values.max(), -values.min()) <= np.finfo(np.float16).max
-            return values.astype(np.float16) if fits and self._precision != "fp32" else values
+            if self._precision == "fp32" or not fits:
+                return values
+            return values.astype(self._narrow_type or np.float16)
 
         return self._g.Cast(self._g.Gather(self.constant(table.name, stored), indices), to=FLOAT)
 
@@ -79,17 +101,28 @@ class Dense:
         residual: Value | None,
     ) -> Value:
         g, name = self._g, parts[0].weight.name
+        unit = np.float32(1 if residual is None else self._headroom(parts))
         # A constant of stock MatMul is prepacked, and then a row's sum has one order in any batch.
-        matrix = self.constant(f"{name}/matrix", lambda: self._matrix(parts).T)
-        y = g.MatMul(self.norm(x, norm) if norm else x, matrix)
+        matrix = self.narrow_constant(
+            f"{name}/matrix", lambda: _divided(self._matrix(parts), unit).T
+        )
+        y = g.MatMul(self.narrow(self.norm(x, norm) if norm else x), matrix)
         if any(part.bias for part in parts):
-            y = g.Add(y, self.constant(f"{name}/bias", lambda: self._bias(parts)))
+            y = g.Add(y, self.narrow_constant(f"{name}/bias", lambda: self._bias(parts) / unit))
         if attributes.gated:
             gates, gated = g.node("Split", [y], {"axis": 1, "num_outputs": 2}, outputs=2)
             y = g.Mul(int8.activate(g, gates, attributes.activation), gated)
         else:
             y = int8.activate(g, y, attributes.activation)
-        return y if residual is None else g.Add(y, residual)
+        if residual is None:
+            return y
+        return g.Add(self.widen(y) if unit == 1 else g.Mul(self.widen(y), float(unit)), residual)
+
+    def _headroom(self, parts: Sequence[Linear]) -> float:
+        """A power of two to compute a residual's addend in. T5's would overflow fp16 without it."""
+        if self._precision != "fp16":
+            return 1
+        return float(2 ** np.ceil(np.log2(max(1, np.abs(self._matrix(parts)).max()))))
 
     def _quantized(
         self,
@@ -127,3 +160,7 @@ class Dense:
                 for part in parts
             ]
         )
+
+
+def _divided(matrix: NDArray[np.float32], unit: np.float32) -> NDArray[np.float32]:
+    return matrix if unit == 1 else matrix / unit

@@ -2,17 +2,20 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-
-import onnx_ir as ir
+from functools import cached_property
 
 from octavo.export.builder import FLOAT, INT32, Builder, Value
-from octavo.export.cpu_attention import CpuAttention
+from octavo.export.cpu_attention import CpuAttention, cpu_layout
+from octavo.export.cuda_attention import FusedAttention, StandardAttention, can_fuse, cuda_layout
 from octavo.export.dense import Dense
-from octavo.export.operators.select import add_selection
+from octavo.export.operators.select import add_selection, add_standard_selection
+from octavo.export.stack_attention import StackAttention
 from octavo.export.weights_file import WeightsFile
 from octavo.model.checkpoint import Checkpoint
-from octavo.model.manifest import CacheLayout, Precision
+from octavo.model.manifest import DEVICES, CacheLayout, Precision
 from octavo.model.spec import Stack, Transformer
+
+Attend = type[StackAttention]
 
 
 @dataclass(frozen=True)
@@ -21,56 +24,81 @@ class Graphs:
     checkpoint: Checkpoint
     weights: WeightsFile
     precision: Precision
-    layout: CacheLayout
     on_layer: Callable[[], None]
 
-    def build(self) -> Iterator[tuple[str, ir.Model]]:
-        if self.spec.encoder:
-            yield "encoder", self._encoder(self.spec.encoder).model("encoder")
-        yield "decoder", self._decoder().model("decoder")
-        yield "copy", self._copy().model("copy")
+    @cached_property
+    def layout(self) -> CacheLayout:
+        choose = cpu_layout if DEVICES[self.precision] == "cpu" else cuda_layout
+        return choose(self.spec.decoder, self.precision)
 
-    def _encoder(self, encoder: Stack) -> Builder:
+    def build(self) -> Iterator[tuple[str, Builder]]:
+        """Each graph, by the name of its file."""
+        on_cpu = DEVICES[self.precision] == "cpu"
+        plain: Attend = CpuAttention if on_cpu else StandardAttention
+        variants = {"": plain}
+        if not on_cpu and all(map(can_fuse, self.spec.stacks)):
+            variants[".fused"] = FusedAttention
+        for suffix, attend in variants.items():
+            if self.spec.encoder:
+                yield f"encoder{suffix}", self._encoder(self.spec.encoder, attend)
+            yield f"decoder{suffix}", self._decoder(attend, selects=on_cpu)
+        yield "copy", self._copy(plain)
+        if not on_cpu:
+            # Apart from the decoder, whose shapes must be few if it is to be replayed.
+            yield "select", self._selection(samples=False)
+            yield "sample", self._selection(samples=True)
+
+    def _encoder(self, encoder: Stack, attend: Attend) -> Builder:
         """Encodes whole sources, and writes every decoder layer's keys and values for them."""
-        g, dense, attention = self._start(encoder, causal=False)
-        x = self._stack(g, dense, attention, encoder)
-        cache = CpuAttention(g, dense, self.spec.decoder, True, self.layout)
+        g, dense = self._start()
+        x = self._stack(g, dense, attend(g, dense, encoder, None), encoder)
+        cache = attend(g, dense, self.spec.decoder, self.layout)
         for index, layer in enumerate(self.spec.decoder.layers):
             assert layer.cross_attention
             parts = layer.cross_attention.key, layer.cross_attention.value
             cache.store_source(index, dense.linear(x, parts, norm=encoder.final_norm))
         return g
 
-    def _decoder(self) -> Builder:
+    def _decoder(self, attend: Attend, selects: bool) -> Builder:
         """One step, for prompt chunks and decode tokens alike."""
-        decoder, head = self.spec.decoder, self.spec.head
-        g, dense, attention = self._start(decoder, causal=True)
-        x = self._stack(g, dense, attention, decoder)
+        decoder = self.spec.decoder
+        g, dense = self._start()
+        x = self._stack(g, dense, attend(g, dense, decoder, self.layout), decoder)
         x = g.Gather(x, g.input("rows", INT32, ["rows"]))  # the tokens whose successor is wanted
-        logits = dense.linear(x, [head], norm=decoder.final_norm)
-        vocabulary = head.weight.shape[0]
-        g.output(logits, "logits", FLOAT, ["rows", vocabulary])
-        add_selection(g, logits, vocabulary)
+        logits = dense.widen(dense.linear(x, [self.spec.head], norm=decoder.final_norm))
+        g.output(logits, "logits", FLOAT, ["rows", self.spec.vocabulary])
+        if selects:
+            add_selection(g, logits, self.spec.vocabulary)
         return g
 
-    def _copy(self) -> Builder:
-        g, _, attention = self._start(self.spec.decoder, causal=True)
+    def _selection(self, samples: bool) -> Builder:
+        g, vocabulary = Builder(), self.spec.vocabulary
+        add_standard_selection(
+            g, g.input("logits", FLOAT, ["rows", vocabulary]), vocabulary, samples
+        )
+        return g
+
+    def _copy(self, attend: Attend) -> Builder:
+        g, dense = self._start()
+        cache = attend(g, dense, self.spec.decoder, self.layout)
         for index in range(self.layout.layers):
-            attention.copy_pages(index)
+            cache.copy_pages(index)
         return g
 
-    def _start(self, stack: Stack, causal: bool) -> tuple[Builder, Dense, CpuAttention]:
+    def _start(self) -> tuple[Builder, Dense]:
         g = Builder()
-        dense = Dense(g, self.checkpoint, self.weights, self.precision)
-        return g, dense, CpuAttention(g, dense, stack, causal, self.layout)
+        return g, Dense(g, self.checkpoint, self.weights, self.precision)
 
-    def _stack(self, g: Builder, dense: Dense, attention: CpuAttention, stack: Stack) -> Value:
+    def _stack(self, g: Builder, dense: Dense, attention: StackAttention, stack: Stack) -> Value:
         """The last layer's output, before the final norm."""
         x = dense.embed(stack.embedding, g.input("tokens", INT32, ["tokens"]))
         for index, layer in enumerate(stack.layers):
             own = layer.attention
             projected = dense.linear(x, [own.query, own.key, own.value], norm=own.norm)
-            mixed = attention.attend_self(index, projected, own.window)
+            if stack is self.spec.decoder:
+                mixed = attention.attend_past(index, projected, own.window)
+            else:
+                mixed = attention.attend_whole(projected)
             x = dense.linear(mixed, [own.output], residual=x)
 
             if cross := layer.cross_attention:

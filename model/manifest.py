@@ -16,6 +16,7 @@ TOKENIZER_FILE = "tokenizer.json"
 Device = Literal["cpu", "cuda"]
 Precision = Literal["fp32", "fp16", "bf16", "int8"]
 Kind = Literal["encoder-decoder", "decoder-only"]
+DEVICES: dict[Precision, Device] = {"fp32": "cpu", "int8": "cpu", "fp16": "cuda", "bf16": "cuda"}
 
 
 class _Record(BaseModel):
@@ -25,7 +26,7 @@ class _Record(BaseModel):
 class CacheLayout(_Record):
     """Each decoder layer has a tensor of keys and one of values, with pages on the first axis."""
 
-    dtype: Literal["float32", "float16"]
+    dtype: Literal["float32", "float16", "bfloat16"]
     page_size: PositiveInt
     layers: PositiveInt
     key_page: tuple[PositiveInt, PositiveInt, PositiveInt]

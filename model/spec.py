@@ -97,6 +97,14 @@ class Transformer:
     head: Linear
     encoder: Stack | None = None
 
+    @property
+    def stacks(self) -> list[Stack]:
+        return [stack for stack in (self.encoder, self.decoder) if stack]
+
+    @property
+    def vocabulary(self) -> int:
+        return self.stacks[-1].embedding.shape[0]
+
 
 def weights_of(part: object) -> Iterator[Weight]:
     """Every weight that a part of a spec names."""

@@ -99,6 +99,11 @@ class Generation:
     def _gather(self, update: Update, pieces: dict[int, Piece]) -> None:
         if isinstance(update.error, DeadlinePassedError):
             raise CallError("DEADLINE_PASSED", "The deadline passed")
+        if isinstance(update.error, FloatingPointError):
+            raise CallError(
+                "STEP_FAILED",
+                "The model overflowed on this input. If it is fp16, export it as bf16.",
+            )
         if update.error:
             raise CallError(
                 "STEP_FAILED", "The model failed to run. The server's log has the cause."

@@ -13,7 +13,7 @@ from prometheus_client import disable_created_metrics
 
 from octavo.server.runtime.library import library_path, resolve_kernels
 from octavo.server.runtime.sessions import start_threads
-from octavo.server.served_model import ServedModel, load_model
+from octavo.server.served_model import ServedModel, load_models
 from octavo.server.service import Service
 from octavo.server.settings import Settings
 from octavo.server.transports.grpc import GrpcServer
@@ -76,18 +76,15 @@ def _load_models(
             "Install a C++ compiler and reinstall Octavo."
         )
     logger.info("CPU kernels: %s, on %d threads", kernels, start_threads(settings.threads))
-    bundles = find_bundles()
-    models = []
-    for name, folder in bundles.items():
-        model = load_model(name, folder, settings, settings.kv_cache_size // len(bundles))
+    models = load_models(find_bundles(), settings)
+    for model in models:
         manifest, scheduler = model.manifest, model.engine.scheduler
         tokens = scheduler.pool.size * scheduler.limits.page_size
         logger.info(
             "Loaded %s: %s on %s, cache of %d tokens",
-            name,
+            model.name,
             manifest.precision,
             manifest.device,
             tokens,
         )
-        models.append(model)
     return models

@@ -15,6 +15,7 @@ from prometheus_client.utils import floatToGoString
 
 from octavo.server.engine import stats
 from octavo.server.engine.engine import Engine
+from octavo.server.runtime.cuda.runner import CudaRunner
 from octavo.server.served_model import ServedModel
 
 _COUNTERS: dict[str, tuple[str, Callable[[stats.Stats], int]]] = {
@@ -55,6 +56,18 @@ _PAGE_GAUGES: dict[str, tuple[str, Callable[[Engine], int]]] = {
         "Cache kept for prefix reuse until needed.",
         lambda e: e.scheduler.pool.idle,
     ),
+}
+_GPU_GAUGES: dict[str, tuple[str, Callable[[CudaRunner], int]]] = {
+    "gpu_fused_graphs": (
+        "1 if the fused graphs passed the probe and are in use.",
+        lambda r: r.fused,
+    ),
+    "gpu_graph_replay": ("1 if decode steps are replayed as CUDA graphs.", lambda r: r.replays),
+    "gpu_memory_used_bytes": (
+        "By every process on the model's GPU.",
+        lambda r: r.memory[1] - r.memory[0],
+    ),
+    "gpu_memory_capacity_bytes": ("The memory of the model's GPU.", lambda r: r.memory[1]),
 }
 
 
@@ -105,6 +118,12 @@ class Metrics(Collector):
                 buckets = list(zip(bounds, accumulate(histogram.counts), strict=True))
                 family.add_metric([model.name], buckets, histogram.total)
             yield family
+        for name, (about, read) in _GPU_GAUGES.items():
+            gauge = GaugeMetricFamily(f"octavo_{name}", about, labels=["model"])
+            for model in self._models:
+                if model.gpu_runner:
+                    gauge.add_metric([model.name], read(model.gpu_runner))
+            yield gauge
         yield self._describe_models()
 
     def _describe_models(self) -> Metric:

@@ -1,6 +1,7 @@
-"""A bundle, loaded and checked, with the engine that runs it."""
+"""Bundles, loaded and checked, with the engines that run them."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from octavo.model.manifest import Manifest, read_manifest
@@ -8,9 +9,15 @@ from octavo.server.engine.engine import Engine
 from octavo.server.engine.scheduler import Limits
 from octavo.server.errors import StartError
 from octavo.server.runtime.cpu_runner import CpuRunner
-from octavo.server.runtime.probe import pages_needed, run_probe
+from octavo.server.runtime.cuda.opening import open_cuda_runner
+from octavo.server.runtime.cuda.runner import CudaRunner
+from octavo.server.runtime.devices import open_gpu
+from octavo.server.runtime.probe import probe_pages, run_probe
 from octavo.server.settings import Settings
 from octavo.server.text.prompts import Prompts
+
+_CPU_CACHE_BYTES = 2 * 2**30
+_GPU_CACHE_SHARE = 0.85  # of the free memory; captured graphs and fragmentation need the rest
 
 
 @dataclass(eq=False)
@@ -19,6 +26,7 @@ class ServedModel:
     manifest: Manifest
     prompts: Prompts
     engine: Engine
+    gpu_runner: CudaRunner | None = None
     admitted: int = 0  # requests waiting or running; the event loop's own count
 
     @property
@@ -26,18 +34,58 @@ class ServedModel:
         return ["generate", "chat"] if self.manifest.chat_template else ["generate"]
 
 
-def load_model(name: str, folder: Path, settings: Settings, cache_bytes: int) -> ServedModel:
-    manifest = read_manifest(folder)
-    layout, probe = manifest.cache, manifest.probe
-    pages = cache_bytes // layout.page_bytes
-    least = sum(pages_needed(probe.source, probe.tokens, layout.page_size)) if probe else 1
-    if pages < least:
+def load_models(bundles: Mapping[str, Path], settings: Settings) -> list[ServedModel]:
+    manifests = {name: read_manifest(folder) for name, folder in bundles.items()}
+    prompts = {name: Prompts(bundles[name], manifest) for name, manifest in manifests.items()}
+    # All weights go onto the GPU first, so that the caches can share what is left.
+    gpu_runners = {
+        name: _open_on_gpu(bundles[name], manifest, prompts[name], settings)
+        for name, manifest in manifests.items()
+        if manifest.device == "cuda"
+    }
+    budgets = {"cpu": settings.kv_cache_size or _CPU_CACHE_BYTES}
+    if gpu_runners:
+        free, _ = open_gpu(settings.device).memory()
+        budgets["cuda"] = settings.kv_cache_size or int(free * _GPU_CACHE_SHARE)
+        if budgets["cuda"] > free:
+            raise StartError(
+                f"--kv-cache-size is {budgets['cuda']} bytes, and the GPU has {free} free"
+            )
+
+    models = []
+    for name, manifest in manifests.items():
+        sharing = sum(other.device == manifest.device for other in manifests.values())
+        pages = _count_pages(name, manifest, budgets[manifest.device] // sharing)
+        runner: CpuRunner | CudaRunner
+        if gpu_runner := gpu_runners.get(name):
+            runner, limits = gpu_runner, gpu_runner.limits
+            runner.reserve(pages)
+        else:
+            allowed, limits = prompts[name].allowed_tokens(), Limits(manifest.cache.page_size)
+            runner = CpuRunner(bundles[name], manifest, pages, allowed, settings.kernels)
+            run_probe(runner, manifest)
+        engine = Engine(runner, pages, replace(limits, prefix_cache=settings.prefix_cache))
+        models.append(ServedModel(name, manifest, prompts[name], engine, gpu_runner))
+    return models
+
+
+def _open_on_gpu(
+    folder: Path, manifest: Manifest, prompts: Prompts, settings: Settings
+) -> CudaRunner:
+    gpu = open_gpu(settings.device)
+    if manifest.precision == "bf16" and not gpu.has_bf16:
         raise StartError(
-            f"--kv-cache-size leaves {name} {cache_bytes} bytes, "
-            f"and it needs at least {least * layout.page_bytes}"
+            f"The {gpu.name} has no bf16. Export {manifest.name} with --precision fp16."
         )
-    prompts = Prompts(folder, manifest)
-    runner = CpuRunner(folder, manifest, pages, prompts.allowed_tokens(), settings.kernels)
-    run_probe(runner, manifest)
-    limits = Limits(layout.page_size, prefix_cache=settings.prefix_cache)
-    return ServedModel(name, manifest, prompts, Engine(runner, pages, limits))
+    return open_cuda_runner(folder, manifest, prompts.allowed_tokens(), gpu)
+
+
+def _count_pages(name: str, manifest: Manifest, budget: int) -> int:
+    page_bytes, least = manifest.cache.page_bytes, probe_pages(manifest)
+    if budget < least * page_bytes:
+        raise StartError(
+            f"{name} has {budget} bytes for its cache, and needs at least {least * page_bytes}. "
+            "Raise --kv-cache-size, or free memory on the device."
+        )
+    # A slot's number must fit in 32 bits.
+    return min(budget // page_bytes, 2**31 // manifest.cache.page_size - 1)

@@ -22,8 +22,10 @@ class Settings(BaseSettings):
     host: str = Field("127.0.0.1", description="the address to listen on")
     grpc_port: Port = Field(50051, description="the gRPC port; 0 picks a free one")
     http_port: Port = Field(8000, description="the port of /metrics, /health and /ready")
-    device: Literal["auto", "cpu"] = Field("auto", description="where to run")
-    precision: Literal["auto", "fp32", "int8"] = Field(
+    device: str = Field(
+        "auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$", description="auto, cpu, cuda or cuda:N"
+    )
+    precision: Literal["auto", "fp32", "fp16", "bf16", "int8"] = Field(
         "auto", description="for models that are exported at start; a bundle has its own"
     )
     threads: int | None = Field(
@@ -32,10 +34,11 @@ class Settings(BaseSettings):
     kernels: Kernels = Field(
         "auto", description="the CPU kernels' instruction set; off runs stock ONNX operators"
     )
-    kv_cache_size: ByteSize = Field(
-        "2GiB",  # type: ignore[assignment]
+    kv_cache_size: ByteSize | None = Field(
+        None,
         gt=0,
-        description="memory for keys and values, shared equally between the models",
+        description="memory for keys and values, shared between the models "
+        "(default: 2GiB on the CPU, and most of what is free on a GPU)",
     )
     prefix_cache: bool = Field(True, description="reuse the keys and values of earlier prompts")
     max_queue: int = Field(

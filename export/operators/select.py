@@ -1,5 +1,7 @@
 """SelectV1: from logits to a chosen token and the best few, for each row."""
 
+from functools import partial
+
 import onnx_ir as ir
 
 from octavo.export.builder import FLOAT, INT32, INT64, Builder, Value
@@ -9,8 +11,17 @@ _NEVER = float("-inf")
 
 def add_selection(g: Builder, logits: Value, vocabulary: int) -> None:
     """Adds the operator, with its inputs and outputs, to a graph."""
-    inputs = {
-        "logits": logits,
+    inputs = {"logits": logits, **_inputs(g, vocabulary)}
+    _declare_outputs(g, *g.call("SelectV1", partial(_body, vocabulary, True), inputs, {}))
+
+
+def add_standard_selection(g: Builder, logits: Value, vocabulary: int, samples: bool) -> None:
+    """Adds its body instead. Without `samples` that ignores the temperature, and sorts nothing."""
+    _declare_outputs(g, *_body(vocabulary, samples, g, logits, **_inputs(g, vocabulary)))
+
+
+def _inputs(g: Builder, vocabulary: int) -> dict[str, Value]:
+    return {
         # One row that serves all, or one each.
         "allowed": g.input("allowed", ir.DataType.UINT8, ["masks", vocabulary]),
         # Whether to take the log-softmax first; the repetition penalty; the temperature, or 0 to
@@ -21,7 +32,9 @@ def add_selection(g: Builder, logits: Value, vocabulary: int) -> None:
         "banned": g.input("banned", INT32, ["bans", 2]),
         "candidates": g.input("candidates", INT64, [1]),
     }
-    tokens, scores, logprobs = g.call("SelectV1", _body, inputs, {})
+
+
+def _declare_outputs(g: Builder, tokens: Value, scores: Value, logprobs: Value) -> None:
     # Column 0 is the choice, and the candidates follow, best first. Scores have the penalties
     # and bans in them; log-probabilities are the model's own.
     g.output(tokens, "chosen_tokens", INT32, ["rows", "columns"])
@@ -30,6 +43,8 @@ def add_selection(g: Builder, logits: Value, vocabulary: int) -> None:
 
 
 def _body(
+    vocabulary: int,
+    samples: bool,
     g: Builder,
     logits: Value,
     allowed: Value,
@@ -47,12 +62,14 @@ def _body(
     penalized, banned = g.Cast(penalized, to=INT64), g.Cast(banned, to=INT64)
     lowered = g.Where(g.Less(scores, 0.0), g.Mul(scores, penalty), g.Div(scores, penalty))
     scores = g.ScatterND(scores, penalized, g.GatherND(lowered, penalized))
-    scores = g.ScatterND(scores, banned, g.Expand(_NEVER, g.Shape(banned, end=1)))
+    scores = g.ScatterND(scores, banned, g.Add(g.GatherND(scores, banned), _NEVER))
     scores = g.Where(g.Cast(allowed, to=ir.DataType.BOOL), scores, _NEVER)
 
     _, best = g.node("TopK", [scores, candidates], {}, outputs=2)
-    drawn = _sample(g, scores, g.Max(temperature, 1e-30), top_k, top_p, uniform)
-    choice = g.Where(g.Greater(temperature, 0.0), drawn, g.columns(best, 0, 1))
+    choice = g.columns(best, 0, 1)
+    if samples:
+        drawn = _sample(g, vocabulary, scores, g.Max(temperature, 1e-30), top_k, top_p, uniform)
+        choice = g.Where(g.Greater(temperature, 0.0), drawn, choice)
     tokens = g.Concat(choice, best, axis=1)
     return [
         g.Cast(tokens, to=INT32),
@@ -62,14 +79,19 @@ def _body(
 
 
 def _sample(
-    g: Builder, scores: Value, temperature: Value, top_k: Value, top_p: Value, uniform: Value
+    g: Builder,
+    vocabulary: int,
+    scores: Value,
+    temperature: Value,
+    top_k: Value,
+    top_p: Value,
+    uniform: Value,
 ) -> Value:
     """Inverts the distribution function, in vocabulary order, of what top-k and then top-p keep.
 
     Each of them sets a cutoff on the score, so tokens that tie are kept or dropped together.
     """
-    vocabulary = g.Shape(scores, start=1)
-    ordered, _ = g.node("TopK", [scores, vocabulary], {}, outputs=2)
+    ordered, _ = g.node("TopK", [scores, [vocabulary]], {}, outputs=2)
     peak = g.columns(ordered, 0, 1)
 
     def mass_from(values: Value, cutoff: Value) -> Value:
@@ -79,7 +101,7 @@ def _sample(
 
     def first_past(mass: Value, share: Value, compare: str) -> Value:
         bound = g.Mul(g.columns(mass, -1), g.Cast(share, to=ir.DataType.DOUBLE))
-        return g.ArgMax(g.Cast(g.node(compare, [mass, bound], {})[0], to=INT32), axis=1)
+        return g.ArgMax(g.Cast(g.node(compare, [mass, bound], {})[0], to=FLOAT), axis=1)
 
     # Without top-k the index is -1: the lowest score.
     last_kept = g.Sub(g.Min(g.Cast(top_k, to=INT64), vocabulary), 1)

@@ -91,8 +91,11 @@ class Engine:
                 stats.first_token_seconds.observe(now - search.job.arrival)
             search.last_token_time = now
             rows = len(search.request.sequences)
-            outputs = search.advance(choices, row, self.scheduler)
-            row += rows
+            first, row = row, row + rows
+            if any(math.isnan(logprobs[0]) for logprobs in choices.logprobs[first:row]):
+                updates += self._fail([search.job], FloatingPointError("The model overflowed"))
+                continue
+            outputs = search.advance(choices, first, self.scheduler)
             if outputs is not None:
                 updates.append(self._update(search, outputs))
                 self.cancel(search.job)

@@ -26,6 +26,7 @@ def start_threads(count: int | None = None) -> int:
     if not _threads:
         _threads = count or usable_cores()
         ort.set_global_thread_pool_sizes(_threads, 1)
+        ort.set_default_logger_severity(_ERRORS_ONLY)
         ort.disable_telemetry_events()
     return _threads
 
@@ -42,8 +43,10 @@ def session_options(kernels: Kernels) -> ort.SessionOptions:
     return options
 
 
-def open_session(graph: Path, options: ort.SessionOptions) -> ort.InferenceSession:
+def open_session(
+    graph: Path, options: ort.SessionOptions, provider: object = "CPUExecutionProvider"
+) -> ort.InferenceSession:
     try:
-        return ort.InferenceSession(graph, options, ["CPUExecutionProvider"], enable_fallback=False)
+        return ort.InferenceSession(graph, options, [provider], enable_fallback=False)
     except Exception as error:  # ONNX Runtime's errors share no narrower base
         raise BundleError(f"ONNX Runtime cannot load {graph}: {error}") from error

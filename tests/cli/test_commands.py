@@ -8,6 +8,7 @@ from octavo.cli import checked_export
 from octavo.export.bundle import Customization
 from octavo.model.checkpoint import Checkpoint
 from octavo.model.manifest import read_manifest
+from octavo.server.runtime.library import supported_kernels
 from support.checkpoints import edit_json
 from support.servers import FREE_PORTS, Server, assert_fails, octavo, refusal
 
@@ -21,7 +22,7 @@ def test_export_reports_size_and_distance_and_its_bundle_serves_from_anywhere(ch
     process = octavo("export", checkpoint("t5"), "-o", tmp_path / "out", *flags)
     manifest = read_manifest(tmp_path / "out")
     assert "int8 for cpu, " in process.stdout
-    assert f"KL divergence from fp32: {manifest.divergence:.4f}" in process.stdout
+    assert f"KL divergence from fp32: {manifest.divergence:.2g}" in process.stdout
     assert_fails(octavo("export", checkpoint("t5"), "-o", tmp_path / "out"), "already exists")
 
     with Server((tmp_path / "out").rename(tmp_path / "moved")) as server, server.client() as client:
@@ -29,14 +30,12 @@ def test_export_reports_size_and_distance_and_its_bundle_serves_from_anywhere(ch
         assert "limit is 20" in refusal(client.generate, [5] * 21)[2]
 
 
-def test_auto_keeps_fp32_where_int8_is_too_far(checkpoint, tmp_path, monkeypatch):
+def test_auto_keeps_fp32_where_int8_is_too_far(checkpoint, tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(checked_export, "MOST_DIVERGENCE", 1e-9)
     source = Checkpoint(checkpoint("llama"))
-    manifest, divergence = checked_export.export_checked(
-        source, tmp_path / "out", "auto", Customization("m")
-    )
+    manifest = checked_export.export_checked(source, tmp_path / "out", "auto", Customization("m"))
     assert (manifest.precision, read_manifest(tmp_path / "out").precision) == ("fp32", "fp32")
-    assert divergence > 0
+    assert "At int8 the mean KL divergence from fp32 is" in caplog.text
 
 
 def test_serve_exports_a_checkpoint_once_for_each_content(checkpoint, tmp_path):
@@ -83,6 +82,8 @@ def test_without_the_library_the_server_warns_and_runs(bundle):
         (["--kv-cache-size", "1KiB"], {}, "needs at least"),
         ([], {"OCTAVO_MAX_QUEUE": "0"}, "OCTAVO_MAX_QUEUE is '0'"),
         (["--precision", "int8"], {}, "fp32 bundle"),
+        (["--device", "gpu"], {}, "--device is 'gpu'"),
+        (["--device", "cuda"], {}, "CPU build"),
     ],
 )
 def test_serve_names_a_bad_setting(bundle, flags, env, phrase):
@@ -134,3 +135,25 @@ def test_chat_carries_the_conversation(server, client):
         12,
     ]
     assert octavo("chat", *flags, input="\n\n".join(questions)).stdout == expected
+
+
+def test_doctor_reports_this_machine():
+    process = octavo("doctor")
+    assert process.returncode == 0
+    for phrase in (
+        "onnxruntime 1.",
+        "CPUExecutionProvider",
+        supported_kernels()[0],
+        "Threads:",
+        "Driver:",
+    ):
+        assert phrase in process.stdout
+
+
+def test_doctor_finds_both_onnx_runtimes(tmp_path):
+    record = tmp_path / "onnxruntime_gpu-1.32.0.dist-info"
+    record.mkdir()
+    (record / "METADATA").write_text("Name: onnxruntime-gpu\nVersion: 1.32.0\n")
+    process = octavo("doctor", env={"PYTHONPATH": str(tmp_path)})
+    assert_fails(process)
+    assert "overwrite each other. Uninstall both" in process.stdout

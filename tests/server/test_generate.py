@@ -220,7 +220,7 @@ def test_beams_cannot_be_streamed(client):
 
 
 def test_a_request_that_could_never_fit_the_cache_is_refused_at_once(bundle):
-    page_bytes = 2 * 2 * 24 * 16 * 4
+    page_bytes = 2 * 2 * 32 * 16 * 4
     with (
         Server(bundle("llama"), "--kv-cache-size", 16 * page_bytes) as server,
         server.client() as client,

@@ -38,12 +38,21 @@ def randomize(model):
             weight.data = (
                 noise * weight.shape[1] ** -0.5 * (0.4 if name.endswith(".q.weight") else 1.5)
             )
+        # Exact in fp16 and in bf16, so that a CUDA bundle has the very same weights.
+        weight.data = ((weight.data * 2**14).round() / 2**14).bfloat16().float()
     return model
 
 
 def t5(folder, own_head=False, stored=None, **settings):
-    sizes = {"d_model": 40, "d_kv": 12, "d_ff": 70, "num_heads": 3, "num_layers": 2}
-    config = transformers.T5Config(vocab_size=262, decoder_start_token_id=0, **sizes | settings)
+    sizes = {
+        "vocab_size": 262,
+        "d_model": 40,
+        "d_kv": 16,
+        "d_ff": 70,
+        "num_heads": 3,
+        "num_layers": 2,
+    }
+    config = transformers.T5Config(decoder_start_token_id=0, **sizes | settings)
     model = transformers.T5ForConditionalGeneration(config)
     if own_head:
         model.lm_head.weight = torch.nn.Parameter(model.lm_head.weight.clone())
@@ -60,6 +69,7 @@ def llama(folder, family="Llama", stored=None, dtype=torch.float32, shard="1GB",
         "num_hidden_layers": 2,
         "num_attention_heads": 4,
         "num_key_value_heads": 2,
+        "head_dim": 16,
         "max_position_embeddings": 1024,
         "eos_token_id": 1,
         "bos_token_id": 2,
@@ -79,7 +89,9 @@ _T5_V1_1 = {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False, "ow
 # Those named "-4" have config.json as transformers 4 wrote it.
 GENERATORS = {
     "t5": t5,
-    "t5-v1.1": partial(t5, **_T5_V1_1, num_decoder_layers=1, relative_attention_max_distance=20),
+    "t5-v1.1": partial(
+        t5, **_T5_V1_1, num_decoder_layers=1, relative_attention_max_distance=20, d_kv=12
+    ),
     "t5-v1.1-4": partial(
         t5, **_T5_V1_1, stored={"tie_word_embeddings": False, "scale_decoder_outputs": None}
     ),
@@ -92,7 +104,9 @@ GENERATORS = {
         hidden_act="gelu",
         tie_word_embeddings=True,
     ),
-    "llama-sharded-bf16": partial(llama, dtype=torch.bfloat16, shard="40KB", num_key_value_heads=1),
+    "llama-sharded-bf16": partial(
+        llama, dtype=torch.bfloat16, shard="40KB", num_key_value_heads=1, head_dim=12
+    ),
     "llama-linear": partial(
         llama, rope_parameters={"rope_type": "linear", "factor": 4.0, "rope_theta": 1e4}
     ),
@@ -101,6 +115,7 @@ GENERATORS = {
         llama, stored={"rope_parameters": None, "rope_theta": 5e5, "rope_scaling": LLAMA3_SCALING}
     ),
 }
+OTHER_FAMILIES = []
 TINY = {
     **GENERATORS,
     "llama-padded": partial(llama, vocab_size=600, eos_token_id=list(range(1, 290, 12))),

@@ -6,18 +6,27 @@ from octavo.server.engine.scheduler import Limits
 from octavo.server.generation import GenerateCall, Generation
 from octavo.server.options import Options, choose_strategy
 from octavo.server.runtime.cpu_runner import CpuRunner
+from octavo.server.runtime.cuda.runner import CudaRunner
 from octavo.server.runtime.probe import logprobs_of
 from octavo.server.served_model import ServedModel
 from octavo.server.text.prompts import Prompts
 
 
 class LocalModel:
-    def __init__(self, folder, pages=1024, kernels="auto", **limits):
+    def __init__(self, folder, pages=1024, kernels="auto", gpu=None, way=(False, False), **limits):
+        """A CUDA bundle needs a `gpu`, and runs the `way` given: whether fused, and replayed."""
         self.manifest = read_manifest(folder)
         self.prompts = Prompts(folder, self.manifest)
-        self.runner = CpuRunner(
-            folder, self.manifest, pages, self.prompts.allowed_tokens(), kernels
-        )
+        if gpu:
+            allowed, (fused, replays) = self.prompts.allowed_tokens(), way
+            self.runner = CudaRunner(
+                folder, self.manifest, allowed, gpu, fused=fused, replays=replays
+            )
+            self.runner.reserve(pages)
+        else:
+            self.runner = CpuRunner(
+                folder, self.manifest, pages, self.prompts.allowed_tokens(), kernels
+            )
         self.engine = Engine(self.runner, pages, Limits(self.manifest.cache.page_size, **limits))
         self.updates = {}
 

@@ -21,8 +21,8 @@ OCTAVO = str(Path(sys.executable).with_name("octavo"))
 FREE_PORTS = ["--grpc-port", "0", "--http-port", "0"]
 
 
-def octavo(*arguments, env=None, **how):
-    command = [OCTAVO, *map(str, arguments)]
+def octavo(*arguments, env=None, command=(OCTAVO,), **how):
+    command = [*command, *map(str, arguments)]
     env = os.environ | (env or {})
     return subprocess.run(command, capture_output=True, text=True, env=env, timeout=300, **how)
 

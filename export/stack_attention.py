@@ -1,0 +1,90 @@
+"""What the attention of a stack has in common on every device: its cache and its positions."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+
+import numpy as np
+import onnx_ir as ir
+
+from octavo.export import positions
+from octavo.export.builder import INT32, Builder, Value
+from octavo.export.dense import Dense
+from octavo.export.operators.cache import Pages
+from octavo.model.manifest import CacheLayout, cache_names, written
+from octavo.model.spec import RelativeBias, Rotary, Stack
+
+
+class StackAttention(ABC):
+    """One stack in one graph. `projected` is [tokens, queries + keys + values]."""
+
+    def __init__(self, g: Builder, dense: Dense, stack: Stack, layout: CacheLayout | None) -> None:
+        """A decoder has a cache, and is causal. An encoder has none."""
+        self._g, self._dense, self._stack, self._heads = g, dense, stack, stack.heads
+        self._layout = layout
+        self._written: dict[int, Pages] = {}
+
+    @abstractmethod
+    def attend_whole(self, projected: Value) -> Value:
+        """An encoder's attention over its own tokens."""
+
+    @abstractmethod
+    def attend_past(self, layer: int, projected: Value, window: int | None) -> Value:
+        """Writes the step's keys and values, and then attends to the cache."""
+
+    @abstractmethod
+    def attend_source(self, layer: int, queries: Value) -> Value: ...
+
+    @abstractmethod
+    def store_source(self, layer: int, projected: Value) -> None:
+        """Here `projected` has only keys and values."""
+
+    @abstractmethod
+    def copy_pages(self, layer: int) -> None: ...
+
+    def _integers(self, name: str, *shape: int | str) -> Value:
+        return self._g.input(name, INT32, shape)
+
+    @property
+    def _cache(self) -> CacheLayout:
+        assert self._layout
+        return self._layout
+
+    @property
+    def _page_type(self) -> ir.DataType:
+        return ir.DataType.from_numpy(np.dtype(self._cache.dtype))
+
+    def _pages(self, layer: int) -> Pages:
+        shapes, names = self._cache.tensors(), cache_names(layer)
+        return Pages(
+            *(self._g.input(name, self._page_type, ["pages", *shapes[name]]) for name in names)
+        )
+
+    def _publish(self, layer: int, pages: Pages) -> Pages:
+        """One node writes a cache tensor, straight into a graph output. Other ways copy it."""
+        shapes = self._cache.tensors()
+        for name, value in zip(cache_names(layer), pages, strict=True):
+            self._g.output(value, written(name), self._page_type, ["pages", *shapes[name]])
+        self._written[layer] = pages
+        return pages
+
+    @cached_property
+    def _rotation(self) -> Value | None:
+        """[tokens, head size]"""
+        rotary, length = self._stack.positions, self._stack.max_length
+        if not isinstance(rotary, Rotary):
+            return None
+        table = self._dense.constant("rotation", lambda: positions.rotation_table(rotary, length))
+        return self._g.Gather(table, self._integers("positions", "tokens"))
+
+    @cached_property
+    def _bias(self) -> Value | None:
+        """[heads, 2 * reach + 1]"""
+        bias, causal = self._stack.positions, self._layout is not None
+        if not isinstance(bias, RelativeBias):
+            return None
+        return self._dense.constant(
+            f"{bias.table.name}/by_distance",
+            lambda: positions.bias_by_distance(
+                self._dense.read(bias.table), bias.max_distance, causal
+            ),
+        )

@@ -1,0 +1,53 @@
+"""Opens a CUDA bundle in the fastest way that gives the right answers on this GPU."""
+
+import logging
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from octavo.model.errors import BundleError
+from octavo.model.manifest import Manifest
+from octavo.server.runtime.cuda.device import Device
+from octavo.server.runtime.cuda.runner import CudaRunner
+from octavo.server.runtime.probe import probe_pages, run_probe
+
+logger = logging.getLogger(__name__)
+
+# Whether each is fused, and whether it replays.
+WAYS = {
+    "the fused graphs with replay": (True, True),
+    "the fused graphs without replay": (True, False),
+    "the standard graphs": (False, False),
+}
+
+
+def open_cuda_runner(
+    folder: Path, manifest: Manifest, allowed: NDArray[np.uint8], device: Device
+) -> CudaRunner:
+    """The runner has passed the probe and run its largest step. Its cache is still tiny."""
+    has_fused = any(".fused." in name for name in manifest.file_sizes)
+    if not has_fused:
+        logger.warning("%s has a head size that fused attention does not take", manifest.name)
+    faults: list[str] = []
+    for way, (fused, replays) in WAYS.items():
+        if fused and not has_fused:
+            continue
+        runner = None
+        try:
+            runner = CudaRunner(folder, manifest, allowed, device, fused=fused, replays=replays)
+            runner.reserve(probe_pages(manifest))
+            run_probe(runner, manifest)
+            run_probe(runner, manifest, stepwise=True)  # decoding has kernels of its own
+            runner.warm_up()
+        except Exception as error:  # ONNX Runtime's errors share no narrower base
+            faults.append(f"{way}: {error}")
+            logger.warning("%s cannot use %s", manifest.name, faults[-1])
+            if runner:
+                runner.close()
+        else:
+            logger.log(
+                logging.WARNING if faults else logging.INFO, "%s uses %s", manifest.name, way
+            )
+            return runner
+    raise BundleError(f"{manifest.name} does not run on this GPU.\n  " + "\n  ".join(faults))

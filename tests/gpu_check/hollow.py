@@ -1,0 +1,40 @@
+"""Runs bundles on hollow_cuda.c, and prints what the CUDA provider did with them."""
+
+import ctypes
+import json
+import sys
+from pathlib import Path
+
+from gpu_check.driving import Driver, WatchedGpu, ways_of
+
+
+def counter(name):
+    return ctypes.c_long.in_dll(ctypes.CDLL("libcuda.so.1"), f"hollow_{name}")
+
+
+def observe(folder, way):
+    gpu = WatchedGpu(0)
+    driver = Driver(folder, gpu, way, cache_tokens=2**22)
+    for name in ("illegal", "replays", "largest_copy"):
+        counter(name).value = 0
+    driver.mixed_crowd()
+    driver.add(9, max_tokens=9)
+    for _ in range(3):
+        counter("uploads").value = counter("downloads").value = 0
+        driver.engine.step()
+    driver.runner.close()
+    layout = driver.manifest.cache
+    return {
+        "on_cpu": gpu.on_cpu,
+        "copies_in_a_decode_step": [counter("uploads").value, counter("downloads").value],
+        "cache_tensor_bytes": driver.pages * layout.page_bytes // (2 * layout.layers),
+    } | {name: counter(name).value for name in ("illegal", "replays", "largest_copy")}
+
+
+if __name__ == "__main__":
+    folders = map(Path, sys.argv[1:])
+    print(
+        json.dumps(
+            {f"{f}: {name}": observe(f, way) for f in folders for name, way in ways_of(f).items()}
+        )
+    )

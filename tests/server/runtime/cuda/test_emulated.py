@@ -1,0 +1,167 @@
+"""The CUDA graphs and the real CUDA runner, computed in fp32 on the CPU."""
+
+import logging
+import shutil
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file, save_file
+
+from octavo.cli.checked_export import FP16_LIMIT, export_checked
+from octavo.export.bundle import Customization, write_bundle
+from octavo.model.checkpoint import Checkpoint
+from octavo.model.errors import BundleError, CheckpointError
+from octavo.model.manifest import read_manifest
+from octavo.server.runtime.cuda import batches
+from octavo.server.runtime.cuda.opening import WAYS, open_cuda_runner
+from support.checkpoints import GENERATORS, SMOL, T5_SMALL
+from support.emulation import StrictGpu
+from support.models import LocalModel
+
+PROMPTS = ["Rain is", "a", "We walked to the harbour before the shops had opened. " * 5]
+OPTIONS = [
+    {"repetition_penalty": 1.5, "no_repeat_ngram_size": 2},
+    {"num_beams": 3, "min_tokens": 9},
+    {"temperature": 0.8, "top_k": 4, "top_p": 0.9, "seed": 1},
+]
+UNFUSABLE = {"t5-v1.1", "llama-sharded-bf16"}
+
+
+def crowd(model):
+    """Requests join while others decode, and their number is never a replay size."""
+    jobs = []
+    for prompt in PROMPTS:
+        jobs += [model.add(prompt, max_tokens=14, logprobs=True, **options) for options in OPTIONS]
+        model.step(2)
+    outputs = [model.outputs(job)[0] for job in jobs]
+    return [o.tokens for o in outputs], [entry.chosen for o in outputs for entry in o.logprobs]
+
+
+def assert_same(actual, expected):
+    assert actual[0] == expected[0]
+    np.testing.assert_allclose(actual[1], expected[1], atol=5e-3)  # rotary tables are 16 bits wide
+
+
+@pytest.mark.parametrize("name", GENERATORS)
+def test_every_way_gives_the_tokens_of_the_cpu(bundle, name):
+    expected, folder = crowd(LocalModel(bundle(name))), bundle(name, "fp16")
+    assert (folder / "decoder.fused.onnx").exists() == (name not in UNFUSABLE)
+    for fused, replays in WAYS.values():
+        if not (fused and name in UNFUSABLE):
+            gpu = StrictGpu()
+            assert_same(crowd(LocalModel(folder, 200, gpu=gpu, way=(fused, replays))), expected)
+            assert (gpu.replays > 5) == replays
+
+
+@pytest.mark.parametrize("name", ["t5", "llama"])
+@pytest.mark.parametrize("way", WAYS.values())
+def test_a_step_may_be_cut_into_runs_and_may_run_twice(bundle, monkeypatch, name, way):
+    monkeypatch.setattr(batches, "GATHERED_KEYS", 4096)
+    monkeypatch.setattr(batches, "PADDED_TOKENS", 64)
+    gpu = StrictGpu()
+    model = LocalModel(
+        bundle(name, "fp16"), 200, gpu=gpu, way=way, step_tokens=100, rows=100, prefix_cache=False
+    )
+    run, cache = model.runner.run, max(gpu._memory.values(), key=len)
+
+    def run_twice(step, selection):
+        first, written = run(step, selection), cache.copy()
+        assert run(step, selection) == first
+        np.testing.assert_array_equal(cache, written)
+        return first
+
+    model.runner.run = run_twice
+    assert_same(crowd(model), crowd(LocalModel(bundle(name))))
+
+
+@pytest.mark.parametrize("name", ["t5", "llama"])
+def test_bf16_passes_its_probe_with_its_own_rounding(bundle, name):
+    model = LocalModel(bundle(name))
+    folder, gpu = bundle(name, "bf16"), StrictGpu(rounds=True)
+    manifest = read_manifest(folder)
+    assert read_manifest(bundle(name, "fp16")).divergence < manifest.divergence < 0.005
+    runner = open_cuda_runner(folder, manifest, model.prompts.allowed_tokens(), gpu)
+    assert (runner.fused, runner.replays) == (True, True)
+
+
+class FaultyGpu(StrictGpu):
+    def __init__(self, is_faulty):
+        super().__init__()
+        self._is_faulty = is_faulty
+
+    def run(self, session, binding, graph_id):
+        if not self._is_faulty([node.name for node in session.get_inputs()], graph_id):
+            super().run(session, binding, graph_id)
+
+
+@pytest.mark.parametrize(
+    ("is_faulty", "way"),
+    [
+        (lambda inputs, graph_id: graph_id != -1, "the fused graphs without replay"),
+        (lambda inputs, graph_id: "bounds" in inputs, "the standard graphs"),
+        (lambda inputs, graph_id: True, None),
+    ],
+)
+def test_graphs_that_fail_the_probe_give_way_to_the_next(bundle, caplog, is_faulty, way):
+    folder, gpu = bundle("llama", "fp16"), FaultyGpu(is_faulty)
+    arguments = folder, read_manifest(folder), np.ones(290, np.uint8), gpu
+    if way:
+        runner = open_cuda_runner(*arguments)
+        assert (runner.fused, runner.replays) == WAYS[way]
+        assert caplog.record_tuples[-1][1:] == (logging.WARNING, f"llama uses {way}")
+    else:
+        with pytest.raises(BundleError, match=r"(?s)does not run on this GPU.*failed its probe"):
+            open_cuda_runner(*arguments)
+        assert not gpu._memory
+
+
+@pytest.mark.parametrize("name", [T5_SMALL, "google/flan-t5-base", SMOL])
+def test_no_tensor_of_a_real_model_leaves_the_range_of_fp16(checkpoint, tmp_path, name):
+    write_bundle(Checkpoint(checkpoint(name)), tmp_path / "cuda", "fp16", Customization(name))
+    gpu = StrictGpu()
+    model = LocalModel(tmp_path / "cuda", 64, gpu=gpu)  # the standard graphs hide no tensor
+    texts = [
+        *PROMPTS,
+        "translate English to German: It costs £7.45!",
+        "1, 2, 3,\n\n" * 9,
+        "🦒 鬱 한글",
+    ]
+    for job in [model.add(text, max_tokens=6) for text in texts]:
+        model.outputs(job)
+    print(name, gpu.peak)
+    assert 100 < gpu.peak < FP16_LIMIT
+
+
+def test_a_model_that_overflows_fp16_is_exported_as_bf16(checkpoint, tmp_path, caplog):
+    folder = shutil.copytree(checkpoint("t5"), tmp_path / "model")
+    tensors = load_file(folder / "model.safetensors")
+    for name, scale in (("wi", 2**15), ("wo", 2**-15)):
+        key = f"decoder.block.0.layer.2.DenseReluDense.{name}.weight"
+        tensors[key] = tensors[key] * np.float32(scale)
+    save_file(tensors, folder / "model.safetensors")
+
+    def export(precision):
+        return export_checked(
+            Checkpoint(folder), tmp_path / precision, precision, Customization("m"), "cuda"
+        )
+
+    assert export("auto").precision == "bf16"
+    assert "At fp16 the model overflows, so the bundle is bf16" in caplog.text
+    with pytest.raises(CheckpointError, match="At fp16 the model overflows"):
+        export("fp16")
+
+
+def test_a_request_that_overflows_fails_alone(bundle):
+    model = LocalModel(bundle("llama"))
+    expected, run = model.generate("ok", max_tokens=5), model.runner.run
+
+    def overflow_once(step, selection):
+        del model.runner.run
+        choices = run(step, selection)
+        choices.logprobs[0][0] = float("nan")
+        return choices
+
+    model.runner.run = overflow_once
+    spoiled, neighbour = model.add("other", max_tokens=5), model.add("ok", max_tokens=5)
+    assert model.tokens(neighbour) == expected
+    assert isinstance(model.updates[spoiled].error, FloatingPointError)

@@ -1,0 +1,113 @@
+"""onnxruntime-gpu, in its own environment: with no CUDA, and with a hollow one."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support import hollow_cuda
+from support.checkpoints import TINY, edit_json
+from support.servers import FREE_PORTS, Server, assert_fails, octavo
+
+ROOT = Path(__file__).parents[4]
+VENV = ROOT / ".venv-gpu"
+COMMAND = [VENV / "bin" / "octavo"]
+NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
+
+
+@pytest.fixture(scope="module")
+def hollow(tmp_path_factory):
+    (provider,) = VENV.glob("lib/*/site-packages/onnxruntime/capi/*providers_cuda.so")
+    return hollow_cuda.build(provider, tmp_path_factory.mktemp("cuda"))
+
+
+def test_without_cuda_it_serves_on_the_cpu_and_says_why(checkpoint, tmp_path):
+    env = NO_GPU | {"OCTAVO_CACHE_DIR": str(tmp_path)}
+    with Server(checkpoint("t5"), command=COMMAND, env=env) as server, server.client() as own:
+        assert "Device: cpu. CUDA cannot be used. " in server.log
+        assert len(own.generate("ok", max_tokens=4, ignore_eos=True).token_ids) == 4
+
+
+@pytest.mark.parametrize(("precision", "device"), [("fp32", "cuda"), ("fp16", "auto")])
+def test_without_cuda_it_never_falls_back(bundle, precision, device):
+    process = octavo(
+        "serve",
+        bundle("t5", precision),
+        "--device",
+        device,
+        *FREE_PORTS,
+        command=COMMAND,
+        env=NO_GPU,
+    )
+    assert_fails(process, "CUDA cannot be used", "NVIDIA driver")
+
+
+@pytest.mark.parametrize(
+    ("precision", "device", "env", "phrase"),
+    [
+        ("fp16", "cuda:1", {}, "There is no cuda:1"),
+        ("fp16", "cuda", {"HOLLOW_CUDA": "12040"}, "580 or later"),
+        ("fp16", "cuda", {"HOLLOW_SM": "70"}, "does not support the Hollow GPU"),
+        ("bf16", "cuda", {"HOLLOW_SM": "75"}, "has no bf16"),
+        ("fp16", "cuda", {}, "does not run on this GPU"),  # it computes nothing
+    ],
+)
+def test_a_gpu_that_will_not_do_is_named(bundle, hollow, precision, device, env, phrase):
+    flags = ["--device", device, *FREE_PORTS]
+    assert_fails(
+        octavo("serve", bundle("t5", precision), *flags, command=COMMAND, env=hollow | env), phrase
+    )
+
+
+def test_doctor_reports_the_gpu_or_its_absence(hollow):
+    assert (
+        "Hollow GPU, fp16 and bf16, 16.0 of 16.0"
+        in octavo("doctor", command=COMMAND, env=hollow).stdout
+    )
+    assert "FAULT. CUDA cannot be used" in octavo("doctor", command=COMMAND, env=NO_GPU).stdout
+
+
+def test_the_server_sizes_its_cache_from_free_memory_and_reports_it(bundle, hollow, tmp_path):
+    folder = shutil.copytree(bundle("llama", "fp16"), tmp_path / "copy")
+    probe = json.loads((folder / "octavo.json").read_text())["probe"]
+    edit_json(
+        folder / "octavo.json", probe=probe | {"tolerance": 1e9}
+    )  # a hollow GPU fails any real one
+    with Server(folder, command=COMMAND, env=hollow) as server, server.client() as client:
+        assert (server.metric("gpu_fused_graphs"), server.metric("gpu_graph_replay")) == (1, 1)
+        cache, used = (
+            server.metric("kv_cache_capacity_bytes"),
+            server.metric("gpu_memory_used_bytes"),
+        )
+        assert 0.7 * 2**34 < cache < used < server.metric("gpu_memory_capacity_bytes") == 2**34
+        assert len(client.generate("ok", max_tokens=4, ignore_eos=True).token_ids) == 4
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+def test_the_cuda_provider_takes_every_node_and_captures_decode_steps(bundle, hollow, precision):
+    """Its own schemas and input checks run, and its own placement."""
+    folders = [bundle(name, precision) for name in TINY]
+    command = [VENV / "bin" / "python", "-m", "gpu_check.hollow", *folders]
+    env = os.environ | hollow | {"PYTHONPATH": str(ROOT / "tests")}
+    reports = json.loads(subprocess.check_output(command, env=env))
+    assert len(reports) > 2 * len(folders)
+    for name, report in reports.items():
+        assert (report["on_cpu"], report["illegal"]) == ([], 0), name
+        assert report["largest_copy"] < report["cache_tensor_bytes"], name
+        assert report["copies_in_a_decode_step"] == [2, 1], name
+        assert (report["replays"] > 0) == ("with replay" in name), name
+
+
+def test_the_gpu_check_runs_on_a_stand_in(tmp_path):
+    arguments = f"--emulated --output {tmp_path / 'report.json'} t5 llama missing"
+    process = subprocess.run(
+        ["make", "-C", ROOT, "gpu-check", f"PYTHON={sys.executable}", f"ARGS={arguments}"]
+    )
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert process.returncode
+    assert report["failed"] == ["missing"]
+    assert report["models"]["llama"]["fp16: the fused graphs with replay"]["passed"]
