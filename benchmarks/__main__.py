@@ -7,6 +7,7 @@ from pathlib import Path
 from statistics import mean, median
 from typing import Any
 
+import numpy as np
 from sacrebleu.metrics.bleu import BLEU
 
 from benchmarks.contenders import Octavo, Peer
@@ -82,9 +83,11 @@ def trial(name: str, workload: Workload, settings: dict[str, Any]) -> float:
 
 
 def quality(workload: Workload, answers: list[Any], expected: list[Any]) -> str:
-    """BLEU, or for chat, the mean number of tokens before the first that is not fp32's."""
+    """BLEU; the lowest cosine with fp32; or the mean number of tokens before one is not fp32's."""
     if workload.task == "translate":
         return f"{BLEU().corpus_score(answers, [workload.references]).score:.2f}"
+    if workload.task == "embed":
+        return f"{np.min(np.sum(np.multiply(answers, expected), axis=1)):.4f}"
     agreed = [
         next((i for i, (a, b) in enumerate(zip(answer, exact, strict=True)) if a != b), len(exact))
         for answer, exact in zip(answers, expected, strict=True)

@@ -13,6 +13,7 @@ from typing import Any, Self
 from benchmarks.workloads import Workload
 from octavo.client import AsyncClient
 
+_TEXTS_A_CALL = 32
 _PEERS = Path(__file__).parent / "peers"
 _BUILD = Path(__file__).parents[1] / "build" / "peers"
 
@@ -60,7 +61,14 @@ class Octavo(Contender):
         async with AsyncClient(self._address, retries=0) as client:
             await client.list_models()
             prompts, started = self._workload.prompts, time.perf_counter()
-            if self._workload.one_at_a_time:
+            answers: list[Any]
+            if self._workload.task == "embed":
+                calls = (
+                    client.embed(prompts[i : i + _TEXTS_A_CALL])
+                    for i in range(0, len(prompts), _TEXTS_A_CALL)
+                )
+                answers = [vector for vectors in await asyncio.gather(*calls) for vector in vectors]
+            elif self._workload.one_at_a_time:
                 answers = [await self._ask(client, prompt) for prompt in prompts]
             else:
                 answers = await asyncio.gather(*(self._ask(client, prompt) for prompt in prompts))

@@ -10,6 +10,7 @@ from octavo.model.hub import locate
 
 T5 = "google-t5/t5-small"
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 PREFIX = "translate English to German: "
 LINES = 256
 _CHAT_PROMPT_TOKENS = 128
@@ -17,9 +18,9 @@ _CHAT_PROMPT_TOKENS = 128
 
 @dataclass(frozen=True)
 class Workload:
-    task: Literal["translate", "chat"]
+    task: Literal["translate", "chat", "embed"]
     model: str
-    prompts: list[Any]  # text to translate, or token ids to continue
+    prompts: list[Any]  # text, or token ids to continue
     max_tokens: int
     peer: str
     peer_settings: list[dict[str, Any]]  # each is tried, and the fastest competes
@@ -81,4 +82,5 @@ def workloads(source: list[str], references: list[str], cores: int) -> dict[str,
         "translate-one": translate(32, alone, one_at_a_time=True),
         "chat": chat(16),
         "chat-one": chat(1),
+        "embed": Workload("embed", MINILM, source, 0, "ctranslate2", batches(8, 16, 32, 64)),
     }

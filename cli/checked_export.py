@@ -1,23 +1,28 @@
 """Exports a bundle, measures it against fp32, and only then moves it into place."""
 
 import logging
-from collections.abc import Callable
+import math
+import shutil
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Literal
+from typing import Literal, get_args
 
-from octavo.cli.reference import Reference
+from octavo.cli.reference import Measurement, Reference
+from octavo.cli.samples import built_in_lines
 from octavo.export.bundle import Customization, write_bundle
+from octavo.export.dense import Role
 from octavo.model.checkpoint import Checkpoint
 from octavo.model.errors import CheckpointError
 from octavo.model.manifest import Device, Manifest, Precision
 
 logger = logging.getLogger(__name__)
 
-MOST_DIVERGENCE = 0.02
 FP16_LIMIT = 65_504
 _FP16_MARGIN = 2  # for input that drives the model harder than the samples do
+_WORTH_WIDENING = 0.8  # a kind of layer stays in fp32 if that leaves less of the distance than this
+_MOST_WIDE_ROLES = 3  # past that, int8 saves too little
 # What `auto` tries, and what it falls back to.
 _AUTO: dict[Device, tuple[Precision, Precision]] = {
     "cpu": ("int8", "fp32"),
@@ -31,46 +36,89 @@ def export_checked(
     precision: Precision | Literal["auto"],
     customization: Customization,
     device: Device = "cpu",
+    lines: Sequence[str] = (),
     report: Callable[[str, float], None] = lambda stage, share: None,
-) -> Manifest:
+) -> Measurement:
     target = target.resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as name:
-        staging = Path(name)
-
-        def write(precision: Precision) -> tuple[Path, Manifest]:
-            folder, progress = staging / precision, partial(report, f"Writing {precision}")
-            return folder, write_bundle(checkpoint, folder, precision, customization, progress)
-
-        reference = Reference(*write("fp32"), staging, partial(report, "Running fp32"))
-
-        def measure(precision: Precision) -> tuple[Manifest, str | None]:
-            if precision == "fp32":
-                return reference.sealed, None
-            manifest, peak = reference.measure(*write(precision), partial(report, "Measuring"))
-            return manifest, _find_fault(manifest, peak)
-
+    with TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as staging:
+        trials = _Trials(
+            checkpoint, customization, Path(staging), lines or built_in_lines(), report
+        )
         first, second = _AUTO[device]
-        manifest, fault = measure(first if precision == "auto" else precision)
-        if fault and precision == "auto":
+        result = trials.best_at(first if precision == "auto" else precision)
+        if (fault := _find_fault(result)) and precision == "auto":
             logger.warning("%s, so the bundle is %s.", fault, second)
-            manifest, fault = measure(second)
-        if manifest.divergence is None:
+            fault = _find_fault(result := trials.best_at(second))
+        if not result.manifest.probe:
             raise CheckpointError(f"{fault}. Choose another --precision.")
         if fault:
-            logger.warning("%s, so check its answers.", fault)
-        manifest.write(staging / manifest.precision)
-        (staging / manifest.precision).rename(target)
-    return manifest
+            logger.warning("%s. Check its answers.", fault)
+        folder = trials.folder_of(result.manifest)
+        result.manifest.write(folder)
+        folder.rename(target)
+    return result
 
 
-def _find_fault(manifest: Manifest, peak: float) -> str | None:
-    at = f"At {manifest.precision}"
-    if manifest.divergence is None:
-        return f"{at} the model overflows"
-    if manifest.precision == "fp16" and peak * _FP16_MARGIN > FP16_LIMIT:
-        return f"{at} a tensor reaches {peak:.0f}, close to the limit of {FP16_LIMIT}"
-    if manifest.divergence >= MOST_DIVERGENCE:
-        measured = f"{manifest.divergence:.3f}, above {MOST_DIVERGENCE}"
-        return f"{at} the mean KL divergence from fp32 is {measured}"
+class _Trials:
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        customization: Customization,
+        staging: Path,
+        lines: Sequence[str],
+        report: Callable[[str, float], None],
+    ) -> None:
+        self._checkpoint, self._customization = checkpoint, customization
+        self._staging, self._report = staging, report
+        self._reference = Reference(
+            *self._write("fp32"), lines, staging, partial(report, "Running fp32")
+        )
+
+    def folder_of(self, manifest: Manifest) -> Path:
+        return self._staging / manifest.digest.replace(":", "-")
+
+    def best_at(self, precision: Precision) -> Measurement:
+        """Where int8 costs too much, tries each kind of layer in fp32 and keeps what helps."""
+        if precision == "fp32":
+            return self._reference.exact
+        wide: frozenset[Role] = frozenset()
+        best = self._measure(precision, wide)
+        for role in get_args(Role) if precision == "int8" else ():
+            if best.distance.is_close or len(wide) == _MOST_WIDE_ROLES:
+                break
+            if role == "output head" and best.manifest.task:  # an encoder's is never quantized
+                continue
+            other = self._measure(precision, wide | {role})
+            if (
+                other.distance.is_close
+                or other.distance.value < best.distance.value * _WORTH_WIDENING
+            ):
+                best, other, wide = other, best, wide | {role}
+            shutil.rmtree(self.folder_of(other.manifest))
+        return best
+
+    def _measure(self, precision: Precision, wide: frozenset[Role]) -> Measurement:
+        return self._reference.measure(
+            *self._write(precision, wide), partial(self._report, "Measuring")
+        )
+
+    def _write(
+        self, precision: Precision, wide: frozenset[Role] = frozenset()
+    ) -> tuple[Path, Manifest]:
+        folder, progress = self._staging / "new", partial(self._report, f"Writing {precision}")
+        manifest = write_bundle(
+            self._checkpoint, folder, precision, self._customization, progress, wide
+        )
+        return folder.rename(self.folder_of(manifest)), manifest
+
+
+def _find_fault(result: Measurement) -> str | None:
+    precision = result.manifest.precision
+    if not math.isfinite(result.distance.value):
+        return f"At {precision} the model overflows"
+    if precision == "fp16" and result.peak * _FP16_MARGIN > FP16_LIMIT:
+        return f"At fp16 a tensor reaches {result.peak:.0f}, close to the limit of {FP16_LIMIT}"
+    if not result.distance.is_close:
+        return f"At {precision} the model is too far from fp32 ({result.distance.description})"
     return None

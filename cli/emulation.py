@@ -32,6 +32,9 @@ class EmulatedGpu:
         self._memory[memory.ctypes.data] = memory
         return memory.ctypes.data
 
+    def zero(self, address: int, size: int) -> None:
+        ctypes.memset(address, 0, size)
+
     def free(self, address: int) -> None:
         del self._memory[address]
 

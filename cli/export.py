@@ -34,6 +34,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--revision", help="a branch, tag or commit on the Hub")
     add("--name", help="what callers name the model (default: its id, or its folder's name)")
+    add("--tokenizer", metavar="MODEL", help="take the tokenizer from this id or folder")
+    add("--prefix", metavar="TEXT", help="put this before every text, such as 'summarize: '")
+    add(
+        "--check", type=Path, metavar="FILE", help="measure against fp32 on these lines of your own"
+    )
     add("--max-source-tokens", type=int, metavar="N", help="the longest source of an encoder")
     add(
         "--generation-config",
@@ -50,6 +55,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     from octavo.cli.checked_export import export_checked
     from octavo.cli.export_cache import default_name
+    from octavo.cli.samples import built_in_lines, read_lines
     from octavo.export.bundle import Customization
     from octavo.model.checkpoint import Checkpoint, read_json
     from octavo.model.hub import locate
@@ -60,7 +66,10 @@ def run(arguments: argparse.Namespace) -> None:
         raise CommandError(f"{output} already exists. Remove it, or choose another folder.")
     if arguments.max_source_tokens is not None and arguments.max_source_tokens < 8:
         raise CommandError("--max-source-tokens must be at least 8")
+    lines = read_lines(arguments.check) if arguments.check else built_in_lines()
     customization = Customization(
+        tokenizer=locate(arguments.tokenizer, weights=False) if arguments.tokenizer else None,
+        prefix=arguments.prefix,
         name=arguments.name or default_name(arguments.model),
         max_source_tokens=arguments.max_source_tokens,
         generation_config=read_json(arguments.generation_config)
@@ -73,15 +82,19 @@ def run(arguments: argparse.Namespace) -> None:
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("", total=1)
-        manifest = export_checked(
+        manifest, distance, _ = export_checked(
             checkpoint,
             output,
             arguments.precision,
             customization,
             device,
+            lines,
             lambda stage, share: bar.update(task, description=stage, completed=share),
         )
     size = decimal(sum(manifest.file_sizes.values()))
     print(f"Exported {manifest.name} to {output}")
     print(f"  {manifest.precision} for {manifest.device}, {size}")
-    print(f"  mean KL divergence from fp32: {manifest.divergence:.2g}")
+    if manifest.wide_layers:
+        print(f"  kept in fp32, since int8 cost too much there: {', '.join(manifest.wide_layers)}")
+    which = f"lines of {arguments.check.name}" if arguments.check else "built-in lines"
+    print(f"  on {len(lines)} {which}, {distance.description}")

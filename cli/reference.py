@@ -1,120 +1,109 @@
-"""The fp32 model's answers on sample text, which every bundle is measured against."""
+"""The fp32 model's outputs on sample text, which every bundle is measured against."""
 
 import math
-from collections.abc import Callable
-from importlib.resources import files
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
+from octavo.cli.distances import Distance, measure_distance
 from octavo.cli.emulation import EmulatedGpu
+from octavo.cli.samples import make_samples
 from octavo.model.errors import CheckpointError
 from octavo.model.manifest import Manifest, Probe
-from octavo.server.engine.engine import Engine
-from octavo.server.engine.jobs import Decoding, Job
-from octavo.server.engine.scheduler import Limits
+from octavo.server.runtime.cpu_encoder import CpuEncoder
 from octavo.server.runtime.cpu_runner import CpuRunner
+from octavo.server.runtime.cuda.encoder import CudaEncoder
 from octavo.server.runtime.cuda.runner import CudaRunner
-from octavo.server.runtime.probe import logprobs_of, probe_distance
+from octavo.server.runtime.probe import Probed, Rows, outputs_of, probe_distance
 from octavo.server.text.prompts import Prompts
 
-_PAGES = 256
-_INPUT_TOKENS = 64
-_NEW_TOKENS = 24
+_CACHE_TOKENS = 2048
 _PROBE_TOKENS = 16
-_PROBE_CANDIDATES = 4
+_PROBE_VALUES = 64
 # Another device may round in another way, so a probe allows a few times what export saw.
 _PROBE_MARGIN = 3
 _LEAST_TOLERANCE = 0.01
 
 
-class Reference:
-    """A sample is a line and the fp32 model's own greedy answer to it."""
+class Measurement(NamedTuple):
+    manifest: Manifest  # with its probe, if the distance is finite
+    distance: Distance
+    peak: float = 0.0  # the largest value held in 16 bits
 
+
+class Reference:
     def __init__(
-        self, folder: Path, manifest: Manifest, scratch: Path, on_progress: Callable[[float], None]
+        self,
+        folder: Path,
+        manifest: Manifest,
+        lines: Sequence[str],
+        scratch: Path,
+        on_progress: Callable[[float], None],
     ) -> None:
         prompts = Prompts(folder, manifest)
         self._allowed = prompts.allowed_tokens()
-        runner = CpuRunner(folder, manifest, _PAGES, self._allowed)
-        page_size = manifest.cache.page_size
-        samples = _answer(runner, prompts, manifest)
+        runner = self._open(folder, manifest, EmulatedGpu())
+        samples = make_samples(
+            lines, prompts, manifest, runner if isinstance(runner, CpuRunner) else None
+        )
         # On disk, so that the fp32 model and the one to be measured are never in memory together.
         self._samples = {scratch / f"{number}.npy": sample for number, sample in enumerate(samples)}
-        for done, (path, (source, tokens)) in enumerate(self._samples.items()):
+        for done, (path, sample) in enumerate(self._samples.items()):
             on_progress(done / len(samples))
-            logprobs = logprobs_of(runner, page_size, source, tokens)
-            if not np.isfinite(logprobs).all():
+            outputs = outputs_of(runner, manifest, *sample)
+            if not np.isfinite(outputs).all():
                 raise CheckpointError("The model's fp32 outputs are not finite")
-            np.save(path, logprobs)
+            np.save(path, outputs)
 
-        source, tokens = (part[:_PROBE_TOKENS] for part in samples[0])
-        logprobs = logprobs_of(runner, page_size, source, tokens)
-        best = np.argsort(-logprobs, axis=1)[:, :_PROBE_CANDIDATES]
-        indices = (best + np.arange(len(tokens))[:, None] * logprobs.shape[1]).ravel()
+        source, tokens = (tuple(part[:_PROBE_TOKENS]) for part in samples[0])
+        outputs = outputs_of(runner, manifest, source, tokens)
+        best = np.argsort(-outputs, axis=1)[:, : _PROBE_VALUES // len(outputs)]
+        indices = (best + np.arange(len(outputs))[:, None] * outputs.shape[1]).ravel()
+        values = outputs.ravel()[indices]
+        tolerance = _LEAST_TOLERANCE * float(np.clip(np.abs(values).mean(), 0.01, 1))
         self._probe = Probe(
-            source=tuple(source),
-            tokens=tuple(tokens),
+            source=source,
+            tokens=tokens,
             indices=indices.tolist(),
-            values=logprobs.ravel()[indices].tolist(),
-            tolerance=_LEAST_TOLERANCE,
+            values=values.tolist(),
+            tolerance=tolerance,
         )
-        self.sealed = manifest.model_copy(update={"probe": self._probe, "divergence": 0.0})
+        sealed = manifest.model_copy(update={"probe": self._probe, "divergence": 0.0})
+        self.exact = Measurement(sealed, Distance(0.0, "no distance from fp32", True))
 
     def measure(
         self, folder: Path, manifest: Manifest, on_progress: Callable[[float], None]
-    ) -> tuple[Manifest, float]:
-        """The manifest with its probe and its divergence, and the largest value held in 16 bits.
-
-        A bundle whose outputs are not finite gets neither.
-        """
+    ) -> Measurement:
         gpu = EmulatedGpu()
-        runner: CpuRunner | CudaRunner
-        if manifest.device == "cpu":
-            runner = CpuRunner(folder, manifest, _PAGES, self._allowed)
-        else:
-            runner = CudaRunner(folder, manifest, self._allowed, gpu, fused=False, replays=False)
-            runner.reserve(_PAGES * 16 // manifest.cache.page_size)
-        page_size = manifest.cache.page_size
-        divergences = []
-        for done, (path, (source, tokens)) in enumerate(self._samples.items()):
-            on_progress(done / len(self._samples))
-            expected, actual = np.load(path), logprobs_of(runner, page_size, source, tokens)
-            divergences.append((np.exp(expected) * (expected - actual)).sum(axis=1))
-        divergence = max(float(np.concatenate(divergences).mean()), 0.0)
-        if not math.isfinite(divergence):
-            return manifest, gpu.peak
-        distance = probe_distance(runner, page_size, self._probe)
-        probe = self._probe.model_copy(
-            update={"tolerance": _LEAST_TOLERANCE + _PROBE_MARGIN * distance}
-        )
-        return manifest.model_copy(update={"probe": probe, "divergence": divergence}), gpu.peak
+        runner = self._open(folder, manifest, gpu)
 
+        def pairs() -> Iterator[tuple[Rows, Rows]]:
+            for done, (path, sample) in enumerate(self._samples.items()):
+                on_progress(done / len(self._samples))
+                yield np.load(path), outputs_of(runner, manifest, *sample)
 
-def _answer(
-    runner: CpuRunner, prompts: Prompts, manifest: Manifest
-) -> list[tuple[list[int], list[int]]]:
-    """Each sample's source, and the tokens that its decoder is fed."""
-    generation = manifest.generation
-    half = manifest.context_length // 2
-    room = min(_INPUT_TOKENS, manifest.max_source_tokens or half)
-    decoding = Decoding(
-        max_tokens=min(_NEW_TOKENS, half),
-        end_tokens=frozenset(generation.end_tokens),
-        forced_first_token=generation.forced_first_token if manifest.max_source_tokens else None,
-    )
-    engine = Engine(runner, _PAGES, Limits(manifest.cache.page_size))
-    answers: dict[Job, list[int]] = {}
-    for line in files("octavo.cli").joinpath("sample_text.txt").read_text("utf-8").splitlines():
-        ids = prompts.encode("sample", line, room, truncate=True)
-        start = generation.start_token
-        job = (
-            Job([start], decoding, ids)
-            if manifest.max_source_tokens and start is not None
-            else Job(ids, decoding)
-        )
-        engine.add(job)
-        answers[job] = []
-    while engine.is_busy:
-        answers.update((update.job, update.outputs[0].tokens) for update in engine.step())
-    return [(job.source, job.prompt + tokens[:-1]) for job, tokens in answers.items()]
+        distance = measure_distance(manifest.task, pairs())
+        if math.isfinite(distance.value):
+            tolerance = self._probe.tolerance + _PROBE_MARGIN * probe_distance(
+                runner, manifest, self._probe
+            )
+            probe = self._probe.model_copy(update={"tolerance": tolerance})
+            manifest = manifest.model_copy(update={"probe": probe, "divergence": distance.value})
+        return Measurement(manifest, distance, gpu.peak)
+
+    def _open(self, folder: Path, manifest: Manifest, gpu: EmulatedGpu) -> Probed:
+        on_cpu = manifest.device == "cpu"
+        if manifest.task:
+            return (
+                CpuEncoder(folder, manifest.task)
+                if on_cpu
+                else CudaEncoder(folder, manifest, gpu, fused=False)
+            )
+        pages = _CACHE_TOKENS // manifest.layout.page_size
+        if on_cpu:
+            return CpuRunner(folder, manifest, pages, self._allowed)
+        runner = CudaRunner(folder, manifest, self._allowed, gpu, fused=False, replays=False)
+        runner.reserve(pages)
+        return runner

@@ -2,6 +2,15 @@
 
 from octavo.client._async_client import AsyncClient
 from octavo.client._client import Client
-from octavo.client._results import ModelInfo, Result, Sequence, TokenLogprobs
+from octavo.client._results import Label, ModelInfo, Result, Sequence, Span, TokenLogprobs
 
-__all__ = ["AsyncClient", "Client", "ModelInfo", "Result", "Sequence", "TokenLogprobs"]
+__all__ = [
+    "AsyncClient",
+    "Client",
+    "Label",
+    "ModelInfo",
+    "Result",
+    "Sequence",
+    "Span",
+    "TokenLogprobs",
+]

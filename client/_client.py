@@ -4,10 +4,12 @@ from collections import abc
 from typing import Self, Unpack
 
 import grpc
+import numpy as np
+from numpy.typing import NDArray
 
 from octavo.client import _requests, _results
 from octavo.client._requests import Messages, Options, Prompt
-from octavo.client._results import ModelInfo, Result, Sequence
+from octavo.client._results import Label, ModelInfo, Result, Sequence, Span
 from octavo.proto.v1 import inference_pb2 as pb
 from octavo.proto.v1.inference_pb2_grpc import InferenceServiceStub
 
@@ -75,6 +77,52 @@ class Client:
                 yield _results.read_sequence(response.chunk)
         finally:
             call.cancel()
+
+    def embed(
+        self,
+        texts: abc.Sequence[str],
+        *,
+        truncate: bool = False,
+        model: str | None = None,
+        timeout: float | None = None,
+    ) -> NDArray[np.float32]:
+        """A row for each text."""
+        request = pb.EmbedRequest(model=model, texts=_requests.several(texts), truncate=truncate)
+        return _results.read_embeddings(self._stub.Embed(request, timeout=timeout))
+
+    def classify(
+        self,
+        inputs: abc.Sequence[str | tuple[str, str]],
+        *,
+        truncate: bool = False,
+        model: str | None = None,
+        timeout: float | None = None,
+    ) -> list[list[Label]]:
+        """Every label, best first, for each text or pair of texts."""
+        request = pb.ClassifyRequest(
+            model=model, inputs=_requests.write_inputs(inputs), truncate=truncate
+        )
+        return _results.read_labels(self._stub.Classify(request, timeout=timeout))
+
+    def tag(
+        self,
+        texts: abc.Sequence[str],
+        *,
+        truncate: bool = False,
+        model: str | None = None,
+        timeout: float | None = None,
+    ) -> list[list[Span]]:
+        """The entities of each text, in order."""
+        request = pb.TagRequest(model=model, texts=_requests.several(texts), truncate=truncate)
+        return _results.read_spans(self._stub.Tag(request, timeout=timeout))
+
+    def answer(
+        self, question: str, *, context: str, model: str | None = None, timeout: float | None = None
+    ) -> Span:
+        """The part of the context that best answers the question."""
+        request = pb.AnswerRequest(model=model, question=question, context=context)
+        response = self._stub.Answer(request, timeout=timeout)
+        return _results.read_span(response.answer)
 
     def tokenize(
         self,

@@ -2,10 +2,12 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any, TypedDict
+from typing import Any, TypedDict, TypeVar
 
 from octavo.proto.v1 import MESSAGE_SIZE_OPTIONS
 from octavo.proto.v1 import inference_pb2 as pb
+
+T = TypeVar("T")
 
 DEFAULT_SERVER = "127.0.0.1:50051"
 DEFAULT_RETRIES = 3
@@ -68,9 +70,18 @@ def generation_fields(
 
 
 def write_prompts(prompts: Sequence[Prompt]) -> list[pb.Prompt]:
-    if isinstance(prompts, str):
-        raise TypeError("prompts must be a list of prompts, not one text")
-    return [_write_prompt(prompt) for prompt in prompts]
+    return [_write_prompt(prompt) for prompt in several(prompts)]
+
+
+def several(items: Sequence[T]) -> Sequence[T]:
+    if isinstance(items, str):
+        raise TypeError("Give a list, not one text")
+    return items
+
+
+def write_inputs(inputs: Sequence[str | tuple[str, str]]) -> list[pb.ClassifyInput]:
+    pairs = [(item, None) if isinstance(item, str) else item for item in several(inputs)]
+    return [pb.ClassifyInput(text=text, text_pair=pair) for text, pair in pairs]
 
 
 def _write_prompt(prompt: Any) -> pb.Prompt:

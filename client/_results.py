@@ -4,6 +4,9 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, Literal
 
+import numpy as np
+from numpy.typing import NDArray
+
 from octavo.proto.v1 import inference_pb2 as pb
 
 FinishReason = Literal["stop", "length"]
@@ -55,6 +58,44 @@ class ModelInfo:
     context_length: int
     vocabulary_size: int
     defaults: dict[str, Any]
+    labels: list[str]
+    embedding_size: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Label:
+    label: str
+    score: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Span:
+    """`text` is the caller's text from `start` to `end`."""
+
+    label: str  # empty for an answer
+    text: str
+    start: int
+    end: int
+    score: float
+
+
+def read_embeddings(response: pb.EmbedResponse) -> NDArray[np.float32]:
+    return np.array([list(embedding.values) for embedding in response.embeddings], np.float32)
+
+
+def read_labels(response: pb.ClassifyResponse) -> list[list[Label]]:
+    return [
+        [Label(label=x.label, score=x.score) for x in each.labels]
+        for each in response.classifications
+    ]
+
+
+def read_span(span: pb.Span) -> Span:
+    return Span(label=span.label, text=span.text, start=span.start, end=span.end, score=span.score)
+
+
+def read_spans(response: pb.TagResponse) -> list[list[Span]]:
+    return [[read_span(span) for span in each.spans] for each in response.taggings]
 
 
 def read_sequence(message: pb.Sequence) -> Sequence:
@@ -85,7 +126,7 @@ def read_results(response: pb.GenerateResponse) -> list[Result]:
 def read_models(response: pb.ListModelsResponse) -> list[ModelInfo]:
     def read(model: pb.Model) -> ModelInfo:
         fields = {name: getattr(model, name) for name in ModelInfo.__annotations__}
-        fields["tasks"] = list(model.tasks)
+        fields["tasks"], fields["labels"] = list(model.tasks), list(model.labels)
         fields["defaults"] = {field.name: value for field, value in model.defaults.ListFields()}
         return ModelInfo(**fields)
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import onnx_ir as ir
 
+from octavo.export.dense import Role
 from octavo.export.graphs import Graphs
 from octavo.export.weights_file import WeightsFile
 from octavo.model import families
@@ -23,8 +24,8 @@ from octavo.model.manifest import (
     Manifest,
     Precision,
 )
-from octavo.model.spec import Transformer
-from octavo.model.tokenizer import read_chat_template, read_special_tokens, read_tokenizer
+from octavo.model.spec import EncoderHead, Learned, Transformer
+from octavo.model.tokenizers import TokenizerFiles
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class Customization:
     name: str
     max_source_tokens: int | None = None
     generation_config: Mapping[str, Any] = field(default_factory=dict)
+    tokenizer: Path | None = None
+    prefix: str | None = None
 
 
 def write_bundle(
@@ -42,22 +45,23 @@ def write_bundle(
     precision: Precision,
     customization: Customization,
     on_progress: Callable[[float], None] = lambda share: None,
+    wide_roles: frozenset[Role] = frozenset(),
 ) -> Manifest:
-    spec = _customize(families.describe(checkpoint), customization)
-    generation = read_defaults(checkpoint, customization.generation_config)
-    _check_tokens(generation, spec)
-    tokenizer = read_tokenizer(checkpoint)
+    spec = _limit_sources(families.describe(checkpoint), customization.max_source_tokens)
+    generation = _generation_defaults(checkpoint, spec, customization.generation_config)
+    family = checkpoint.config["model_type"]
+    text = TokenizerFiles(customization.tokenizer or checkpoint.folder, family)
 
     folder.mkdir()
-    tokenizer.save(str(folder / TOKENIZER_FILE), pretty=False)
-    layers = sum(len(stack.layers) for stack in spec.stacks)
-    done = itertools.count(1)
+    text.tokenizer.save(str(folder / TOKENIZER_FILE), pretty=False)
+    layers, done = sum(len(stack.layers) for stack in spec.stacks), itertools.count(1)
     with (folder / WEIGHTS_FILE).open("wb") as file:
         graphs = Graphs(
             spec,
             checkpoint,
             WeightsFile(file),
             precision,
+            wide_roles,
             lambda: on_progress(min(1, next(done) / layers)),
         )
         for name, graph in graphs.build():
@@ -68,17 +72,22 @@ def write_bundle(
     files = sorted(folder.iterdir())
     manifest = Manifest(
         name=customization.name,
-        family=checkpoint.config["model_type"],
-        kind="encoder-decoder" if spec.encoder else "decoder-only",
+        family=family,
         device=DEVICES[precision],
         precision=precision,
+        wide_layers=tuple(sorted(wide_roles)),
         vocabulary_size=spec.vocabulary,
         max_source_tokens=spec.encoder.max_length if spec.encoder else 0,
-        context_length=spec.decoder.max_length,
+        context_length=spec.decoder.max_length if spec.decoder else 0,
         cache=graphs.layout,
+        task=spec.head.task if isinstance(spec.head, EncoderHead) else None,
         generation=generation,
-        chat_template=read_chat_template(checkpoint),
-        special_tokens=read_special_tokens(checkpoint),
+        prefix=_default_prefix(checkpoint)
+        if customization.prefix is None
+        else customization.prefix,
+        chat_template=text.chat_template,
+        special_tokens=text.special_tokens,
+        language_tags=tuple(text.language_tags),
         file_sizes={path.name: path.stat().st_size for path in files},
     )
     digest = hashlib.sha256(manifest.model_dump_json(exclude={"name"}).encode())
@@ -90,21 +99,41 @@ def write_bundle(
     return manifest
 
 
-def _customize(spec: Transformer, customization: Customization) -> Transformer:
-    if customization.max_source_tokens is None:
+def _limit_sources(spec: Transformer, length: int | None) -> Transformer:
+    if length is None:
         return spec
-    if not spec.encoder:
+    if not (encoder := spec.encoder):
         raise CheckpointError("--max-source-tokens applies to models that have an encoder")
-    return replace(spec, encoder=replace(spec.encoder, max_length=customization.max_source_tokens))
+    if isinstance(encoder.positions, Learned) and length > (
+        most := encoder.positions.table.shape[0]
+    ):
+        raise CheckpointError(
+            f"--max-source-tokens is {length}, and the model has {most} positions"
+        )
+    return replace(spec, encoder=replace(encoder, max_length=length))
 
 
-def _check_tokens(generation: GenerationDefaults, spec: Transformer) -> None:
+def _generation_defaults(
+    checkpoint: Checkpoint, spec: Transformer, overrides: Mapping[str, Any]
+) -> GenerationDefaults:
+    if not spec.decoder:
+        if overrides:
+            raise CheckpointError("--generation-config applies to models that generate")
+        return GenerationDefaults()
+    generation = read_defaults(checkpoint, overrides)
     if spec.encoder and generation.start_token is None:
-        raise CheckpointError("The checkpoint sets no decoder_start_token_id")
+        raise CheckpointError(
+            "The checkpoint sets no decoder_start_token_id. Set it in a --generation-config file."
+        )
     single = generation.start_token, generation.forced_first_token, generation.forced_last_token
-    vocabulary = spec.vocabulary
     for token in (*single, *generation.end_tokens, *generation.banned_tokens):
-        if token is not None and token >= vocabulary:
+        if token is not None and token >= spec.vocabulary:
             raise CheckpointError(
-                f"The generation settings name token {token}, and the vocabulary has {vocabulary}"
+                f"The generation settings name token {token}, of only {spec.vocabulary}"
             )
+    return generation
+
+
+def _default_prefix(checkpoint: Checkpoint) -> str:
+    settings = checkpoint.json("config_sentence_transformers.json")
+    return str((settings.get("prompts") or {}).get(settings.get("default_prompt_name"), ""))

@@ -1,11 +1,11 @@
 """Attention and the cache in a CPU bundle, by Octavo's own operators."""
 
-from octavo.export.builder import Value
+from octavo.export.builder import FLOAT, INT64, Builder, Value
 from octavo.export.operators.attention import PageTable, packed_attention, paged_attention
 from octavo.export.operators.cache import PAGE_SIZE, Pages, copy_pages, write_cache
 from octavo.export.stack_attention import StackAttention
 from octavo.model.manifest import CacheLayout, Precision
-from octavo.model.spec import Stack
+from octavo.model.spec import Pooling, Stack
 
 
 def cpu_layout(decoder: Stack, precision: Precision) -> CacheLayout:
@@ -25,6 +25,27 @@ class CpuAttention(StackAttention):
         return packed_attention(
             self._g, self._heads, projected, offsets, self._rotation, self._bias
         )
+
+    def pool(self, x: Value, pooling: Pooling) -> Value:
+        g = self._g
+        offsets = g.Cast(self._integers("offsets", "offsets"), to=INT64)
+        if pooling in ("first", "last"):
+            return g.Gather(
+                x,
+                g.columns(offsets, 0, -1)
+                if pooling == "first"
+                else g.Sub(g.columns(offsets, 1), 1),
+            )
+
+        # One sequence at a time, so that the order of its sum does not depend on the others.
+        def reduce(g: Builder, sequence: Value) -> Value:
+            start, end = g.Gather(offsets, sequence), g.Gather(offsets, g.Add(sequence, 1))
+            rows, count = g.Slice(x, start, end), g.Cast(g.Sub(end, start), to=FLOAT)
+            if pooling == "max":
+                return g.ReduceMax(rows, [0])
+            return g.Div(g.ReduceSum(rows, [0]), count if pooling == "mean" else g.Sqrt(count))
+
+        return g.concatenate_each(g.Sub(g.Size(offsets), 1), self._stack.embedding.shape[1], reduce)
 
     def attend_past(self, layer: int, projected: Value, window: int | None) -> Value:
         return paged_attention(

@@ -14,7 +14,7 @@ from octavo.export.builder import FLOAT, INT64, Value
 from octavo.export.operators.cache import Pages, rotate
 from octavo.export.stack_attention import StackAttention
 from octavo.model.manifest import CacheLayout, Precision
-from octavo.model.spec import RelativeBias, Rotary, Stack
+from octavo.model.spec import Pooling, RelativeBias, Rotary, Stack
 
 _MASKED = -30_000.0  # finite in fp16, even with a score added
 
@@ -51,6 +51,24 @@ class StandardAttention(StackAttention):
         padded = (g.Gather(part, padding) for part in self._split(projected))
         mixed = self._attend(*padded, mask=self._encoder_mask)
         return g.Gather(g.Reshape(mixed, [-1, width]), self._integers("unpadding", "tokens"))
+
+    def pool(self, x: Value, pooling: Pooling) -> Value:
+        g = self._g
+        padding, past = (
+            self._integers("padding", "sequences", "keys"),
+            self._integers("past", "sequences"),
+        )
+        first = g.Squeeze(g.columns(padding, 0, 1), [1])
+        if pooling in ("first", "last"):
+            return g.Gather(x, first if pooling == "first" else g.Add(first, past))
+        past = g.Reshape(past, [-1, 1, 1])
+        is_padding = g.Greater(g.Reshape(self._integers("key_positions", "keys"), [1, -1, 1]), past)
+        if pooling == "max":  # ReduceMax would need cuDNN, which nothing else does
+            rows = g.Where(is_padding, float("-inf"), g.Gather(x, padding))
+            return g.Squeeze(g.node("TopK", [rows, [1]], {"axis": 1}, outputs=2)[0], [1])
+        count = g.Add(g.Cast(past, to=FLOAT), 1.0)
+        shares = g.Where(is_padding, 0.0, g.Div(1.0, count if pooling == "mean" else g.Sqrt(count)))
+        return g.Squeeze(g.MatMul(g.Transpose(shares, perm=[0, 2, 1]), g.Gather(x, padding)), [1])
 
     def attend_past(self, layer: int, projected: Value, window: int | None) -> Value:
         queries, keys, values = self._split(projected)

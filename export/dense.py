@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, Literal
 
 import ml_dtypes
 import numpy as np
@@ -16,6 +16,14 @@ from octavo.model.checkpoint import Checkpoint
 from octavo.model.manifest import Precision
 from octavo.model.spec import Linear, Norm, Weight
 
+# The kinds of linear layer, those that most often suffer from int8 first.
+Role = Literal[
+    "output head",
+    "feed-forward output",
+    "feed-forward input",
+    "attention input",
+    "attention output",
+]
 _NARROW_TYPES: dict[Precision, Any] = {"fp16": np.float16, "bf16": ml_dtypes.bfloat16}
 
 
@@ -23,11 +31,17 @@ class Dense:
     """On a GPU, products are 16 bits wide. Norms and the residual stream are always fp32."""
 
     def __init__(
-        self, g: Builder, checkpoint: Checkpoint, weights: WeightsFile, precision: Precision
+        self,
+        g: Builder,
+        checkpoint: Checkpoint,
+        weights: WeightsFile,
+        precision: Precision,
+        wide_roles: frozenset[Role],
     ) -> None:
         self._g = g
         self._weights = weights
         self._precision = precision
+        self._wide_roles = wide_roles
         self._narrow_type = _NARROW_TYPES.get(precision)
         self.read = checkpoint.read
 
@@ -48,7 +62,7 @@ class Dense:
         return self._g.initializer(self._weights.store(name, make))
 
     def weight(self, weight: Weight | None) -> Value | None:
-        return self.constant(weight.name, lambda: self.read(weight)) if weight else None
+        return self.constant(weight.key, lambda: self.read(weight)) if weight else None
 
     def embed(self, table: Weight, indices: Value) -> Value:
         def stored() -> NDArray[Any]:
@@ -60,7 +74,9 @@ class Dense:
 
         return self._g.Cast(self._g.Gather(self.constant(table.name, stored), indices), to=FLOAT)
 
-    def norm(self, x: Value, norm: Norm) -> Value:
+    def norm(self, x: Value, norm: Norm | None) -> Value:
+        if not norm:
+            return x
         gain = self.weight(norm.gain)
         if norm.kind == "rms":
             return self._g.RMSNormalization(x, gain, epsilon=norm.epsilon)
@@ -70,6 +86,7 @@ class Dense:
         self,
         x: Value,
         parts: Sequence[Linear],
+        role: Role | None,  # one with no role is small, and never quantized
         *,
         norm: Norm | None = None,
         activation: str = "none",
@@ -89,7 +106,8 @@ class Dense:
             activation=activation,
             gated=int(gated),
         )
-        build = self._quantized if self._precision == "int8" else self._standard
+        quantizes = self._precision == "int8" and role is not None and role not in self._wide_roles
+        build = self._quantized if quantizes else self._standard
         return build(x, parts, norm, attributes, residual)
 
     def _standard(
@@ -100,13 +118,13 @@ class Dense:
         attributes: int8.LinearAttributes,
         residual: Value | None,
     ) -> Value:
-        g, name = self._g, parts[0].weight.name
+        g, name = self._g, parts[0].weight.key
         unit = np.float32(1 if residual is None else self._headroom(parts))
         # A constant of stock MatMul is prepacked, and then a row's sum has one order in any batch.
         matrix = self.narrow_constant(
             f"{name}/matrix", lambda: _divided(self._matrix(parts), unit).T
         )
-        y = g.MatMul(self.narrow(self.norm(x, norm) if norm else x), matrix)
+        y = g.MatMul(self.narrow(self.norm(x, norm)), matrix)
         if any(part.bias for part in parts):
             y = g.Add(y, self.narrow_constant(f"{name}/bias", lambda: self._bias(parts) / unit))
         if attributes.gated:
@@ -132,7 +150,7 @@ class Dense:
         attributes: int8.LinearAttributes,
         residual: Value | None,
     ) -> Value:
-        name, gated = parts[0].weight.name, bool(attributes.gated)
+        name, gated = parts[0].weight.key, bool(attributes.gated)
         quantized = cache(lambda: int8.quantize(int8.arrange(self._matrix(parts), gated)))
         bias = None
         if any(part.bias for part in parts):

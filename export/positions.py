@@ -26,3 +26,10 @@ def bias_by_distance(buckets: NDArray[np.float32], reach: int, causal: bool) -> 
     far = np.minimum(exact + (spread * (count - exact)).astype(int), count - 1)
     bucket = np.where(distance < exact, distance, far)
     return buckets[bucket if causal else bucket + count * (offset > 0)].T
+
+
+def sinusoids(length: int, width: int) -> NDArray[np.float32]:
+    angles = np.outer(np.arange(length), 10_000.0 ** (-np.arange(0, width, 2) / width))
+    return np.concatenate([np.sin(angles), np.cos(angles[:, : width // 2])], axis=1).astype(
+        np.float32
+    )

@@ -11,7 +11,7 @@ from octavo.export.builder import INT32, Builder, Value
 from octavo.export.dense import Dense
 from octavo.export.operators.cache import Pages
 from octavo.model.manifest import CacheLayout, cache_names, written
-from octavo.model.spec import RelativeBias, Rotary, Stack
+from octavo.model.spec import Pooling, RelativeBias, Rotary, Stack
 
 
 class StackAttention(ABC):
@@ -21,11 +21,16 @@ class StackAttention(ABC):
         """A decoder has a cache, and is causal. An encoder has none."""
         self._g, self._dense, self._stack, self._heads = g, dense, stack, stack.heads
         self._layout = layout
+        self.is_causal = layout is not None
         self._written: dict[int, Pages] = {}
 
     @abstractmethod
     def attend_whole(self, projected: Value) -> Value:
         """An encoder's attention over its own tokens."""
+
+    @abstractmethod
+    def pool(self, x: Value, pooling: Pooling) -> Value:
+        """An encoder's [tokens, width] to [sequences, width]."""
 
     @abstractmethod
     def attend_past(self, layer: int, projected: Value, window: int | None) -> Value:
@@ -79,7 +84,7 @@ class StackAttention(ABC):
     @cached_property
     def _bias(self) -> Value | None:
         """[heads, 2 * reach + 1]"""
-        bias, causal = self._stack.positions, self._layout is not None
+        bias, causal = self._stack.positions, self.is_causal
         if not isinstance(bias, RelativeBias):
             return None
         return self._dense.constant(

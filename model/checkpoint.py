@@ -7,35 +7,52 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
 import numpy as np
 from numpy.typing import NDArray
-from safetensors import SafetensorError, safe_open
 
 from octavo.model.errors import CheckpointError
 from octavo.model.spec import Weight
+from octavo.model.tensor_files import StoredTensor, list_tensors
 
-_FLOAT_TYPES = {"F64", "F32", "F16", "BF16"}
+# What export may read besides the weights. Numbered folders are sentence-transformers modules.
 SMALL_FILES = (
-    "config.json",
-    "generation_config.json",
-    "adapter_config.json",
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "chat_template.jinja",
-    "model.safetensors.index.json",
+    *("*config.json", "[0-9]_*/config.json", "modules.json", "config_sentence_transformers.json"),
+    *("tokenizer.json", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja"),
+    *(
+        "vocab.txt",
+        "vocab.json",
+        "merges.txt",
+        "spiece.model",
+        "sentencepiece.bpe.model",
+        "source.spm",
+    ),
 )
+WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")  # in order of preference
+_OLD_NAMES = {"LayerNorm.gamma": "LayerNorm.weight", "LayerNorm.beta": "LayerNorm.bias"}
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Path, kind: type = dict) -> Any:
     try:
         content = json.loads(path.read_bytes())
     except ValueError as error:
         raise CheckpointError(f"{path} is not valid JSON: {error}") from error
-    if not isinstance(content, dict):
-        raise CheckpointError(f"{path} must hold a JSON object")
+    if not isinstance(content, kind):
+        raise CheckpointError(f"{path} must hold a JSON {'object' if kind is dict else 'array'}")
     return content
+
+
+def optional_json(path: Path) -> dict[str, Any]:
+    """Empty where there is no such file."""
+    return read_json(path) if path.is_file() else {}
+
+
+def weight_files(folder: Path) -> list[Path]:
+    for name in WEIGHT_FILES:
+        if (folder / name).is_file():
+            return [folder / name]
+        if shards := optional_json(folder / f"{name}.index.json").get("weight_map"):
+            return [folder / Path(shard).name for shard in sorted(set(shards.values()))]
+    return []
 
 
 class Checkpoint:
@@ -51,65 +68,66 @@ class Checkpoint:
         self.config = self.json("config.json")
 
     def json(self, name: str) -> dict[str, Any]:
-        """The named file's content, which is empty where the checkpoint has no such file."""
-        path = self.folder / name
-        return read_json(path) if path.is_file() else {}
+        return optional_json(self.folder / name)
 
     def __contains__(self, name: str) -> bool:
         return name in self._tensors
 
+    def first(self, *names: str) -> str:
+        """Tied weights are stored under any one of their names."""
+        return next((name for name in names if name in self), names[0])
+
+    def prefix(self, prefix: str) -> str:
+        """A model that was saved without its head has no prefix on its names."""
+        return prefix if any(name.startswith(prefix) for name in self._tensors) else ""
+
     def require(self, weights: Iterable[Weight]) -> None:
         """Refuses the checkpoint, listing every weight that is missing or has another shape."""
         faults = []
-        for weight in dict.fromkeys(weights):
-            if weight.name not in self:
-                faults.append(f"{weight.name} is missing")
-                continue
-            _, shape, dtype = self._tensors[weight.name]
-            if shape != weight.shape:
-                faults.append(f"{weight.name} has shape {shape}, not {weight.shape}")
-            elif dtype not in _FLOAT_TYPES:
-                faults.append(f"{weight.name} is {dtype}: export the unquantized checkpoint")
+        for name, shape in {w.name: w.stored_shape or w.shape for w in weights}.items():
+            if not (stored := self._tensors.get(name)):
+                faults.append(f"{name} is missing")
+            elif stored.shape != shape:
+                faults.append(f"{name} has shape {stored.shape}, not {shape}")
+            elif not stored.is_float:
+                faults.append(f"{name} is quantized: export the unquantized checkpoint")
         if faults:
             raise CheckpointError("The weights do not match config.json:\n  " + "\n  ".join(faults))
 
     def read(self, weight: Weight) -> NDArray[np.float32]:
-        # Opened per tensor, so that the pages of those already read do not stay resident.
-        with safe_open(self._tensors[weight.name][0], framework="np") as file:
-            values: NDArray[np.float32] = file.get_tensor(weight.name).astype(
-                np.float32, copy=False
-            )
+        values = self._tensors[weight.name].read()
         if not np.isfinite(values).all():
             raise CheckpointError(f"{weight.name} holds NaN or infinite values")
+        values = (values.T if weight.transposed else values).reshape(-1, *weight.shape[1:])
+        values = values[weight.first_row : weight.first_row + weight.shape[0]]
         return values if weight.scale == 1 else values * np.float32(weight.scale)
 
     def digest(self) -> str:
         """Names the content of every file that export reads."""
         digest = hashlib.sha256()
-        for path in [*(self.folder / name for name in SMALL_FILES), *self._weight_files]:
-            if path.is_file():
-                with path.open("rb") as file:
-                    digest.update(path.name.encode() + hashlib.file_digest(file, "sha256").digest())
+        small = sorted(path for pattern in SMALL_FILES for path in self.folder.glob(pattern))
+        for path in filter(Path.is_file, [*small, *self._weight_files]):
+            with path.open("rb") as file:
+                digest.update(bytes(path.relative_to(self.folder)))
+                digest.update(hashlib.file_digest(file, "sha256").digest())
         return digest.hexdigest()
 
     @cached_property
     def _weight_files(self) -> list[Path]:
-        if (self.folder / "model.safetensors").is_file():
-            return [self.folder / "model.safetensors"]
-        if shards := self.json("model.safetensors.index.json").get("weight_map"):
-            return [self.folder / Path(name).name for name in sorted(set(shards.values()))]
-        raise CheckpointError(f"{self.folder} has no model.safetensors")
+        if not (files := weight_files(self.folder)):
+            raise CheckpointError(f"{self.folder} has no {' or '.join(WEIGHT_FILES)}")
+        return files + [
+            file for module in sorted(self.folder.glob("[0-9]_*/")) for file in weight_files(module)
+        ]
 
     @cached_property
-    def _tensors(self) -> dict[str, tuple[Path, tuple[int, ...], str]]:
-        """Each tensor's file, shape and type."""
+    def _tensors(self) -> dict[str, StoredTensor]:
+        """A module's names start with its folder: `2_Dense/linear.weight`."""
         tensors = {}
         for path in self._weight_files:
-            try:
-                with safe_open(path, framework="np") as file:
-                    for name in file.keys():  # noqa: SIM118  (not a dict)
-                        header = file.get_slice(name)
-                        tensors[name] = (path, tuple(header.get_shape()), header.get_dtype())
-            except (SafetensorError, FileNotFoundError) as error:
-                raise CheckpointError(f"{path} cannot be read: {error}") from error
+            module = "" if path.parent == self.folder else f"{path.parent.name}/"
+            for name, tensor in list_tensors(path).items():
+                for old, new in _OLD_NAMES.items():
+                    name = name.replace(old, new)
+                tensors[module + name] = tensor
         return tensors

@@ -26,6 +26,7 @@ _KEPT = (
     "num_beams",
     "length_penalty",
     "early_stopping",
+    "renormalize_logits",
 )
 _CONVERTED = ("eos_token_id", "do_sample", "temperature", "bad_words_ids", "suppress_tokens")
 # Settings that would change the answer and that Octavo lacks, each with the value that is off.

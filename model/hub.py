@@ -4,11 +4,11 @@ from pathlib import Path
 
 from huggingface_hub import errors, snapshot_download
 
-from octavo.model.checkpoint import SMALL_FILES
+from octavo.model.checkpoint import SMALL_FILES, WEIGHT_FILES, weight_files
 from octavo.model.errors import CheckpointError
 
 
-def locate(model: str, revision: str | None = None) -> Path:
+def locate(model: str, revision: str | None = None, weights: bool = True) -> Path:
     """The folder that holds `model`, downloaded first if it is a Hub id."""
     folder = Path(model).expanduser()
     if folder.is_dir():
@@ -17,7 +17,19 @@ def locate(model: str, revision: str | None = None) -> Path:
         return folder
     if folder.exists():
         raise CheckpointError(f"{model} is a file: name the folder that holds the model")
-    patterns = [*SMALL_FILES, "model.safetensors", "model-*.safetensors"]
+    if not weights:
+        return _download(model, revision, [*SMALL_FILES])
+    # Many repositories hold the same weights in both forms.
+    for name in WEIGHT_FILES:
+        stem, suffix = name.split(".")
+        files = [name, f"[0-9]_*/{name}", f"{name}.index.json", f"{stem}-*.{suffix}"]
+        folder = _download(model, revision, [*SMALL_FILES, *files])
+        if weight_files(folder) and all(map(weight_files, folder.glob("[0-9]_Dense"))):
+            break
+    return folder
+
+
+def _download(model: str, revision: str | None, patterns: list[str]) -> Path:
     try:
         return Path(snapshot_download(model, revision=revision, allow_patterns=patterns))
     except errors.HFValidationError as error:

@@ -2,9 +2,17 @@
 
 import json
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
 
 from octavo.model.errors import BundleError
 
@@ -15,7 +23,7 @@ TOKENIZER_FILE = "tokenizer.json"
 
 Device = Literal["cpu", "cuda"]
 Precision = Literal["fp32", "fp16", "bf16", "int8"]
-Kind = Literal["encoder-decoder", "decoder-only"]
+Scoring = Literal["softmax", "sigmoid", "none"]
 DEVICES: dict[Precision, Device] = {"fp32": "cpu", "int8": "cpu", "fp16": "cuda", "bf16": "cuda"}
 
 
@@ -68,22 +76,36 @@ class GenerationDefaults(_Record):
     min_tokens: NonNegativeInt | None = None
     max_length: PositiveInt | None = None  # with the prompt, or an encoder-decoder's start token
     min_length: NonNegativeInt = 0
-    temperature: float = Field(0.0, ge=0)
+    temperature: float = Field(default=0.0, ge=0)
     top_k: NonNegativeInt = 0
-    top_p: float = Field(1.0, gt=0, le=1)
-    repetition_penalty: float = Field(1.0, gt=0)
+    top_p: float = Field(default=1.0, gt=0, le=1)
+    repetition_penalty: float = Field(default=1.0, gt=0)
     no_repeat_ngram_size: NonNegativeInt = 0
     num_beams: PositiveInt = 1
     length_penalty: float = 1.0
     early_stopping: bool | Literal["never"] = False
+    renormalize_logits: bool = False  # beams score by a log-softmax taken again after the bans
+
+
+class EncoderTask(_Record):
+    """What an encoder-only model does. Its graph gives a row per text, or per token."""
+
+    name: Literal["embed", "classify", "tag", "answer"]
+    size: PositiveInt  # of a row
+    labels: tuple[str, ...] = ()
+    scoring: Scoring = "none"
+
+    @property
+    def is_per_token(self) -> bool:
+        return self.name in ("tag", "answer")
 
 
 class Probe(_Record):
     """An input, and some of the fp32 model's outputs for it."""
 
     source: tuple[NonNegativeInt, ...]
-    tokens: tuple[NonNegativeInt, ...]
-    indices: tuple[NonNegativeInt, ...]  # into the flattened [tokens, vocabulary] log-probabilities
+    tokens: tuple[NonNegativeInt, ...]  # the decoder's; without one, the source's token types
+    indices: tuple[NonNegativeInt, ...]  # into the flattened log-probabilities, or encodings
     values: tuple[float, ...]
     tolerance: float = Field(gt=0)  # on the mean absolute difference
 
@@ -92,20 +114,42 @@ class Manifest(_Record):
     format: Literal[1] = 1
     name: str
     family: str
-    kind: Kind
     device: Device
     precision: Precision
+    wide_layers: tuple[str, ...] = ()  # the kinds of layer that an int8 bundle keeps in fp32
     vocabulary_size: PositiveInt
     max_source_tokens: NonNegativeInt  # 0 without an encoder
-    context_length: PositiveInt
-    cache: CacheLayout
+    context_length: NonNegativeInt  # 0 without a decoder
+    cache: CacheLayout | None  # with a decoder
+    task: EncoderTask | None = None  # without one
     generation: GenerationDefaults
+    prefix: str = ""  # goes before each text
+    language_tags: tuple[str, ...] = ()  # such as >>it<<, with which a source may start
     chat_template: str | None = None
     special_tokens: dict[str, str] = {}  # such as bos_token, for the chat template
     file_sizes: dict[str, NonNegativeInt] = {}
     digest: str = ""
     divergence: float | None = None  # from fp32, as export measured it
     probe: Probe | None = None
+
+    @model_validator(mode="after")
+    def _is_one_kind(self) -> Self:
+        if (self.cache is None) == (self.task is None) or self.device != DEVICES[self.precision]:
+            raise ValueError(
+                "it needs either a cache or a task, and a precision that its device has"
+            )
+        return self
+
+    @property
+    def kind(self) -> str:
+        if self.task:
+            return "encoder-only"
+        return "encoder-decoder" if self.max_source_tokens else "decoder-only"
+
+    @property
+    def layout(self) -> CacheLayout:
+        assert self.cache, "only a model that generates has a cache"
+        return self.cache
 
     def write(self, folder: Path) -> None:
         (folder / MANIFEST_FILE).write_text(self.model_dump_json(indent=1), encoding="utf-8")

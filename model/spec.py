@@ -1,10 +1,13 @@
 """A neutral description of a Transformer. Families fill it in and the exporter reads it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Literal
 
+from octavo.model.manifest import EncoderTask
+
 Activation = Literal["relu", "gelu", "gelu_tanh", "silu"]
+Pooling = Literal["first", "last", "mean", "max", "mean_sqrt"]
 
 
 @dataclass(frozen=True)
@@ -14,12 +17,32 @@ class Weight:
     name: str
     shape: tuple[int, ...]
     scale: float = 1.0
+    stored_shape: tuple[int, ...] | None = None  # where this is a view of the tensor
+    transposed: bool = False
+    first_row: int = 0
+
+    @property
+    def key(self) -> str:
+        return f"{self.name}[{self.first_row}:]" if self.first_row else self.name
+
+    def transpose(self) -> "Weight":
+        return replace(self, shape=self.shape[::-1], stored_shape=self.shape, transposed=True)
+
+    def rows(self, first: int, count: int) -> "Weight":
+        stored = self.stored_shape or self.shape
+        return replace(self, shape=(count, *self.shape[1:]), stored_shape=stored, first_row=first)
 
 
 @dataclass(frozen=True)
 class Linear:
     weight: Weight  # [outputs, inputs]
     bias: Weight | None = None
+
+    @classmethod
+    def named(cls, name: str, outputs: int, inputs: int, biased: bool = True) -> "Linear":
+        """As PyTorch stores one."""
+        bias = Weight(f"{name}.bias", (outputs,)) if biased else None
+        return cls(Weight(f"{name}.weight", (outputs, inputs)), bias)
 
 
 @dataclass(frozen=True)
@@ -29,6 +52,12 @@ class Norm:
     gain: Weight
     shift: Weight | None = None
 
+    @classmethod
+    def layer(cls, name: str, width: int, epsilon: float) -> "Norm":
+        return cls(
+            "layer", epsilon, Weight(f"{name}.weight", (width,)), Weight(f"{name}.bias", (width,))
+        )
+
 
 @dataclass(frozen=True)
 class Heads:
@@ -36,6 +65,10 @@ class Heads:
     kv_count: int
     size: int
     scale: float  # of the scores
+
+    @classmethod
+    def dividing(cls, width: int, count: int) -> "Heads":
+        return cls(count, count, width // count, scale=(width // count) ** -0.5)
 
 
 @dataclass(frozen=True)
@@ -46,6 +79,7 @@ class Attention:
     value: Linear
     output: Linear
     window: int | None = None  # the most keys that a query sees, its own included
+    head_norms: tuple[Norm, Norm] | None = None  # RMS, of each query head and each key head
 
 
 @dataclass(frozen=True)
@@ -82,20 +116,46 @@ class Rotary:
 
 
 @dataclass(frozen=True)
+class Learned:
+    table: Weight  # [positions, width], added to the embedding
+
+
+@dataclass(frozen=True)
+class Sinusoidal:
+    """Added to the embedding: all the sines, and then all the cosines."""
+
+
+@dataclass(frozen=True)
 class Stack:
     embedding: Weight  # [vocabulary, width]
-    positions: RelativeBias | Rotary
+    positions: RelativeBias | Rotary | Learned | Sinusoidal
     max_length: int
     heads: Heads
     layers: tuple[Layer, ...]
-    final_norm: Norm
+    final_norm: Norm | None = None
+    norm_first: bool = True  # x + f(norm(x)), and not norm(x + f(x))
+    embedding_scale: float = 1.0
+    embedding_norm: Norm | None = None
+    token_types: Weight | None = None  # [types, width]: which text of a pair a token is in
+
+
+@dataclass(frozen=True)
+class EncoderHead:
+    """Pools a sequence, or keeps a row per token, and then applies its layers."""
+
+    task: EncoderTask
+    pooling: Pooling | None
+    layers: tuple[tuple[Linear, Literal["none", "relu", "tanh"]], ...] = ()
+    normalizes: bool = False
 
 
 @dataclass(frozen=True)
 class Transformer:
-    decoder: Stack
-    head: Linear
+    """With a decoder, the head gives logits over the vocabulary."""
+
+    head: Linear | EncoderHead
     encoder: Stack | None = None
+    decoder: Stack | None = None
 
     @property
     def stacks(self) -> list[Stack]:

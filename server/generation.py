@@ -1,11 +1,13 @@
 """One generation call: its jobs on the way in, and its sequences' text on the way out."""
 
-import asyncio
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
 
-from octavo.server.engine.jobs import DeadlinePassedError, FinishReason, Job, Logprobs, Update
-from octavo.server.errors import CallError
+from octavo.server.engine.engine import Engine
+from octavo.server.engine.jobs import FinishReason, Job, Logprobs, Update
+from octavo.server.errors import CallError, invalid
+from octavo.server.limits import MAX_LOGPROBS
+from octavo.server.mailbox import Mailbox
 from octavo.server.options import Options, Strategy, input_room, resolve
 from octavo.server.served_model import ServedModel
 from octavo.server.text.chat import Conversation
@@ -55,9 +57,7 @@ class Generation:
     ) -> None:
         self._per_prompt = call.options.num_return_sequences
         self._sequences: list[_Progress] = []
-        self.unfinished: dict[Job, int] = {}  # with the index of its first sequence
-        self._updates: list[Update] = []
-        self._has_updates = asyncio.Event()
+        self.jobs: dict[Job, int] = {}  # with the index of its first sequence
 
         options, manifest = call.options, model.manifest
         room = input_room(options, manifest)
@@ -77,39 +77,30 @@ class Generation:
                 stop = text.fork() if options.stop else None
                 job = Job(ids, decoding, source, seed, stop, call.streams, arrival, deadline)
                 _check_fit(model, job)
-                self.unfinished[job] = len(self._sequences)
+                self.jobs[job] = len(self._sequences)
                 self._sequences += [_Progress(text.fork()) for _ in range(decoding.num_results)]
+        entries = sum(
+            job.decoding.max_tokens * job.decoding.num_results
+            for job in self.jobs
+            if job.decoding.logprobs
+        )
+        if (entries := entries * (1 + options.top_logprobs)) > MAX_LOGPROBS:
+            raise invalid(
+                "logprobs",
+                f"the call may come to {entries} of them, and the limit is {MAX_LOGPROBS}",
+            )
 
-    def receive(self, update: Update) -> None:
-        self._updates.append(update)
-        self._has_updates.set()
-
-    async def pieces(self) -> AsyncIterator[Piece]:
+    async def pieces(self, mailbox: Mailbox[Job]) -> AsyncIterator[Piece]:
         """A slow reader gets fewer and longer pieces, and meanwhile costs only its token ids."""
-        while self.unfinished:
-            await self._has_updates.wait()
-            self._has_updates.clear()
-            updates, self._updates = self._updates, []
+        async for updates in mailbox:
             pieces: dict[int, Piece] = {}
             for update in updates:
                 self._gather(update, pieces)
             for piece in pieces.values():
                 yield piece
 
-    def _gather(self, update: Update, pieces: dict[int, Piece]) -> None:
-        if isinstance(update.error, DeadlinePassedError):
-            raise CallError("DEADLINE_PASSED", "The deadline passed")
-        if isinstance(update.error, FloatingPointError):
-            raise CallError(
-                "STEP_FAILED",
-                "The model overflowed on this input. If it is fp16, export it as bf16.",
-            )
-        if update.error:
-            raise CallError(
-                "STEP_FAILED", "The model failed to run. The server's log has the cause."
-            )
-        job = update.job
-        first = self.unfinished.pop(job) if update.is_last else self.unfinished[job]
+    def _gather(self, update: Update[Job], pieces: dict[int, Piece]) -> None:
+        job, first = update.job, self.jobs[update.job]
         for index, output in enumerate(update.outputs, first):
             if index not in pieces:
                 counts = len(job.source or job.prompt), update.cached_tokens
@@ -126,6 +117,7 @@ class Generation:
 
 
 def _check_fit(model: ServedModel, job: Job) -> None:
+    assert isinstance(model.engine, Engine)
     scheduler = model.engine.scheduler
     needed, size = model.engine.worst_case_pages(job), scheduler.limits.page_size
     if needed > scheduler.pool.size:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from prometheus_client import disable_created_metrics
 
+from octavo.server.engine.engine import Engine
 from octavo.server.runtime.library import library_path, resolve_kernels
 from octavo.server.runtime.sessions import start_threads
 from octavo.server.served_model import ServedModel, load_models
@@ -78,13 +79,10 @@ def _load_models(
     logger.info("CPU kernels: %s, on %d threads", kernels, start_threads(settings.threads))
     models = load_models(find_bundles(), settings)
     for model in models:
-        manifest, scheduler = model.manifest, model.engine.scheduler
-        tokens = scheduler.pool.size * scheduler.limits.page_size
-        logger.info(
-            "Loaded %s: %s on %s, cache of %d tokens",
-            model.name,
-            manifest.precision,
-            manifest.device,
-            tokens,
-        )
+        manifest, cache = model.manifest, ""
+        if isinstance(model.engine, Engine):
+            cache = (
+                f", cache of {model.engine.scheduler.pool.size * manifest.layout.page_size} tokens"
+            )
+        logger.info("Loaded %s: %s on %s%s", model.name, manifest.precision, manifest.device, cache)
     return models

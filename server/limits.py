@@ -11,6 +11,10 @@ MAX_RETURN_SEQUENCES = 128
 MAX_TOP_LOGPROBS = 20
 MAX_STOP_STRINGS = 32
 MAX_STOP_CHARACTERS = 256
+MAX_LOGPROBS = 2**20  # that one call may come to
+MAX_CHARACTERS = 2**21  # in one text
+MAX_CHARACTERS_PER_TOKEN = 64
+MAX_CONTEXT_TOKENS = 2**16  # that a question is asked of
 MAX_TOKENIZED = 2**20  # tokens from one Tokenize call
 
 

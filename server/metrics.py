@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
+from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 from prometheus_client.core import (
@@ -14,7 +15,9 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from octavo.server.engine import stats
+from octavo.server.engine.base import BaseEngine
 from octavo.server.engine.engine import Engine
+from octavo.server.runtime.cuda.encoder import CudaEncoder
 from octavo.server.runtime.cuda.runner import CudaRunner
 from octavo.server.served_model import ServedModel
 
@@ -42,9 +45,12 @@ _HISTOGRAMS: dict[str, tuple[str, Callable[[stats.Stats], stats.Histogram]]] = {
     "time_between_tokens_seconds": ("From one token to the next.", lambda s: s.token_gap_seconds),
     "step_tokens": ("Tokens run in a step.", lambda s: s.step_tokens),
 }
-_GAUGES: dict[str, tuple[str, Callable[[Engine], int]]] = {
-    "requests_running": ("Requests in the batch.", lambda e: len(e.scheduler.running)),
-    "requests_waiting": ("Requests waiting to join the batch.", lambda e: len(e.scheduler.waiting)),
+_GAUGES: dict[str, tuple[str, Callable[[BaseEngine[Any]], int]]] = {
+    "requests_running": ("Requests in the batch.", lambda e: e.running_count),
+    "requests_waiting": (
+        "Requests waiting to join the batch.",
+        lambda e: max(0, len(e.jobs) - e.running_count),
+    ),
 }
 _PAGE_GAUGES: dict[str, tuple[str, Callable[[Engine], int]]] = {
     "kv_cache_capacity_bytes": ("The cache's size.", lambda e: e.scheduler.pool.size),
@@ -57,7 +63,7 @@ _PAGE_GAUGES: dict[str, tuple[str, Callable[[Engine], int]]] = {
         lambda e: e.scheduler.pool.idle,
     ),
 }
-_GPU_GAUGES: dict[str, tuple[str, Callable[[CudaRunner], int]]] = {
+_GPU_GAUGES: dict[str, tuple[str, Callable[[CudaRunner | CudaEncoder], int]]] = {
     "gpu_fused_graphs": (
         "1 if the fused graphs passed the probe and are in use.",
         lambda r: r.fused,
@@ -65,9 +71,9 @@ _GPU_GAUGES: dict[str, tuple[str, Callable[[CudaRunner], int]]] = {
     "gpu_graph_replay": ("1 if decode steps are replayed as CUDA graphs.", lambda r: r.replays),
     "gpu_memory_used_bytes": (
         "By every process on the model's GPU.",
-        lambda r: r.memory[1] - r.memory[0],
+        lambda r: r.memory.total - r.memory.free,
     ),
-    "gpu_memory_capacity_bytes": ("The memory of the model's GPU.", lambda r: r.memory[1]),
+    "gpu_memory_capacity_bytes": ("The memory of the model's GPU.", lambda r: r.memory.total),
 }
 
 
@@ -104,12 +110,15 @@ class Metrics(Collector):
             for model in self._models:
                 counter.add_metric([model.name], count(model.engine.stats))
             yield counter
-        for name, (about, level) in (_GAUGES | _PAGE_GAUGES).items():
-            gauge = GaugeMetricFamily(f"octavo_{name}", about, labels=["model"])
-            for model in self._models:
-                unit = model.manifest.cache.page_bytes if name in _PAGE_GAUGES else 1
-                gauge.add_metric([model.name], level(model.engine) * unit)
-            yield gauge
+        for name, (about, level) in _GAUGES.items():
+            yield _gauge(name, about, {model.name: level(model.engine) for model in self._models})
+        for name, (about, pages) in _PAGE_GAUGES.items():
+            sizes = {
+                model.name: pages(model.engine) * model.manifest.layout.page_bytes
+                for model in self._models
+                if isinstance(model.engine, Engine)
+            }
+            yield _gauge(name, about, sizes)
         for name, (about, select) in _HISTOGRAMS.items():
             family = HistogramMetricFamily(f"octavo_{name}", about, labels=["model"])
             for model in self._models:
@@ -119,11 +128,9 @@ class Metrics(Collector):
                 family.add_metric([model.name], buckets, histogram.total)
             yield family
         for name, (about, read) in _GPU_GAUGES.items():
-            gauge = GaugeMetricFamily(f"octavo_{name}", about, labels=["model"])
-            for model in self._models:
-                if model.gpu_runner:
-                    gauge.add_metric([model.name], read(model.gpu_runner))
-            yield gauge
+            yield _gauge(
+                name, about, {m.name: read(m.gpu_runner) for m in self._models if m.gpu_runner}
+            )
         yield self._describe_models()
 
     def _describe_models(self) -> Metric:
@@ -134,3 +141,10 @@ class Metrics(Collector):
         for model in self._models:
             info.add_metric([model.name, *(getattr(model.manifest, key) for key in labels[1:])], 1)
         return info
+
+
+def _gauge(name: str, about: str, by_model: dict[str, int]) -> Metric:
+    gauge = GaugeMetricFamily(f"octavo_{name}", about, labels=["model"])
+    for model, value in by_model.items():
+        gauge.add_metric([model], value)
+    return gauge

@@ -118,6 +118,7 @@ def resolve(
         num_results=options.num_return_sequences // strategy.jobs_per_prompt,
         length_penalty=_given(options.length_penalty, defaults.length_penalty),
         early_stopping=_given(options.early_stopping, defaults.early_stopping),
+        renormalizes=defaults.renormalize_logits,
         logprobs=options.logprobs or options.top_logprobs > 0,
         top_logprobs=options.top_logprobs,
     )

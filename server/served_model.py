@@ -5,11 +5,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from octavo.model.manifest import Manifest, read_manifest
+from octavo.server.engine.encoding import EncodingEngine
 from octavo.server.engine.engine import Engine
 from octavo.server.engine.scheduler import Limits
 from octavo.server.errors import StartError
+from octavo.server.runtime.cpu_encoder import CpuEncoder
 from octavo.server.runtime.cpu_runner import CpuRunner
-from octavo.server.runtime.cuda.opening import open_cuda_runner
+from octavo.server.runtime.cuda.encoder import CudaEncoder
+from octavo.server.runtime.cuda.opening import GPU_CACHE_SHARE, open_cuda_runner
 from octavo.server.runtime.cuda.runner import CudaRunner
 from octavo.server.runtime.devices import open_gpu
 from octavo.server.runtime.probe import probe_pages, run_probe
@@ -17,7 +20,6 @@ from octavo.server.settings import Settings
 from octavo.server.text.prompts import Prompts
 
 _CPU_CACHE_BYTES = 2 * 2**30
-_GPU_CACHE_SHARE = 0.85  # of the free memory; captured graphs and fragmentation need the rest
 
 
 @dataclass(eq=False)
@@ -25,12 +27,14 @@ class ServedModel:
     name: str
     manifest: Manifest
     prompts: Prompts
-    engine: Engine
-    gpu_runner: CudaRunner | None = None
+    engine: Engine | EncodingEngine
+    gpu_runner: CudaRunner | CudaEncoder | None = None
     admitted: int = 0  # requests waiting or running; the event loop's own count
 
     @property
     def tasks(self) -> list[str]:
+        if self.manifest.task:
+            return [self.manifest.task.name]
         return ["generate", "chat"] if self.manifest.chat_template else ["generate"]
 
 
@@ -46,7 +50,7 @@ def load_models(bundles: Mapping[str, Path], settings: Settings) -> list[ServedM
     budgets = {"cpu": settings.kv_cache_size or _CPU_CACHE_BYTES}
     if gpu_runners:
         free, _ = open_gpu(settings.device).memory()
-        budgets["cuda"] = settings.kv_cache_size or int(free * _GPU_CACHE_SHARE)
+        budgets["cuda"] = settings.kv_cache_size or int(free * GPU_CACHE_SHARE)
         if budgets["cuda"] > free:
             raise StartError(
                 f"--kv-cache-size is {budgets['cuda']} bytes, and the GPU has {free} free"
@@ -54,24 +58,37 @@ def load_models(bundles: Mapping[str, Path], settings: Settings) -> list[ServedM
 
     models = []
     for name, manifest in manifests.items():
-        sharing = sum(other.device == manifest.device for other in manifests.values())
-        pages = _count_pages(name, manifest, budgets[manifest.device] // sharing)
-        runner: CpuRunner | CudaRunner
-        if gpu_runner := gpu_runners.get(name):
-            runner, limits = gpu_runner, gpu_runner.limits
-            runner.reserve(pages)
+        folder, on_gpu = bundles[name], gpu_runners.get(name)
+        engine: Engine | EncodingEngine
+        if manifest.task:
+            encoder = (
+                on_gpu
+                if isinstance(on_gpu, CudaEncoder)
+                else CpuEncoder(folder, manifest.task, settings.kernels)
+            )
+            run_probe(encoder, manifest)
+            engine = EncodingEngine(encoder, encoder.step_tokens)
         else:
-            allowed, limits = prompts[name].allowed_tokens(), Limits(manifest.cache.page_size)
-            runner = CpuRunner(bundles[name], manifest, pages, allowed, settings.kernels)
-            run_probe(runner, manifest)
-        engine = Engine(runner, pages, replace(limits, prefix_cache=settings.prefix_cache))
-        models.append(ServedModel(name, manifest, prompts[name], engine, gpu_runner))
+            sharing = sum(
+                other.device == manifest.device and not other.task for other in manifests.values()
+            )
+            pages = _count_pages(name, manifest, budgets[manifest.device] // sharing)
+            runner: CpuRunner | CudaRunner
+            if isinstance(on_gpu, CudaRunner):
+                runner, limits = on_gpu, on_gpu.limits
+                runner.reserve(pages)
+            else:
+                allowed, limits = prompts[name].allowed_tokens(), Limits(manifest.layout.page_size)
+                runner = CpuRunner(folder, manifest, pages, allowed, settings.kernels)
+                run_probe(runner, manifest)
+            engine = Engine(runner, pages, replace(limits, prefix_cache=settings.prefix_cache))
+        models.append(ServedModel(name, manifest, prompts[name], engine, on_gpu))
     return models
 
 
 def _open_on_gpu(
     folder: Path, manifest: Manifest, prompts: Prompts, settings: Settings
-) -> CudaRunner:
+) -> CudaRunner | CudaEncoder:
     gpu = open_gpu(settings.device)
     if manifest.precision == "bf16" and not gpu.has_bf16:
         raise StartError(
@@ -81,11 +98,11 @@ def _open_on_gpu(
 
 
 def _count_pages(name: str, manifest: Manifest, budget: int) -> int:
-    page_bytes, least = manifest.cache.page_bytes, probe_pages(manifest)
+    page_bytes, least = manifest.layout.page_bytes, probe_pages(manifest)
     if budget < least * page_bytes:
         raise StartError(
             f"{name} has {budget} bytes for its cache, and needs at least {least * page_bytes}. "
             "Raise --kv-cache-size, or free memory on the device."
         )
     # A slot's number must fit in 32 bits.
-    return min(budget // page_bytes, 2**31 // manifest.cache.page_size - 1)
+    return min(budget // page_bytes, 2**31 // manifest.layout.page_size - 1)

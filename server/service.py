@@ -8,16 +8,21 @@ from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from octavo.server.engine.jobs import Job, Update
+import numpy as np
+
+from octavo.server.engine.base import BaseEngine
+from octavo.server.engine.jobs import Encoding, J, Job, Update
 from octavo.server.engine.thread import EngineThread
 from octavo.server.errors import CallError, invalid, quoted
 from octavo.server.generation import GenerateCall, Generation, Piece
 from octavo.server.limits import MAX_TOKENIZED
+from octavo.server.mailbox import OVERFLOW, Mailbox
 from octavo.server.metrics import Metrics
 from octavo.server.options import choose_strategy
 from octavo.server.served_model import ServedModel
+from octavo.server.tasks.task import Task
 from octavo.server.text.prompts import Prompt
 
 logger = logging.getLogger(__name__)
@@ -44,7 +49,7 @@ class Service:
         self.open_calls = 0
         self._max_queue = max_queue
         self._loop = asyncio.get_running_loop()
-        self._receivers: dict[Job, Generation] = {}
+        self._receivers: dict[Job | Encoding, Mailbox[Any]] = {}
         self._tokenizers = ThreadPoolExecutor(4, thread_name_prefix="octavo-tokenizer")
         self._engines = EngineThread(
             [model.engine for model in models],
@@ -57,7 +62,9 @@ class Service:
         self._tokenizers.shutdown(cancel_futures=True)
 
     @contextmanager
-    def call(self, method: str, model_name: str, timeout: float | None) -> Iterator[Call]:
+    def call(
+        self, method: str, task: str | None, model_name: str, timeout: float | None
+    ) -> Iterator[Call]:
         """Spans a call from its arrival to its last byte, and counts how it ended."""
         arrival = time.monotonic()
         deadline = math.inf if timeout is None else arrival + timeout
@@ -66,6 +73,12 @@ class Service:
         try:
             model = self._find(model_name)
             label = model.name
+            if task and task not in model.tasks:
+                raise CallError(
+                    "UNSUPPORTED_TASK",
+                    f"{model.name} cannot {task}. It can {' and '.join(model.tasks)}.",
+                    "model",
+                )
             if self.draining:
                 raise CallError("DRAINING", "The server is shutting down")
             yield Call(model, arrival, deadline)
@@ -96,16 +109,31 @@ class Service:
                 request.prompts,
                 lambda: Generation(model, request, strategy, call.arrival, call.deadline),
             )
-            jobs = list(generation.unfinished)
-            self._receivers.update(dict.fromkeys(jobs, generation))
-            self._engines.submit(model.engine, jobs)
-            try:
-                yield generation.pieces()
-            finally:
-                for job in jobs:
-                    del self._receivers[job]
-                if generation.unfinished:
-                    self._engines.cancel(model.engine, list(generation.unfinished))
+            with self._submitted(model, list(generation.jobs)) as mailbox:
+                yield generation.pieces(mailbox)
+
+    async def encode(self, call: Call, task: Task[T]) -> tuple[T, int]:
+        """Runs an encoder-only model's task. Also returns the number of tokens that it was fed."""
+        with self._places(call.model, len(task.texts)):
+            inputs = await self._tokenizing(task.texts, task.prepare)
+            jobs = [
+                Encoding(given.ids, given.types, call.arrival, call.deadline) for given in inputs
+            ]
+            # A long context takes a place for each of its windows.
+            with (
+                self._places(call.model, len(jobs) - len(task.texts)),
+                self._submitted(call.model, jobs) as mailbox,
+            ):
+                rows = {
+                    update.job: update.encoded async for updates in mailbox for update in updates
+                }
+
+            def finish() -> T:
+                if not all(np.isfinite(each).all() for each in rows.values()):
+                    raise CallError("STEP_FAILED", OVERFLOW)
+                return task.finish([rows[job] for job in jobs])
+
+            return await self._tokenizing(task.texts, finish), sum(len(job.tokens) for job in jobs)
 
     async def tokenize(self, call: Call, prompts: Sequence[Prompt]) -> list[list[int]]:
         def encode() -> list[list[int]]:
@@ -117,6 +145,20 @@ class Service:
 
         with self._places(call.model, 1):
             return await self._tokenizing(prompts, encode)
+
+    @contextmanager
+    def _submitted(self, model: ServedModel, jobs: list[J]) -> Iterator[Mailbox[J]]:
+        engine: BaseEngine[Any] = model.engine
+        mailbox = Mailbox(jobs)
+        self._receivers.update(dict.fromkeys(jobs, mailbox))
+        self._engines.submit(engine, jobs)
+        try:
+            yield mailbox
+        finally:
+            for job in jobs:
+                del self._receivers[job]
+            if mailbox.unfinished:
+                self._engines.cancel(engine, list(mailbox.unfinished))
 
     def _find(self, name: str) -> ServedModel:
         if not name and len(self.models) == 1:
@@ -142,13 +184,13 @@ class Service:
         finally:
             model.admitted -= count
 
-    async def _tokenizing(self, prompts: Sequence[Prompt], work: Callable[[], T]) -> T:
+    async def _tokenizing(self, prompts: Sequence[object], work: Callable[[], T]) -> T:
         prompt = prompts[0]
-        if len(prompts) == 1 and isinstance(prompt, Sequence) and len(prompt) <= _SHORT_PROMPT:
+        if len(prompts) == 1 and isinstance(prompt, str) and len(prompt) <= _SHORT_PROMPT:
             return work()
         return await self._loop.run_in_executor(self._tokenizers, work)
 
-    def _dispatch(self, updates: list[Update]) -> None:
+    def _dispatch(self, updates: list[Update[Any]]) -> None:
         for update in updates:
             if receiver := self._receivers.get(update.job):
                 receiver.receive(update)

@@ -53,10 +53,12 @@ def bundle(checkpoint, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def server(bundle):
-    """A real server with two real models at their default precision, and two tiny ones."""
+    """A real server with three real models at their default precision, and some tiny ones."""
     models = {
         "t5": bundle(checkpoints.T5_SMALL, "auto"),
         "smol": bundle(checkpoints.SMOL, "auto"),
+        "embed": bundle(checkpoints.MINILM, "auto"),
+        **{name: bundle(name) for name in ("bert", "bert-tag", "bert-answer", "roberta")},
         "tiny": bundle("llama"),
         "tiny-t5": bundle("t5"),
     }

@@ -1,21 +1,34 @@
 """Real checkpoints against transformers, on a file of lines. Run by `make test-models`."""
 
-from importlib.resources import files
+import unicodedata
 
+import numpy as np
 import pytest
 
-from support.checkpoints import SMOL, T5_SMALL
-from support.models import LocalModel
-from support.oracle import oracle
+from octavo.cli.samples import built_in_lines
+from octavo.export.bundle import Customization, write_bundle
+from octavo.model.checkpoint import Checkpoint
+from support.checkpoints import MINILM, SMOL, T5_SMALL, llama
+from support.models import LocalEncoder, LocalModel
+from support.oracle import Oracle, oracle
+from support.servers import Server, octavo, refusal
 
+FLAN = "google/flan-t5-small"
+GPT2 = "openai-community/gpt2"
+BART = "facebook/bart-large-cnn"
+ROBERTA = "FacebookAI/roberta-base"
+SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+ENTITIES = "dslim/bert-base-NER"
+SQUAD = "distilbert/distilbert-base-cased-distilled-squad"
+RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 pytestmark = pytest.mark.models
 GERMAN = "translate English to German: "
 
 
 @pytest.fixture(scope="module")
 def lines(pytestconfig):
-    path = pytestconfig.getoption("--text") or files("octavo.cli") / "sample_text.txt"
-    return path.read_text(encoding="utf-8-sig").splitlines()
+    path = pytestconfig.getoption("--text")
+    return path.read_text(encoding="utf-8-sig").splitlines() if path else built_in_lines()
 
 
 @pytest.mark.parametrize(
@@ -37,3 +50,129 @@ def test_fp32_gives_the_tokens_of_transformers(
         if model.tokens(job) != reference.generate(ids, num_beams=beams, max_new_tokens=max_tokens):
             different.append(line)
     assert not different
+
+
+@pytest.mark.parametrize(("name", "prefix"), [(FLAN, GERMAN), (GPT2, ""), (BART, "")])
+def test_a_generator_matches_in_fp32_and_stays_close_in_int8(
+    checkpoint, bundle, lines, name, prefix
+):
+    exact, quantized, reference = (
+        LocalModel(bundle(name)),
+        LocalModel(bundle(name, "auto")),
+        oracle(checkpoint(name)),
+    )
+    assert quantized.manifest.precision == "int8"
+    divergences = []
+    for line in lines[:16]:
+        job = exact.add(prefix + line, num_beams=1, max_tokens=20, min_tokens=0)
+        assert (job.source or job.prompt) == reference.tokenizer(prefix + line).input_ids
+        fed = job.source, job.prompt + exact.tokens(job)[:-1]
+        expected = reference.logprobs(*fed)
+        np.testing.assert_allclose(exact.logprobs(*fed), expected, atol=5e-3)
+        divergences += list((np.exp(expected) * (expected - quantized.logprobs(*fed))).sum(axis=1))
+    print(name, "KL", np.mean(divergences), quantized.manifest.wide_layers)
+    assert np.mean(divergences) < 0.02
+
+
+def test_bart_summarizes_by_its_own_defaults(checkpoint, bundle):
+    model, reference = LocalModel(bundle(BART), pages=128), oracle(checkpoint(BART))
+    whole, short = (
+        model.add("The pump failed. " * 8, **options) for options in ({}, {"max_tokens": 12})
+    )
+    assert model.tokens(whole) == reference.generate(whole.source)
+    assert model.tokens(whole)[0] == 0 and len(model.tokens(whole)) >= 55
+    assert model.tokens(short) == reference.generate(short.source, max_new_tokens=12)
+    assert (len(model.tokens(short)), model.outputs(short)[0].finish_reason) == (12, "length")
+
+
+def test_flan_matches_as_transformers_5_saves_it_again(checkpoint, tmp_path):
+    reference = oracle(checkpoint(FLAN))
+    reference.model.save_pretrained(tmp_path / "model")
+    reference.tokenizer.save_pretrained(tmp_path / "model")
+    write_bundle(Checkpoint(tmp_path / "model"), tmp_path / "out", "fp32", Customization("flan"))
+    fed = [37, 629, 19, 1627, 1], [0, 644, 4598]
+    np.testing.assert_allclose(
+        LocalModel(tmp_path / "out").logprobs(*fed), reference.logprobs(*fed), atol=1e-3
+    )
+
+
+@pytest.mark.parametrize("name", [MINILM, ROBERTA, SENTIMENT, ENTITIES, SQUAD, RERANKER])
+def test_an_encoder_matches_in_fp32_and_stays_close_in_int8(checkpoint, bundle, lines, name):
+    exact, quantized, reference = (
+        LocalEncoder(bundle(name)),
+        LocalEncoder(bundle(name, "int8")),
+        oracle(checkpoint(name)),
+    )
+    texts = [[line] for line in lines[:500]]
+    if name in (SQUAD, RERANKER):
+        texts = [[" ".join(line.split()[:5]) + "?", line] for line in lines[:500]]
+    inputs = exact.inputs(texts)
+    expected, actual = (
+        [model.encode([given])[0] for given in inputs] for model in (exact, quantized)
+    )
+    for pair, given, rows in zip(texts[:16], inputs, expected, strict=False):
+        assert given.ids == reference.tokenizer(*pair).input_ids
+        theirs = reference.encode(given.ids, given.types)
+        np.testing.assert_allclose(
+            rows, theirs / (np.linalg.norm(theirs) if name == MINILM else 1), atol=1e-3
+        )
+
+    if name in (MINILM, ROBERTA):
+        a, b = np.concatenate(expected), np.concatenate(actual)
+        figure = ((a * b).sum(axis=1) / np.linalg.norm(a, axis=1) / np.linalg.norm(b, axis=1)).min()
+    else:
+        choose = {SQUAD: lambda x: x.argmax(axis=0), RERANKER: lambda x: x[0] > 0}.get(
+            name, lambda x: x.argmax(axis=1)
+        )
+        figure = np.mean(
+            np.concatenate([choose(a) == choose(b) for a, b in zip(expected, actual, strict=True)])
+        )
+    print(name, "cosine or equal labels", figure, quantized.manifest.wide_layers)
+    assert figure > 0.995 if name in (MINILM, ROBERTA) else figure >= 0.99
+
+
+def test_each_task_gives_a_sensible_answer(bundle):
+    names = ROBERTA, SENTIMENT, ENTITIES, SQUAD, RERANKER
+    with Server(*(bundle(name, "int8") for name in names)) as server, server.client() as client:
+        assert client.classify(["It works."], model=SENTIMENT)[0][0].label == "POSITIVE"
+        pairs = [("Where is Lyon?", text) for text in ("Lyon is in France.", "Cats sleep a lot.")]
+        near, far = client.classify(pairs, model=RERANKER)
+        assert near[0].score > 0.9 > 0.1 > far[0].score
+
+        for form in ("NFC", "NFD"):
+            text, city = (
+                unicodedata.normalize(form, s)
+                for s in ("🙂 Flights from 東京 to Orléans", "Orléans")
+            )
+            spans = client.tag([text], model=ENTITIES)[0]
+            assert (spans[-1].label, text[spans[-1].start : spans[-1].end]) == ("LOC", city)
+
+        filler = " ".join(built_in_lines() * 2)
+        context = f"{filler} The lighthouse was painted yellow in 1911. {filler}"
+        answer = client.answer("When was the lighthouse painted?", context=context, model=SQUAD)
+        assert answer.text == context[answer.start : answer.end] == "1911"
+
+        assert client.embed([" a" * 510], model=ROBERTA).shape == (1, 768)
+        assert (
+            "513 tokens, and the limit is 512"
+            in refusal(client.embed, [" a" * 511], model=ROBERTA)[2]
+        )
+        assert client.embed([" a" * 511], model=ROBERTA, truncate=True).shape == (1, 768)
+
+
+def test_a_bundle_over_2_gb_serves_after_it_is_moved(tmp_path):
+    llama(tmp_path / "model", vocab_size=150_000, hidden_size=2048)
+    assert (
+        octavo(
+            "export", tmp_path / "model", "-o", tmp_path / "out", "--precision", "fp32"
+        ).returncode
+        == 0
+    )
+    moved = (tmp_path / "out").rename(tmp_path / "moved")
+    assert (moved / "weights.bin").stat().st_size > 2**31
+    with Server(moved) as server, server.client() as client:
+        ids = client.tokenize("ok")
+        expected = Oracle(tmp_path / "model").generate(
+            ids, max_new_tokens=3, suppress_tokens=list(range(290, 150_000))
+        )
+        assert client.generate("ok", max_tokens=3).token_ids == expected

@@ -23,4 +23,9 @@ def main(
     for _ in sys.stdin:
         started = time.perf_counter()
         answers = run()
-        print(json.dumps([time.perf_counter() - started, answers]), flush=True)
+        print(
+            json.dumps(
+                [time.perf_counter() - started, answers], default=lambda array: array.tolist()
+            ),
+            flush=True,
+        )

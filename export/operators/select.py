@@ -7,6 +7,7 @@ import onnx_ir as ir
 from octavo.export.builder import FLOAT, INT32, INT64, Builder, Value
 
 _NEVER = float("-inf")
+_BLOCK = 64
 
 
 def add_selection(g: Builder, logits: Value, vocabulary: int) -> None:
@@ -24,7 +25,8 @@ def _inputs(g: Builder, vocabulary: int) -> dict[str, Value]:
     return {
         # One row that serves all, or one each.
         "allowed": g.input("allowed", ir.DataType.UINT8, ["masks", vocabulary]),
-        # Whether to take the log-softmax first; the repetition penalty; the temperature, or 0 to
+        # 1 to take the log-softmax first, or 2 to take it after the bans too;
+        # the repetition penalty; the temperature, or 0 to
         # choose the best; top-k, or 0; top-p; a uniform random number below 1.
         "settings": g.input("settings", FLOAT, ["rows", 6]),
         # Pairs of row and token, ordered by row.
@@ -65,6 +67,8 @@ def _body(
     scores = g.ScatterND(scores, banned, g.Add(g.GatherND(scores, banned), _NEVER))
     scores = g.Where(g.Cast(allowed, to=ir.DataType.BOOL), scores, _NEVER)
 
+    scores = g.Where(g.Greater(normalize, 1.0), g.LogSoftmax(scores, axis=1), scores)
+
     _, best = g.node("TopK", [scores, candidates], {}, outputs=2)
     choice = g.columns(best, 0, 1)
     if samples:
@@ -97,7 +101,7 @@ def _sample(
     def mass_from(values: Value, cutoff: Value) -> Value:
         weights = g.Exp(g.Div(g.Sub(values, peak), temperature))
         kept = g.Where(g.Less(values, cutoff), 0.0, weights)
-        return g.CumSum(g.Cast(kept, to=ir.DataType.DOUBLE), 1)
+        return _running_totals(g, g.Cast(kept, to=ir.DataType.DOUBLE), vocabulary)
 
     def first_past(mass: Value, share: Value, compare: str) -> Value:
         bound = g.Mul(g.columns(mass, -1), g.Cast(share, to=ir.DataType.DOUBLE))
@@ -109,3 +113,14 @@ def _sample(
     last_kept = first_past(mass_from(ordered, cutoff), top_p, "GreaterOrEqual")
     cutoff = g.Where(g.Less(top_p, 1.0), g.GatherElements(ordered, last_kept, axis=1), cutoff)
     return first_past(mass_from(scores, cutoff), uniform, "Greater")
+
+
+def _running_totals(g: Builder, x: Value, size: int) -> Value:
+    """CumSum along each row, in blocks: on CUDA its time is the square of its axis's length."""
+    if size <= _BLOCK:
+        return g.CumSum(x, 1)
+    count = -(-size // _BLOCK)
+    within = g.CumSum(g.Reshape(g.Pad(x, [0, 0, 0, count * _BLOCK - size]), [0, count, _BLOCK]), 2)
+    through = _running_totals(g, g.Squeeze(g.columns(within, -1), [2]), count)
+    before = g.Unsqueeze(g.columns(g.Pad(through, [0, 1, 0, 0]), 0, count), [2])
+    return g.columns(g.Reshape(g.Add(within, before), [0, count * _BLOCK]), 0, size)

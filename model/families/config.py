@@ -22,16 +22,26 @@ ACTIVATIONS: dict[str, Activation] = {
 class Config:
     """A setting that is null counts as absent, and one without a default is required."""
 
-    def __init__(self, values: Mapping[str, Any]) -> None:
+    def __init__(self, values: Mapping[str, Any], file: str = "config.json") -> None:
+        self._file = file
         self._values = {name: value for name, value in values.items() if value is not None}
 
     def __contains__(self, name: str) -> bool:
         return name in self._values
 
+    @property
+    def family(self) -> str:
+        return str(self._values["model_type"])
+
+    @property
+    def architecture(self) -> str:
+        """The class that saved it, such as BertForMaskedLM, or nothing."""
+        return str((self._get("architectures", [], list, "a list") or [""])[0])
+
     def size(self, name: str, default: int | None = None) -> int:
         value = self._get(name, default, int, "a whole number")
         if value < 1:
-            raise CheckpointError(f"config.json: {name} must be at least 1, not {value}")
+            raise CheckpointError(f"{self._file}: {name} must be at least 1, not {value}")
         return int(value)
 
     def number(self, name: str, default: float | None = None) -> float:
@@ -47,20 +57,22 @@ class Config:
         value = self._get(name, default, str, "text")
         if value not in choices:
             known = ", ".join(sorted(choices))
-            raise CheckpointError(f"config.json: {name} {value!r} is not supported. Known: {known}")
+            raise CheckpointError(
+                f"{self._file}: {name} {value!r} is not supported. Known: {known}"
+            )
         return choices[value]
 
     def expect(self, name: str, supported: object) -> None:
         """Refuses any value but the one that the spec can express."""
         if (value := self._values.get(name, supported)) != supported:
             raise CheckpointError(
-                f"config.json: {name} is {value!r}; only {supported!r} is supported"
+                f"{self._file}: {name} is {value!r}; only {supported!r} is supported"
             )
 
     def _get(self, name: str, default: object, types: type | tuple[type, ...], kind: str) -> Any:
         value = self._values.get(name, default)
         if value is None:
-            raise CheckpointError(f"config.json lacks {name}")
+            raise CheckpointError(f"{self._file} lacks {name}")
         if not isinstance(value, types):
-            raise CheckpointError(f"config.json: {name} must be {kind}, not {value!r}")
+            raise CheckpointError(f"{self._file}: {name} must be {kind}, not {value!r}")
         return value

@@ -1,4 +1,4 @@
-"""Llama."""
+"""Llama, and its near copies: Mistral, Qwen2 and Qwen3."""
 
 from octavo.model.checkpoint import Checkpoint
 from octavo.model.families.config import ACTIVATIONS, Config
@@ -18,33 +18,34 @@ from octavo.model.spec import (
 
 def describe(config: Config, checkpoint: Checkpoint) -> Transformer:
     width, hidden = config.size("hidden_size"), config.size("intermediate_size")
-    vocabulary = config.size("vocab_size")
-    count = config.size("num_attention_heads")
-    size = config.size("head_dim", width // count)
+    vocabulary, count = config.size("vocab_size"), config.size("num_attention_heads")
+    size = config.size("head_dim", 128 if config.family == "qwen3" else width // count)
     heads = Heads(count, config.size("num_key_value_heads", count), size, scale=size**-0.5)
-    attention_bias, mlp_bias = config.flag("attention_bias", False), config.flag("mlp_bias", False)
+    output_bias, mlp_bias = config.flag("attention_bias", False), config.flag("mlp_bias", False)
+    input_bias = output_bias or config.family == "qwen2"
 
-    def linear(name: str, outputs: int, inputs: int, biased: bool) -> Linear:
-        bias = Weight(f"{name}.bias", (outputs,)) if biased else None
-        return Linear(Weight(f"{name}.weight", (outputs, inputs)), bias)
-
-    def norm(name: str) -> Norm:
+    def norm(name: str, width: int = width) -> Norm:
         return Norm("rms", config.number("rms_norm_eps", 1e-6), Weight(f"{name}.weight", (width,)))
 
-    def layer(at: str) -> Layer:
+    def layer(index: int) -> Layer:
+        at = f"model.layers.{index}"
+        own = f"{at}.self_attn"
+        head_norms = norm(f"{own}.q_norm", size), norm(f"{own}.k_norm", size)
         attention = Attention(
             norm(f"{at}.input_layernorm"),
-            query=linear(f"{at}.self_attn.q_proj", count * size, width, attention_bias),
-            key=linear(f"{at}.self_attn.k_proj", heads.kv_count * size, width, attention_bias),
-            value=linear(f"{at}.self_attn.v_proj", heads.kv_count * size, width, attention_bias),
-            output=linear(f"{at}.self_attn.o_proj", width, count * size, attention_bias),
+            query=Linear.named(f"{own}.q_proj", count * size, width, input_bias),
+            key=Linear.named(f"{own}.k_proj", heads.kv_count * size, width, input_bias),
+            value=Linear.named(f"{own}.v_proj", heads.kv_count * size, width, input_bias),
+            output=Linear.named(f"{own}.o_proj", width, count * size, output_bias),
+            window=_window(config, checkpoint, index),
+            head_norms=head_norms if config.family == "qwen3" else None,
         )
         feed_forward = FeedForward(
             norm(f"{at}.post_attention_layernorm"),
             config.choice("hidden_act", ACTIVATIONS, "silu"),
-            up=linear(f"{at}.mlp.up_proj", hidden, width, mlp_bias),
-            down=linear(f"{at}.mlp.down_proj", width, hidden, mlp_bias),
-            gate=linear(f"{at}.mlp.gate_proj", hidden, width, mlp_bias),
+            up=Linear.named(f"{at}.mlp.up_proj", hidden, width, mlp_bias),
+            down=Linear.named(f"{at}.mlp.down_proj", width, hidden, mlp_bias),
+            gate=Linear.named(f"{at}.mlp.gate_proj", hidden, width, mlp_bias),
         )
         return Layer(attention, feed_forward)
 
@@ -54,9 +55,21 @@ def describe(config: Config, checkpoint: Checkpoint) -> Transformer:
         read_rotary(config, size),
         config.size("max_position_embeddings", 2048),
         heads,
-        tuple(layer(f"model.layers.{i}") for i in range(config.size("num_hidden_layers"))),
+        tuple(map(layer, range(config.size("num_hidden_layers")))),
         norm("model.norm"),
     )
     own_head = "lm_head.weight" in checkpoint or not config.flag("tie_word_embeddings", False)
-    head = linear("lm_head", vocabulary, width, biased=False) if own_head else Linear(embedding)
-    return Transformer(decoder, head)
+    head = Weight("lm_head.weight", embedding.shape) if own_head else embedding
+    return Transformer(Linear(head), decoder=decoder)
+
+
+def _window(config: Config, checkpoint: Checkpoint, layer: int) -> int | None:
+    if config.family == "llama" or checkpoint.config.get("sliding_window", 4096) is None:
+        return None
+    if config.family != "mistral" and not config.flag("use_sliding_window", False):
+        return None
+    if kinds := checkpoint.config.get("layer_types"):
+        slides = kinds[layer] == "sliding_attention"
+    else:
+        slides = config.family == "mistral" or layer >= config.number("max_window_layers", 28)
+    return config.size("sliding_window", 4096) if slides else None

@@ -1,4 +1,4 @@
-"""T5, with v1.1 and Flan."""
+"""T5, with v1.1, Flan and mT5."""
 
 from octavo.model.checkpoint import Checkpoint
 from octavo.model.families.config import ACTIVATIONS, Config
@@ -30,15 +30,20 @@ _FEED_FORWARDS: dict[str, tuple[Activation, bool]] = {
 def describe(config: Config, checkpoint: Checkpoint) -> Transformer:
     width, hidden = config.size("d_model"), config.size("d_ff")
     vocabulary = config.size("vocab_size")
+    is_mt5 = config.family == "mt5"
     count = config.size("num_heads")
     heads = Heads(count, count, config.size("d_kv"), scale=1.0)
     inner = heads.count * heads.size
-    activation, gated = config.choice("feed_forward_proj", _FEED_FORWARDS, "relu")
+    activation, gated = config.choice(
+        "feed_forward_proj", _FEED_FORWARDS, "gated-gelu" if is_mt5 else "relu"
+    )
     epsilon = config.number("layer_norm_epsilon", 1e-6)
-    embedding = Weight("shared.weight", (vocabulary, width))
+    embedding = Weight(
+        checkpoint.first("shared.weight", "encoder.embed_tokens.weight"), (vocabulary, width)
+    )
 
     def linear(name: str, outputs: int, inputs: int) -> Linear:
-        return Linear(Weight(f"{name}.weight", (outputs, inputs)))
+        return Linear.named(name, outputs, inputs, biased=False)
 
     def norm(name: str, scale: float = 1.0) -> Norm:
         return Norm("rms", epsilon, Weight(f"{name}.weight", (width,), scale))
@@ -82,7 +87,7 @@ def describe(config: Config, checkpoint: Checkpoint) -> Transformer:
     # transformers 4 has one setting for scaling the output and for tying the head. Version 5
     # always says "tied", and keeps a head of its own wherever the checkpoint stores one.
     tied = config.flag("tie_word_embeddings", True)
-    scale = width**-0.5 if config.flag("scale_decoder_outputs", tied) else 1.0
+    scale = width**-0.5 if config.flag("scale_decoder_outputs", tied and not is_mt5) else 1.0
     own_head = "lm_head.weight" in checkpoint or not tied
     depth = config.size("num_layers")
     return Transformer(

@@ -48,6 +48,26 @@ class InferenceServiceStub:
                 request_serializer=octavo_dot_proto_dot_v1_dot_inference__pb2.GenerateStreamRequest.SerializeToString,
                 response_deserializer=octavo_dot_proto_dot_v1_dot_inference__pb2.GenerateStreamResponse.FromString,
                 _registered_method=True)
+        self.Embed = channel.unary_unary(
+                '/octavo.v1.InferenceService/Embed',
+                request_serializer=octavo_dot_proto_dot_v1_dot_inference__pb2.EmbedRequest.SerializeToString,
+                response_deserializer=octavo_dot_proto_dot_v1_dot_inference__pb2.EmbedResponse.FromString,
+                _registered_method=True)
+        self.Classify = channel.unary_unary(
+                '/octavo.v1.InferenceService/Classify',
+                request_serializer=octavo_dot_proto_dot_v1_dot_inference__pb2.ClassifyRequest.SerializeToString,
+                response_deserializer=octavo_dot_proto_dot_v1_dot_inference__pb2.ClassifyResponse.FromString,
+                _registered_method=True)
+        self.Tag = channel.unary_unary(
+                '/octavo.v1.InferenceService/Tag',
+                request_serializer=octavo_dot_proto_dot_v1_dot_inference__pb2.TagRequest.SerializeToString,
+                response_deserializer=octavo_dot_proto_dot_v1_dot_inference__pb2.TagResponse.FromString,
+                _registered_method=True)
+        self.Answer = channel.unary_unary(
+                '/octavo.v1.InferenceService/Answer',
+                request_serializer=octavo_dot_proto_dot_v1_dot_inference__pb2.AnswerRequest.SerializeToString,
+                response_deserializer=octavo_dot_proto_dot_v1_dot_inference__pb2.AnswerResponse.FromString,
+                _registered_method=True)
         self.Tokenize = channel.unary_unary(
                 '/octavo.v1.InferenceService/Tokenize',
                 request_serializer=octavo_dot_proto_dot_v1_dot_inference__pb2.TokenizeRequest.SerializeToString,
@@ -81,6 +101,33 @@ class InferenceServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Embed(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Classify(self, request, context):
+        """Scores every label for a text, or for a pair: sentiment, entailment, reranking.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Tag(self, request, context):
+        """Finds entities.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Answer(self, request, context):
+        """Finds the answer to a question in a context, which may be longer than the model's window.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Tokenize(self, request, context):
         """Gives the token ids that the model would be fed.
         """
@@ -106,6 +153,26 @@ def add_InferenceServiceServicer_to_server(servicer, server):
                     servicer.GenerateStream,
                     request_deserializer=octavo_dot_proto_dot_v1_dot_inference__pb2.GenerateStreamRequest.FromString,
                     response_serializer=octavo_dot_proto_dot_v1_dot_inference__pb2.GenerateStreamResponse.SerializeToString,
+            ),
+            'Embed': grpc.unary_unary_rpc_method_handler(
+                    servicer.Embed,
+                    request_deserializer=octavo_dot_proto_dot_v1_dot_inference__pb2.EmbedRequest.FromString,
+                    response_serializer=octavo_dot_proto_dot_v1_dot_inference__pb2.EmbedResponse.SerializeToString,
+            ),
+            'Classify': grpc.unary_unary_rpc_method_handler(
+                    servicer.Classify,
+                    request_deserializer=octavo_dot_proto_dot_v1_dot_inference__pb2.ClassifyRequest.FromString,
+                    response_serializer=octavo_dot_proto_dot_v1_dot_inference__pb2.ClassifyResponse.SerializeToString,
+            ),
+            'Tag': grpc.unary_unary_rpc_method_handler(
+                    servicer.Tag,
+                    request_deserializer=octavo_dot_proto_dot_v1_dot_inference__pb2.TagRequest.FromString,
+                    response_serializer=octavo_dot_proto_dot_v1_dot_inference__pb2.TagResponse.SerializeToString,
+            ),
+            'Answer': grpc.unary_unary_rpc_method_handler(
+                    servicer.Answer,
+                    request_deserializer=octavo_dot_proto_dot_v1_dot_inference__pb2.AnswerRequest.FromString,
+                    response_serializer=octavo_dot_proto_dot_v1_dot_inference__pb2.AnswerResponse.SerializeToString,
             ),
             'Tokenize': grpc.unary_unary_rpc_method_handler(
                     servicer.Tokenize,
@@ -176,6 +243,114 @@ class InferenceService:
             '/octavo.v1.InferenceService/GenerateStream',
             octavo_dot_proto_dot_v1_dot_inference__pb2.GenerateStreamRequest.SerializeToString,
             octavo_dot_proto_dot_v1_dot_inference__pb2.GenerateStreamResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Embed(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/octavo.v1.InferenceService/Embed',
+            octavo_dot_proto_dot_v1_dot_inference__pb2.EmbedRequest.SerializeToString,
+            octavo_dot_proto_dot_v1_dot_inference__pb2.EmbedResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Classify(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/octavo.v1.InferenceService/Classify',
+            octavo_dot_proto_dot_v1_dot_inference__pb2.ClassifyRequest.SerializeToString,
+            octavo_dot_proto_dot_v1_dot_inference__pb2.ClassifyResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Tag(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/octavo.v1.InferenceService/Tag',
+            octavo_dot_proto_dot_v1_dot_inference__pb2.TagRequest.SerializeToString,
+            octavo_dot_proto_dot_v1_dot_inference__pb2.TagResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Answer(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/octavo.v1.InferenceService/Answer',
+            octavo_dot_proto_dot_v1_dot_inference__pb2.AnswerRequest.SerializeToString,
+            octavo_dot_proto_dot_v1_dot_inference__pb2.AnswerResponse.FromString,
             options,
             channel_credentials,
             insecure,

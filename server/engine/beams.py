@@ -20,7 +20,9 @@ class BeamSearch(Search):
         decoding = job.decoding
         # Enough that one beam can supply every survivor, after those of its tokens that end it.
         ending = len(decoding.end_tokens) + (decoding.num_beams if job.stop else 0)
-        settings = RowSettings(normalize=True, penalty=decoding.repetition_penalty)
+        settings = RowSettings(
+            normalize=1 + decoding.renormalizes, penalty=decoding.repetition_penalty
+        )
         super().__init__(job, settings, decoding.num_beams + ending)
         self._own_columns = slice(1, 1 + decoding.num_beams + ending)  # neighbours may ask for more
         self._beams = [_Beam(0.0, [], job.stop)]  # one per sequence, best first

@@ -1,33 +1,39 @@
-"""One model's engine. A step is schedule, run, record."""
+"""The engine of a model that generates. A step is schedule, run, record."""
 
 import math
 import time
 from collections import Counter
+from collections.abc import Collection
 
+from octavo.server.engine.base import BaseEngine
 from octavo.server.engine.beams import BeamSearch
-from octavo.server.engine.jobs import DeadlinePassedError, Job, Output, Update
+from octavo.server.engine.jobs import Job, Output, Update
 from octavo.server.engine.pool import PagePool
 from octavo.server.engine.scheduler import Limits, Plan, Request, Scheduler
 from octavo.server.engine.search import Search, SingleSearch
-from octavo.server.engine.stats import Stats
 from octavo.server.engine.step import Choices, Runner, Selection
 
 
-class Engine:
-    """Belongs to one thread. Others may only read its stats and call `worst_case_pages`."""
-
+class Engine(BaseEngine[Job]):
     def __init__(self, runner: Runner, pages: int, limits: Limits) -> None:
-        self.stats = Stats()
+        super().__init__()
         self.scheduler = Scheduler(PagePool(pages), limits)
         self._runner = runner
         self._by_job: dict[Job, Search] = {}
         self._by_request: dict[Request, Search] = {}
         self._streams: dict[Job, SingleSearch] = {}
-        self._next_deadline = math.inf
 
     @property
-    def is_busy(self) -> bool:
-        return bool(self._by_job)
+    def jobs(self) -> Collection[Job]:
+        return self._by_job
+
+    @property
+    def running_count(self) -> int:
+        return len(self.scheduler.running)
+
+    @property
+    def running(self) -> Collection[Job]:
+        return [self._by_request[request].job for request in self.scheduler.running]
 
     @property
     def stream_count(self) -> int:
@@ -41,74 +47,70 @@ class Engine:
 
     def add(self, job: Job) -> None:
         assert self.worst_case_pages(job) <= self.scheduler.pool.size
+        super().add(job)
         search = BeamSearch(job) if job.decoding.num_beams > 1 else SingleSearch(job)
         if job.streams and isinstance(search, SingleSearch):
             self._streams[job] = search
         self._by_job[job] = self._by_request[search.request] = search
-        self._next_deadline = min(self._next_deadline, job.deadline)
         self.scheduler.add(search.request)
 
     def cancel(self, job: Job) -> None:
-        """Does nothing if the job has ended."""
         if search := self._by_job.pop(job, None):
             del self._by_request[search.request]
             self._streams.pop(job, None)
             self.scheduler.remove(search.request)
 
-    def step(self) -> list[Update]:
-        """Returns what cannot wait: the jobs that ended, and each stream's first token."""
-        started = time.monotonic()
-        updates = self._expire(started) if started >= self._next_deadline else []
+    def report_streams(self) -> list[Update[Job]]:
+        return [self._update(s, [s.report()]) for s in self._streams.values() if s.has_news]
+
+    def fail_running(self, error: Exception) -> list[Update[Job]]:
+        self.scheduler.pool.forget()  # the step may have left any of its pages half written
+        return super().fail_running(error)
+
+    def _run_step(self, now: float) -> None:
         plan = self.scheduler.schedule()
-        if not plan.step.targets.tokens:
-            return updates
-        self._count(plan, started)
+        self._count(plan, now)
         selection = Selection()
         searches = [self._by_request[request] for request in plan.choosing]
         for search in searches:
             search.describe(selection)
-        return updates + self._record(searches, self._runner.run(plan.step, selection))
+        self._record(searches, self._runner.run(plan.step, selection))
 
-    def report_streams(self) -> list[Update]:
-        """The tokens that streams have gained since they last reported."""
-        return [self._update(s, [s.report()]) for s in self._streams.values() if s.has_news]
-
-    def fail_running(self, error: Exception) -> list[Update]:
-        """Ends the jobs of a step that raised. It may have left any of their pages half written."""
-        jobs = [self._by_request[request].job for request in self.scheduler.running]
-        self.scheduler.pool.forget()
-        return self._fail(jobs, error)
-
-    def _record(self, searches: list[Search], choices: Choices) -> list[Update]:
+    def _record(self, searches: list[Search], choices: Choices) -> None:
         now, stats = time.monotonic(), self.stats
-        updates = []
+        overflowed = {
+            row for row, logprobs in enumerate(choices.logprobs) if math.isnan(logprobs[0])
+        }
         previous_times = []
-        row = 0
+        end = 0
         for search in searches:
             if search.generated:
                 previous_times.append(search.last_token_time)
             else:
                 stats.first_token_seconds.observe(now - search.job.arrival)
             search.last_token_time = now
-            rows = len(search.request.sequences)
-            first, row = row, row + rows
-            if any(math.isnan(logprobs[0]) for logprobs in choices.logprobs[first:row]):
-                updates += self._fail([search.job], FloatingPointError("The model overflowed"))
-                continue
-            outputs = search.advance(choices, first, self.scheduler)
-            if outputs is not None:
-                updates.append(self._update(search, outputs))
+            row, end = end, end + len(search.request.sequences)
+            if overflowed and overflowed.intersection(range(row, end)):
+                self._drop_overflowed(search)
+            elif (outputs := search.advance(choices, row, self.scheduler)) is not None:
+                self._updates.append(self._update(search, outputs))
                 self.cancel(search.job)
             elif search.generated == 1 and (stream := self._streams.get(search.job)):
-                updates.append(self._update(stream, [stream.report()]))
+                self._updates.append(self._update(stream, [stream.report()]))
         stats.output_tokens += len(searches)
         for previous, times in Counter(previous_times).items():
             stats.token_gap_seconds.observe(now - previous, times)
-        return updates
+
+    def _drop_overflowed(self, search: Search) -> None:
+        """What it left in its pages would spoil their next user, even when masked."""
+        request, pool = search.request, self.scheduler.pool
+        pages = {*request.source_pages, *(page for s in request.sequences for page in s.pages)}
+        pool.forget()
+        self._fail([search.job], FloatingPointError("The model overflowed"))
+        self._runner.clear([page for page in pages if not pool.holders(page)])
 
     def _count(self, plan: Plan, now: float) -> None:
         stats = self.stats
-        stats.steps += 1
         stats.preemptions += plan.preempted
         stats.step_tokens.observe(len(plan.step.sources.tokens) + len(plan.step.targets.tokens))
         for request, cached_tokens in plan.admitted.items():
@@ -119,17 +121,6 @@ class Engine:
                 stats.input_tokens += len(search.job.source or search.job.prompt)
                 stats.prefix_hit_tokens += cached_tokens
 
-    def _expire(self, now: float) -> list[Update]:
-        late = [job for job in self._by_job if job.deadline <= now]
-        updates = self._fail(late, DeadlinePassedError())
-        self._next_deadline = min((job.deadline for job in self._by_job), default=math.inf)
-        return updates
-
-    def _fail(self, jobs: list[Job], error: Exception) -> list[Update]:
-        for job in jobs:
-            self.cancel(job)
-        return [Update(job, [], error=error) for job in jobs]
-
     @staticmethod
-    def _update(search: Search, outputs: list[Output]) -> Update:
+    def _update(search: Search, outputs: list[Output]) -> Update[Job]:
         return Update(search.job, outputs, search.cached_tokens or 0)

@@ -1,8 +1,9 @@
 """The records that pass between the service and the engine."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal, Protocol, Self
+from typing import Any, Generic, Literal, Protocol, Self, TypeVar
 
 FinishReason = Literal["stop", "length"]
 
@@ -33,6 +34,7 @@ class Decoding:
     num_results: int = 1  # of a beam search
     length_penalty: float = 1.0
     early_stopping: bool | Literal["never"] = False
+    renormalizes: bool = False
     logprobs: bool = False
     top_logprobs: int = 0
 
@@ -67,16 +69,30 @@ class Output:
     score: float | None = None  # of a beam
 
 
-@dataclass(frozen=True, slots=True)
-class Update:
-    job: Job
-    outputs: list[Output]  # best first
+@dataclass(frozen=True, slots=True, eq=False)
+class Encoding:
+    """One input to an encoder-only model."""
+
+    tokens: list[int]
+    types: list[int]
+    arrival: float = 0.0
+    deadline: float = math.inf
+
+
+J = TypeVar("J", Job, Encoding)
+
+
+@dataclass(frozen=True)
+class Update(Generic[J]):
+    job: J
+    outputs: Sequence[Output] = ()  # best first
     cached_tokens: int = 0  # of the source and the prompt, found in the prefix cache
+    encoded: Any = None  # an encoder's rows, which the engine never looks into
     error: Exception | None = None
 
     @property
     def is_last(self) -> bool:
-        return self.error is not None or self.outputs[0].finish_reason is not None
+        return not self.outputs or self.outputs[0].finish_reason is not None
 
 
 class DeadlinePassedError(Exception):

@@ -1,7 +1,7 @@
 """The records that pass between the engine and a runner."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 
 @dataclass(slots=True)
@@ -38,7 +38,7 @@ class Step:
 
 
 class RowSettings(NamedTuple):
-    normalize: bool = False  # take the log-softmax before the penalty, as beam search does
+    normalize: int = 0  # 1 takes the log-softmax before the penalty, and 2 after the bans as well
     penalty: float = 1.0
     temperature: float = 0.0
     top_k: int = 0
@@ -67,3 +67,12 @@ class Choices:
 
 class Runner(Protocol):
     def run(self, step: Step, selection: Selection) -> Choices: ...
+
+    def clear(self, pages: list[int]) -> None:
+        """Makes these pages, which may hold infinities, harmless to their next user."""
+
+
+@runtime_checkable
+class Encoder(Protocol):
+    def encode(self, texts: Packed, types: list[int]) -> list[Any]:
+        """Each text's rows. `types` has an entry per token."""

@@ -5,9 +5,10 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from queue import SimpleQueue
+from typing import Any
 
-from octavo.server.engine.engine import Engine
-from octavo.server.engine.jobs import Job, Update
+from octavo.server.engine.base import BaseEngine
+from octavo.server.engine.jobs import J, Update
 
 logger = logging.getLogger(__name__)
 
@@ -15,7 +16,7 @@ logger = logging.getLogger(__name__)
 _PACE_PER_STREAM = 0.003
 _SLOWEST_PACE = 0.05
 
-_Message = tuple[Callable[[Job], None], list[Job]]
+_Message = tuple[Callable[[Any], None], list[Any]]
 
 
 class EngineThread:
@@ -25,7 +26,7 @@ class EngineThread:
     """
 
     def __init__(
-        self, engines: Iterable[Engine], deliver: Callable[[list[Update]], object]
+        self, engines: Iterable[BaseEngine[Any]], deliver: Callable[[list[Update[Any]]], object]
     ) -> None:
         self._time_used = dict.fromkeys(engines, 0.0)
         self._last_report = dict.fromkeys(self._time_used, 0.0)
@@ -41,10 +42,10 @@ class EngineThread:
         self._inbox.put(None)
         self._thread.join()
 
-    def submit(self, engine: Engine, jobs: list[Job]) -> None:
+    def submit(self, engine: BaseEngine[J], jobs: list[J]) -> None:
         self._inbox.put((engine.add, jobs))
 
-    def cancel(self, engine: Engine, jobs: list[Job]) -> None:
+    def cancel(self, engine: BaseEngine[J], jobs: list[J]) -> None:
         self._inbox.put((engine.cancel, jobs))
 
     def _run(self) -> None:
@@ -76,7 +77,7 @@ class EngineThread:
                 handle(job)
         return True
 
-    def _step(self, engine: Engine) -> list[Update]:
+    def _step(self, engine: BaseEngine[Any]) -> list[Update[Any]]:
         try:
             return engine.step()
         except Exception as error:

@@ -25,9 +25,10 @@ class CpuRunner:
         allowed: NDArray[np.uint8],  # [vocabulary]: the tokens that may be chosen
         kernels: Kernels = "auto",
     ) -> None:
+        self.pages = pages
         self._manifest = manifest
         self._allowed = allowed[None]
-        self.cache = _reserve_cache(manifest.cache, pages)
+        self.cache = _reserve_cache(manifest.layout, pages)
 
         def load(name: str) -> _Graph:
             return _Graph(
@@ -52,6 +53,9 @@ class CpuRunner:
         self._decoder.run(self._prepare(step, rows, selection, candidates), outputs)
         return Choices(*(array.tolist() for array in outputs.values()))
 
+    def clear(self, pages: list[int]) -> None:
+        """Nothing to do: values are clamped as they are written."""
+
     def logits(self, step: Step) -> NDArray[np.float32]:
         """[rows, vocabulary], for checks: serving never brings logits into Python."""
         logits = np.empty((len(step.rows), self._manifest.vocabulary_size), np.float32)
@@ -61,7 +65,7 @@ class CpuRunner:
 
     def _prepare(self, step: Step, rows: list[int], selection: Selection, candidates: int) -> Feeds:
         """Makes the copies and encodes the sources. Returns the decoder's inputs."""
-        page_size = self._manifest.cache.page_size
+        page_size = self._manifest.layout.page_size
         if step.copies:
             self._copier.run({"copies": np.array(step.copies, np.int32)}, {})
         feeds = token_feeds(step.targets, page_size) | selection_feeds(selection)

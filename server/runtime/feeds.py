@@ -18,26 +18,42 @@ def page_table(packed: Packed, prefix: str = "") -> Feeds:
     if len(pages) == len(widths) * widest:
         table = pages.reshape(-1, widest)
     else:
-        table = np.zeros((len(widths), widest), np.int32)
+        # A short row repeats its own first page, so that it never reads another request's.
+        table = np.array([own[0] for own in packed.tables], np.int32)[:, None].repeat(
+            widest, axis=1
+        )
         table[np.arange(widest) < np.array(widths)[:, None]] = pages
-    return {
-        f"{prefix}offsets": np.array([0, *accumulate(packed.counts)], np.int32),
-        f"{prefix}lengths": np.array(packed.lengths, np.int32),
-        f"{prefix}table": table,
-    }
+    return {f"{prefix}table": table, **_extents(packed, prefix)}
+
+
+def text_feeds(packed: Packed) -> Feeds:
+    feeds = _extents(packed)
+    # A sequence's last token stands at its last key.
+    shift = feeds["lengths"] - feeds["offsets"][1:]
+    feeds["positions"] = np.arange(len(packed.tokens), dtype=np.int32) + shift.repeat(packed.counts)
+    feeds["tokens"] = np.array(packed.tokens, np.int32)
+    return feeds
 
 
 def token_feeds(packed: Packed, page_size: int) -> Feeds:
-    feeds = page_table(packed)
+    feeds = text_feeds(packed) | page_table(packed)
+    page, place = np.divmod(feeds["positions"], page_size)
     sequence_of = np.arange(len(packed.counts)).repeat(packed.counts)
-    # A sequence's last token stands at its last key.
-    shift = feeds["lengths"] - feeds["offsets"][1:]
-    positions = np.arange(len(packed.tokens), dtype=np.int32) + shift[sequence_of]
-    page, place = np.divmod(positions, page_size)
-    feeds["tokens"] = np.array(packed.tokens, np.int32)
-    feeds["positions"] = positions
     feeds["slots"] = feeds["table"][sequence_of, page] * page_size + place
     return feeds
+
+
+def split_encoded(
+    rows: NDArray[np.float32], texts: Packed, per_token: bool
+) -> list[NDArray[np.float32]]:
+    return np.split(rows, list(accumulate(texts.counts[:-1]))) if per_token else list(rows[:, None])
+
+
+def _extents(packed: Packed, prefix: str = "") -> Feeds:
+    return {
+        f"{prefix}offsets": np.array([0, *accumulate(packed.counts)], np.int32),
+        f"{prefix}lengths": np.array(packed.lengths, np.int32),
+    }
 
 
 def selection_feeds(selection: Selection) -> Feeds:

@@ -1,4 +1,4 @@
-"""Reads a model's own log-probabilities, to hold a bundle to its fp32 answers."""
+"""Reads a model's own outputs, to hold a bundle to its fp32 answers."""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -8,26 +8,39 @@ from numpy.typing import NDArray
 
 from octavo.model.errors import BundleError
 from octavo.model.manifest import Manifest, Probe
-from octavo.server.engine.step import Step
+from octavo.server.engine.step import Encoder, Packed, Step
+
+Rows = NDArray[np.float32]
 
 
 class LogitsRunner(Protocol):
-    def logits(self, step: Step) -> NDArray[np.float32]: ...
+    def logits(self, step: Step) -> Rows: ...
+
+
+Probed = LogitsRunner | Encoder
 
 
 def probe_pages(manifest: Manifest) -> int:
-    probe, size = _probe_of(manifest), manifest.cache.page_size
+    probe, size = _probe_of(manifest), manifest.layout.page_size
     return -(-len(probe.source) // size) + -(-len(probe.tokens) // size)
 
 
-def logprobs_of(
-    runner: LogitsRunner,
-    page_size: int,
+def outputs_of(
+    runner: Probed,
+    manifest: Manifest,
     source: Sequence[int],
     tokens: Sequence[int],
     stepwise: bool = False,
-) -> NDArray[np.float32]:
-    """[tokens, vocabulary]. It overwrites the cache's first pages, so nothing may hold them."""
+) -> Rows:
+    """Log-probabilities after each of `tokens`, or an encoder's rows, with `tokens` as types.
+
+    It overwrites the cache's first pages, so nothing may hold them.
+    """
+    if isinstance(runner, Encoder):
+        return np.array(
+            runner.encode(Packed(list(source), [len(source)], [len(source)]), list(tokens))[0]
+        )
+    page_size = manifest.layout.page_size
     source_pages = list(range(-(-len(source) // page_size)))
     pages = [len(source_pages) + page for page in range(-(-len(tokens) // page_size))]
     count = 1 if stepwise else len(tokens)
@@ -42,23 +55,26 @@ def logprobs_of(
             step.sources.tokens += source
             step.sources.add(len(source), len(source), source_pages)
         parts.append(runner.logits(step))
-    logits = np.concatenate(parts)
+    return log_softmax(np.concatenate(parts))
+
+
+def log_softmax(logits: Rows) -> Rows:
     with np.errstate(invalid="ignore"):  # callers look for what is not finite
-        logits -= logits.max(axis=1, keepdims=True)
-    logits -= np.log(np.exp(logits).sum(axis=1, keepdims=True))
-    return logits
+        shifted: Rows = logits - logits.max(axis=-1, keepdims=True)
+    shifted -= np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
+    return shifted
 
 
 def probe_distance(
-    runner: LogitsRunner, page_size: int, probe: Probe, stepwise: bool = False
+    runner: Probed, manifest: Manifest, probe: Probe, stepwise: bool = False
 ) -> float:
-    actual = logprobs_of(runner, page_size, probe.source, probe.tokens, stepwise)
+    actual = outputs_of(runner, manifest, probe.source, probe.tokens, stepwise)
     return float(np.abs(actual.ravel()[list(probe.indices)] - probe.values).mean())
 
 
-def run_probe(runner: LogitsRunner, manifest: Manifest, stepwise: bool = False) -> None:
+def run_probe(runner: Probed, manifest: Manifest, stepwise: bool = False) -> None:
     probe = _probe_of(manifest)
-    distance = probe_distance(runner, manifest.cache.page_size, probe, stepwise)
+    distance = probe_distance(runner, manifest, probe, stepwise)
     if not distance <= probe.tolerance:  # NaN fails too
         raise BundleError(
             f"{manifest.name} failed its probe: its answers are {distance:.3g} from fp32's, and "

@@ -1,7 +1,9 @@
 """Turns a prompt of any form into token ids that the model can take."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from jinja2 import TemplateError
@@ -11,12 +13,23 @@ from tokenizers import Encoding, Tokenizer
 from octavo.model.errors import BundleError
 from octavo.model.manifest import TOKENIZER_FILE, Manifest
 from octavo.server.errors import CallError, invalid, quoted
+from octavo.server.limits import MAX_CHARACTERS, MAX_CHARACTERS_PER_TOKEN
 from octavo.server.text.chat import ChatTemplate, Conversation
 
 Prompt = str | Sequence[int] | Conversation
 
 _CHARACTERS_PER_TOKEN = 8  # a first guess, generous for most text
 _UNSURE_TOKENS = 64  # near a cut, the text may split in another way than it does whole
+_LANGUAGE_TAG = re.compile(r">>[\w-]{1,20}<<")
+
+
+class ModelInput(NamedTuple):
+    """One text or a pair, with the special tokens around them."""
+
+    ids: list[int]
+    types: list[int]
+    last: Encoding  # the last text's own tokens
+    last_start: int  # where they are among the ids
 
 
 class Prompts:
@@ -44,15 +57,68 @@ class Prompts:
 
     def encode(self, field: str, prompt: Prompt, room: int, truncate: bool) -> list[int]:
         """At least one token and at most `room`."""
+        if isinstance(prompt, str):
+            return self.encode_texts(field, [prompt], truncate, room).ids
         if isinstance(prompt, Conversation):
             # The template writes its own special tokens.
-            ids = self._encode_text(field, self._render(field, prompt), False, room, truncate)
-        elif isinstance(prompt, str):
-            ids = self._encode_text(field, prompt, True, room, truncate)
-        else:
-            if len(prompt) > room and not truncate:
-                raise _too_long(field, str(len(prompt)), room)
-            ids = list(prompt[-room:] if self._keeps_end else prompt[:room])
+            return self._checked(
+                field, self.split(field, self._render(field, prompt), room, truncate).ids
+            )
+        if len(prompt) > room and not truncate:
+            raise _too_long(field, f"{len(prompt)} tokens", room)
+        return self._checked(field, list(prompt[-room:] if self._keeps_end else prompt[:room]))
+
+    def encode_texts(
+        self, field: str, texts: Sequence[str], truncate: bool, room: int | None = None
+    ) -> ModelInput:
+        """One text or a pair, after the model's prefix. Truncating a pair cuts the longer first."""
+        room = self._manifest.max_source_tokens if room is None else room
+        texts = [self._manifest.prefix + texts[0], *texts[1:]]
+        self._check_language(field, texts[0])
+        added = self.tokenizer.num_special_tokens_to_add(len(texts) > 1)
+        parts = [self.split(field, text, room, truncate, added) for text in texts]
+        if (count := sum(map(len, parts)) + added) > room:
+            if not truncate or added > room:
+                raise _too_long(field, f"{count} tokens", room)
+            shorter, longer = sorted(parts, key=len)
+            shorter.truncate((room - added) // 2)
+            longer.truncate(room - added - len(shorter))
+        return self.join(field, parts)
+
+    def split(
+        self, field: str, text: str, room: int, truncate: bool = False, added: int = 0
+    ) -> Encoding:
+        """The text's own tokens, which with `added` others must fit in `room`."""
+        characters = (room + _UNSURE_TOKENS) * _CHARACTERS_PER_TOKEN
+        # Tokenizing takes 100 times a text's size in memory, and a run of spaces may be no token.
+        most = min((room + _UNSURE_TOKENS) * MAX_CHARACTERS_PER_TOKEN, MAX_CHARACTERS)
+        while True:  # only as much as overfills the room: the rest would only cost time
+            characters = min(characters, most)
+            part = text[-characters:] if self._keeps_end else text[:characters]
+            # Unlike `encode`, this releases the GIL.
+            (encoding,) = self.tokenizer.encode_batch([part], add_special_tokens=False)
+            is_whole = len(part) == len(text)
+            if is_whole or len(encoding) > room + _UNSURE_TOKENS or characters == most:
+                break
+            characters *= 4
+        if len(encoding) + added > room:
+            if not truncate:
+                count = len(encoding) + added if is_whole else f"more than {room}"
+                raise _too_long(field, f"{count} tokens", room)
+            encoding.truncate(
+                max(0, room - added), direction="left" if self._keeps_end else "right"
+            )
+        elif not is_whole and not truncate:
+            raise _too_long(field, f"{len(text)} characters", most)
+        return encoding
+
+    def join(self, field: str, parts: Sequence[Encoding]) -> ModelInput:
+        whole = self.tokenizer.post_process(parts[0], parts[1] if len(parts) > 1 else None)
+        own = [index for index, special in enumerate(whole.special_tokens_mask) if not special]
+        last_start = own[-len(parts[-1])] if len(parts[-1]) else 0
+        return ModelInput(self._checked(field, whole.ids), whole.type_ids, parts[-1], last_start)
+
+    def _checked(self, field: str, ids: list[int]) -> list[int]:
         if not ids:
             raise invalid(field, "is empty")
         size = self._manifest.vocabulary_size
@@ -61,31 +127,12 @@ class Prompts:
                 raise invalid(field, f"token id {token} is outside the vocabulary of {size}")
         return ids
 
-    def _encode_text(
-        self, field: str, text: str, special: bool, room: int, truncate: bool
-    ) -> list[int]:
-        added = self.tokenizer.num_special_tokens_to_add(False) if special else 0
-        encoding, is_whole = self._encode_enough(text, room)
-        if len(encoding) + added > room:
-            if not truncate:
-                count = str(len(encoding) + added) if is_whole else f"more than {room}"
-                raise _too_long(field, count, room)
-            encoding.truncate(
-                max(0, room - added), direction="left" if self._keeps_end else "right"
+    def _check_language(self, field: str, text: str) -> None:
+        known = self._manifest.language_tags
+        if known and (tag := _LANGUAGE_TAG.match(text)) and tag[0] not in known:
+            raise invalid(
+                field, f"the model has no language {tag[0]}. It has {quoted(' '.join(known))}."
             )
-        ids: list[int] = self.tokenizer.post_process(encoding, add_special_tokens=special).ids
-        return ids
-
-    def _encode_enough(self, text: str, room: int) -> tuple[Encoding, bool]:
-        """All of the text, or enough of it to overfill `room`: the rest would only cost time."""
-        characters = (room + _UNSURE_TOKENS) * _CHARACTERS_PER_TOKEN
-        while True:
-            part = text[-characters:] if self._keeps_end else text[:characters]
-            # Unlike `encode`, this releases the GIL.
-            (encoding,) = self.tokenizer.encode_batch_fast([part], add_special_tokens=False)
-            if len(part) == len(text) or len(encoding) > room + _UNSURE_TOKENS:
-                return encoding, len(part) == len(text)
-            characters *= 4
 
     def _render(self, field: str, conversation: Conversation) -> str:
         if not self._template:
@@ -100,6 +147,6 @@ class Prompts:
             ) from error
 
 
-def _too_long(field: str, count: str, room: int) -> CallError:
-    message = f"has {count} tokens, and the limit is {room}. Shorten it, or set truncate."
+def _too_long(field: str, size: str, limit: int) -> CallError:
+    message = f"has {size}, and the limit is {limit}. Shorten it, or set truncate."
     return CallError("INPUT_TOO_LONG", message, field)

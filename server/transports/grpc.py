@@ -16,6 +16,9 @@ from octavo.proto.v1 import inference_pb2 as pb
 from octavo.server.errors import CallError, StartError
 from octavo.server.generation import GenerateCall
 from octavo.server.service import Call, Service
+from octavo.server.tasks.answer import Answer
+from octavo.server.tasks.tag import Tag
+from octavo.server.tasks.whole_texts import Classify, Embed
 from octavo.server.transports import join_address, messages
 
 Context = grpc.aio.ServicerContext[Any, Any]
@@ -35,27 +38,34 @@ _OPTIONS = (
 _PUSHBACK_MS = (50, 250)  # spread, so that refused clients do not return together
 
 
-def _model_call(
-    handle: Callable[["_Servicer", Any, Context, Call], Awaitable[Reply]],
-) -> Callable[["_Servicer", Any, Context], Awaitable[Reply]]:
-    @wraps(handle)
-    async def handler(self: "_Servicer", request: Any, context: Context) -> Reply:
-        try:
-            with self.service.call(
-                handle.__name__, request.model, context.time_remaining()
-            ) as call:
-                return await handle(self, request, context, call)
-        except CallError as error:
-            await _abort(context, error)
+Handler = Callable[["_Servicer", Any, Context, Call], Awaitable[Reply]]
+Method = Callable[["_Servicer", Any, Context], Awaitable[Reply]]
 
-    return handler
+
+def _model_call(task: str | None) -> Callable[[Handler[Reply]], Method[Reply]]:
+    """Finds a model that can do the task, counts the call, and turns its failure into a status."""
+
+    def decorate(handle: Handler[Reply]) -> Method[Reply]:
+        @wraps(handle)
+        async def method(self: "_Servicer", request: Any, context: Context) -> Reply:
+            try:
+                with self.service.call(
+                    handle.__name__, task, request.model, context.time_remaining()
+                ) as call:
+                    return await handle(self, request, context, call)
+            except CallError as error:
+                await _abort(context, error)
+
+        return method
+
+    return decorate
 
 
 class _Servicer:
     def __init__(self, service: Service) -> None:
         self.service = service
 
-    @_model_call
+    @_model_call("generate")
     async def Generate(
         self, request: pb.GenerateRequest, _: Context, call: Call
     ) -> pb.GenerateResponse:
@@ -63,7 +73,7 @@ class _Servicer:
             ordered = sorted([piece async for piece in pieces], key=lambda piece: piece.index)
         return pb.GenerateResponse(**_origin(call), sequences=map(messages.write_sequence, ordered))
 
-    @_model_call
+    @_model_call("generate")
     async def GenerateStream(
         self, request: pb.GenerateStreamRequest, context: Context, call: Call
     ) -> None:
@@ -75,7 +85,44 @@ class _Servicer:
                 except grpc.aio.InternalError as error:  # how a hang-up ends a blocked write
                     raise asyncio.CancelledError from error
 
-    @_model_call
+    @_model_call("embed")
+    async def Embed(self, request: pb.EmbedRequest, _: Context, call: Call) -> pb.EmbedResponse:
+        task = Embed(call.model, messages.read_texts(request.texts), request.truncate)
+        vectors, tokens = await self.service.encode(call, task)
+        embeddings = [pb.Embedding(values=vector) for vector in vectors]
+        return pb.EmbedResponse(**_origin(call), embeddings=embeddings, input_tokens=tokens)
+
+    @_model_call("classify")
+    async def Classify(
+        self, request: pb.ClassifyRequest, _: Context, call: Call
+    ) -> pb.ClassifyResponse:
+        task = Classify(call.model, messages.read_inputs(request.inputs), request.truncate)
+        results, tokens = await self.service.encode(call, task)
+        each = [
+            pb.Classification(labels=[pb.Label(label=a, score=b) for a, b in row])
+            for row in results
+        ]
+        return pb.ClassifyResponse(**_origin(call), classifications=each, input_tokens=tokens)
+
+    @_model_call("tag")
+    async def Tag(self, request: pb.TagRequest, _: Context, call: Call) -> pb.TagResponse:
+        task = Tag(call.model, messages.read_texts(request.texts), request.truncate)
+        results, tokens = await self.service.encode(call, task)
+        each = [
+            pb.Tagging(spans=[pb.Span(**span._asdict()) for span in spans]) for spans in results
+        ]
+        return pb.TagResponse(**_origin(call), taggings=each, input_tokens=tokens)
+
+    @_model_call("answer")
+    async def Answer(self, request: pb.AnswerRequest, _: Context, call: Call) -> pb.AnswerResponse:
+        span, tokens = await self.service.encode(
+            call, Answer(call.model, request.question, request.context)
+        )
+        return pb.AnswerResponse(
+            **_origin(call), answer=pb.Span(**span._asdict()), input_tokens=tokens
+        )
+
+    @_model_call(None)
     async def Tokenize(
         self, request: pb.TokenizeRequest, _: Context, call: Call
     ) -> pb.TokenizeResponse:

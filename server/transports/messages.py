@@ -47,6 +47,18 @@ def _read_prompt(field: str, prompt: pb.Prompt) -> Prompt:
     raise invalid(field, "needs text, token_ids or a conversation")
 
 
+def read_texts(texts: Sequence[str]) -> list[str]:
+    check_count("texts", texts, MAX_PROMPTS)
+    return list(texts)
+
+
+def read_inputs(inputs: Sequence[pb.ClassifyInput]) -> list[list[str]]:
+    check_count("inputs", inputs, MAX_PROMPTS)
+    return [
+        [one.text, one.text_pair] if one.HasField("text_pair") else [one.text] for one in inputs
+    ]
+
+
 def read_options(options: pb.GenerationOptions) -> Options:
     given: dict[str, Any] = {field.name: value for field, value in options.ListFields()}
     return Options(**given)
@@ -75,6 +87,7 @@ def write_sequence(piece: Piece) -> pb.Sequence:
 
 def write_model(model: ServedModel) -> pb.Model:
     manifest, generation = model.manifest, model.manifest.generation
+    task = manifest.task
     return pb.Model(
         name=model.name,
         digest=manifest.digest,
@@ -86,7 +99,11 @@ def write_model(model: ServedModel) -> pb.Model:
         max_input_tokens=input_room(Options(), manifest),
         context_length=manifest.context_length,
         vocabulary_size=manifest.vocabulary_size,
-        defaults=pb.GenerationOptions(
+        labels=task.labels if task else (),
+        embedding_size=task.size if task and task.name == "embed" else 0,
+        defaults=None
+        if task
+        else pb.GenerationOptions(
             max_tokens=min(default_max_tokens(generation, 1), manifest.context_length - 1),
             early_stopping=generation.early_stopping is True,
             **generation.model_dump(include=_INHERITED),

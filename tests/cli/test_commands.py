@@ -3,13 +3,15 @@ import shutil
 import sys
 
 import pytest
+from safetensors.numpy import load_file, save_file
 
-from octavo.cli import checked_export
+from octavo.cli import checked_export, distances
 from octavo.export.bundle import Customization
 from octavo.model.checkpoint import Checkpoint
 from octavo.model.manifest import read_manifest
 from octavo.server.runtime.library import supported_kernels
 from support.checkpoints import edit_json
+from support.models import LocalModel
 from support.servers import FREE_PORTS, Server, assert_fails, octavo, refusal
 
 PROMPT = "translate English to German: The house is wonderful."
@@ -31,11 +33,13 @@ def test_export_reports_size_and_distance_and_its_bundle_serves_from_anywhere(ch
 
 
 def test_auto_keeps_fp32_where_int8_is_too_far(checkpoint, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(checked_export, "MOST_DIVERGENCE", 1e-9)
+    monkeypatch.setattr(distances, "MOST_DIVERGENCE", 1e-9)
     source = Checkpoint(checkpoint("llama"))
-    manifest = checked_export.export_checked(source, tmp_path / "out", "auto", Customization("m"))
+    manifest, *_ = checked_export.export_checked(
+        source, tmp_path / "out", "auto", Customization("m")
+    )
     assert (manifest.precision, read_manifest(tmp_path / "out").precision) == ("fp32", "fp32")
-    assert "At int8 the mean KL divergence from fp32 is" in caplog.text
+    assert "At int8 the model is too far from fp32" in caplog.text
 
 
 def test_serve_exports_a_checkpoint_once_for_each_content(checkpoint, tmp_path):
@@ -157,3 +161,43 @@ def test_doctor_finds_both_onnx_runtimes(tmp_path):
     process = octavo("doctor", env={"PYTHONPATH": str(tmp_path)})
     assert_fails(process)
     assert "overwrite each other. Uninstall both" in process.stdout
+
+
+def test_export_widens_only_the_layers_that_int8_harms(checkpoint, tmp_path):
+    folder = shutil.copytree(checkpoint("llama"), tmp_path / "model")
+    tensors = load_file(folder / "model.safetensors")
+    # The same function, with one channel so large that it leaves its group no resolution.
+    tensors["model.norm.weight"][0] *= 300
+    tensors["lm_head.weight"][:, 0] /= 300
+    save_file(tensors, folder / "model.safetensors")
+    own = tmp_path / "mine.txt"
+    own.write_bytes("\ufeffOne line.\r\n\r\n  Another, with é.\r\n".encode())
+    process = octavo("export", folder, "-o", tmp_path / "out", "--check", own)
+    assert "cost too much there: output head\n  on 2 lines of mine.txt" in process.stdout
+    manifest = read_manifest(tmp_path / "out")
+    assert (manifest.precision, manifest.wide_layers) == ("int8", ("output head",))
+    assert manifest.divergence < 0.02
+
+    own.write_text("\n \n")
+    assert_fails(octavo("export", folder, "-o", tmp_path / "next", "--check", own), "has no text")
+    own.write_text("Café", encoding="cp1252")
+    assert_fails(octavo("export", folder, "-o", tmp_path / "next", "--check", own), "not UTF-8")
+
+
+def test_export_takes_a_prefix_and_another_models_tokenizer(checkpoint, tmp_path):
+    folder = shutil.copytree(
+        checkpoint("t5"), tmp_path / "model", ignore=shutil.ignore_patterns("tok*")
+    )
+    assert_fails(octavo("export", folder, "-o", tmp_path / "out"), "--tokenizer")
+    octavo(
+        "export",
+        folder,
+        "-o",
+        tmp_path / "out",
+        "--tokenizer",
+        checkpoint("t5"),
+        "--prefix",
+        "do: ",
+    )
+    prompts = LocalModel(tmp_path / "out").prompts
+    assert prompts.encode("text", "it", 99, False) == prompts.tokenizer.encode("do: it").ids

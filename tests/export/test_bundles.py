@@ -5,7 +5,7 @@ import torch
 from transformers.models.t5.modeling_t5 import T5Attention
 
 from octavo.export.positions import bias_by_distance
-from support.checkpoints import GENERATORS, SMOL, T5_SMALL
+from support.checkpoints import ENCODERS, GENERATORS, SMOL, T5_SMALL
 from support.models import LocalModel
 from support.oracle import oracle
 
@@ -32,11 +32,11 @@ def test_int8_stays_close_to_transformers(checkpoint, bundle, name):
     assert 0 < divergence.mean() < 0.005
 
 
-@pytest.mark.parametrize("name", [*GENERATORS, T5_SMALL])
-@pytest.mark.parametrize("precision", ["fp32", "int8"])
+@pytest.mark.parametrize("name", [*GENERATORS, *ENCODERS, "sentence-mean"])
+@pytest.mark.parametrize("precision", ["fp32", "int8", "fp16"])
 def test_every_graph_passes_the_checker(bundle, name, precision):
     graphs = list(bundle(name, precision).glob("*.onnx"))
-    assert len(graphs) >= 2
+    assert graphs
     for graph in graphs:
         onnx.checker.check_model(graph, full_check=True)
 
@@ -57,3 +57,10 @@ def test_every_distance_falls_in_the_bucket_of_transformers(buckets, reach, caus
     distances = torch.arange(-2 * reach, 2 * reach)
     expected = T5Attention._relative_position_bucket(distances, not causal, buckets, reach)
     np.testing.assert_array_equal(table[distances.clamp(-reach, reach) + reach], expected)
+
+
+@pytest.mark.parametrize("length", [7, 8, 9, 30])
+def test_a_window_of_8_is_right_on_both_sides_of_its_edge(checkpoint, bundle, length):
+    model = LocalModel(bundle("mistral"))
+    expected = oracle(checkpoint("mistral")).logprobs(*random_input(model, length))
+    np.testing.assert_allclose(model.logprobs(*random_input(model, length)), expected, atol=1e-4)

@@ -14,6 +14,7 @@ import torch
 
 from gpu_check import parts
 from gpu_check.driving import WatchedGpu, Watching, ways_of
+from octavo.cli.checked_export import export_checked
 from octavo.export.bundle import Customization, write_bundle
 from octavo.model.checkpoint import Checkpoint
 from octavo.server.runtime.errors import DeviceError
@@ -69,10 +70,14 @@ def check_model(name, folder, emulated):
     exact = Oracle(folder / "checkpoint").model.to("cpu" if emulated else "cuda")
     for precision in ["fp16", "bf16"][: 2 if name not in LARGE and new_gpu().has_bf16 else 1]:
         bundle, half = folder / precision, parts.narrowed(exact, precision)
-        write_bundle(Checkpoint(folder / "checkpoint"), bundle, precision, Customization(name))
+        export = write_bundle if name in LARGE else export_checked
+        export(Checkpoint(folder / "checkpoint"), bundle, precision, Customization(name))
+        check = parts.check_encoder if name in checkpoints.ENCODERS else parts.check_way
         ways = ways_of(bundle)
         for label, way in ways.items():
-            attempt(f"{precision}: {label}", parts.check_way, bundle, new_gpu(), way, exact, half)
+            attempt(f"{precision}: {label}", check, bundle, new_gpu(), way, exact, half)
+        if name in ("t5", "llama", *LARGE):
+            attempt(f"{precision}: serving", parts.check_serving, bundle, new_gpu(), exact, half)
         if name in LARGE:
             working = [
                 way

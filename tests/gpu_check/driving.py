@@ -1,11 +1,15 @@
 """Drives the engine directly, and watches the device while it does."""
 
+from itertools import chain
+
 import numpy as np
 
 from octavo.model.manifest import read_manifest
 from octavo.server.engine.engine import Engine
 from octavo.server.engine.jobs import Decoding, Job
+from octavo.server.engine.step import Packed
 from octavo.server.runtime.cuda.device import CudaDevice
+from octavo.server.runtime.cuda.encoder import CudaEncoder
 from octavo.server.runtime.cuda.opening import WAYS
 from octavo.server.runtime.cuda.runner import CudaRunner
 
@@ -42,8 +46,24 @@ class WatchedGpu(Watching, CudaDevice):
 
 
 def ways_of(folder):
-    has_fused = any(folder.glob("*.fused.onnx"))
-    return {name: way for name, way in WAYS.items() if has_fused or not way[0]}
+    has_fused, decodes = any(folder.glob("*.fused.onnx")), (folder / "decoder.onnx").exists()
+    return {
+        name: (fused, replays)
+        for name, (fused, replays) in WAYS.items()
+        if fused <= has_fused and replays <= decodes
+    }
+
+
+def encode_random(folder, device, way):
+    """Pairs of an input's ids and an encoder-only model's rows for it."""
+    manifest, random = read_manifest(folder), np.random.default_rng(0)
+    encoder = CudaEncoder(folder, manifest, device, fused=way[0])
+    encoder.warm_up()
+    counts = [3, 100, 17, 40]
+    ids = [random.integers(4, manifest.vocabulary_size, count).tolist() for count in counts]
+    rows = encoder.encode(Packed(list(chain(*ids)), counts, counts), [0] * sum(counts))
+    encoder.close()
+    return list(zip(ids, rows, strict=True))
 
 
 class Driver:
@@ -51,7 +71,7 @@ class Driver:
         self.manifest = manifest = read_manifest(folder)
         allowed, (fused, replays) = np.ones(manifest.vocabulary_size, np.uint8), way
         self.runner = CudaRunner(folder, manifest, allowed, device, fused=fused, replays=replays)
-        self.pages = cache_tokens // manifest.cache.page_size
+        self.pages = cache_tokens // manifest.layout.page_size
         self.runner.reserve(self.pages)
         self.engine = Engine(self.runner, self.pages, self.runner.limits)
         self._random = np.random.default_rng(0)

@@ -5,7 +5,7 @@ import json
 import sys
 from pathlib import Path
 
-from gpu_check.driving import Driver, WatchedGpu, ways_of
+from gpu_check.driving import Driver, WatchedGpu, encode_random, ways_of
 
 
 def counter(name):
@@ -14,6 +14,9 @@ def counter(name):
 
 def observe(folder, way):
     gpu = WatchedGpu(0)
+    if not (folder / "decoder.onnx").exists():
+        encode_random(folder, gpu, way)
+        return {"on_cpu": gpu.on_cpu, "illegal": counter("illegal").value}
     driver = Driver(folder, gpu, way, cache_tokens=2**22)
     for name in ("illegal", "replays", "largest_copy"):
         counter(name).value = 0
@@ -23,7 +26,7 @@ def observe(folder, way):
         counter("uploads").value = counter("downloads").value = 0
         driver.engine.step()
     driver.runner.close()
-    layout = driver.manifest.cache
+    layout = driver.manifest.layout
     return {
         "on_cpu": gpu.on_cpu,
         "copies_in_a_decode_step": [counter("uploads").value, counter("downloads").value],

@@ -3,11 +3,19 @@
 import statistics
 import time
 from copy import deepcopy
+from functools import partial
+from queue import SimpleQueue
 
 import numpy as np
 import torch
 
-from gpu_check.driving import Driver
+from gpu_check.driving import Driver, encode_random
+from octavo.model.manifest import Probe, read_manifest
+from octavo.server.engine.engine import Engine
+from octavo.server.engine.jobs import Decoding, Job
+from octavo.server.engine.thread import EngineThread
+from octavo.server.runtime.cuda.opening import GPU_CACHE_SHARE, open_cuda_runner
+from support.oracle import encode
 
 TORCH_TYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 PROMPT_TOKENS = NEW_TOKENS = 128
@@ -24,6 +32,15 @@ def logprobs(model, job, tokens):
     return output.logits[0, -len(tokens) :].float().log_softmax(-1).cpu().numpy()
 
 
+def errors(job, output, exact, half):
+    """How far Octavo and transformers are from fp32, on each token that Octavo chose."""
+    chosen = range(len(output.tokens)), output.tokens
+    expected, theirs = (logprobs(model, job, output.tokens)[chosen] for model in (exact, half))
+    return list(np.abs([entry.chosen for entry in output.logprobs] - expected)), list(
+        np.abs(theirs - expected)
+    )
+
+
 def check_way(folder, gpu, way, exact, half):
     """Octavo may be three times as far from fp32 as transformers is at the same precision."""
     driver = Driver(folder, gpu, way)
@@ -31,8 +48,8 @@ def check_way(folder, gpu, way, exact, half):
     for job, output in driver.mixed_crowd().items():
         chosen = range(len(output.tokens)), output.tokens
         expected = logprobs(exact, job, output.tokens)
-        ours += list(np.abs([entry.chosen for entry in output.logprobs] - expected[chosen]))
-        theirs += list(np.abs(logprobs(half, job, output.tokens)[chosen] - expected[chosen]))
+        own, other = errors(job, output, exact, half)
+        ours, theirs = ours + own, theirs + other
         decoding = job.decoding
         if decoding.no_repeat_ngram_size:
             repeats += len(output.tokens) - len(set(output.tokens) - set(job.prompt))
@@ -63,12 +80,66 @@ def check_way(folder, gpu, way, exact, half):
     }
 
 
+def check_encoder(folder, gpu, way, exact, half):
+    ours, theirs = [], []
+    for ids, rows in encode_random(folder, gpu, way):
+        expected = encode(exact, ids, [0])
+        ours += list(np.abs(rows - expected).ravel())
+        theirs += list(np.abs(encode(half, ids, [0]) - expected).ravel())
+    error, tolerance = float(np.mean(ours)), float(3 * np.nanmean(theirs) + 0.01)
+    passed = error <= tolerance and not gpu.on_cpu
+    return {
+        "mean_error": error,
+        "tolerance": tolerance,
+        "nodes_on_cpu": gpu.on_cpu,
+        "passed": passed,
+    }
+
+
+def check_serving(folder, gpu, exact, half):
+    """Starts as the server does, with the cache at full size. Then the engine's own thread decodes
+    across pages, for two equal prompts that share their pages within one step."""
+    manifest = read_manifest(folder)
+    ids = np.random.default_rng(1).integers(3, manifest.vocabulary_size, 380).tolist()
+    encodes, options = manifest.max_source_tokens > 0, Decoding(max_tokens=20, logprobs=True)
+    jobs = [Job([0], options, ids) if encodes else Job(ids, options) for _ in range(2)]
+    if not manifest.probe:  # measuring a large model on the CPU would take minutes
+        job = Job([0], options, ids[:16]) if encodes else Job(ids[:1], options)
+        values = logprobs(exact, job, ids[1:17])[:, 5]
+        indices = np.arange(16) * manifest.vocabulary_size + 5
+        probe = Probe(
+            source=job.source,
+            tokens=job.prompt + ids[1:16],
+            indices=indices.tolist(),
+            values=values.tolist(),
+            tolerance=0.1,
+        )
+        manifest = manifest.model_copy(update={"probe": probe})
+    runner = open_cuda_runner(folder, manifest, np.ones(manifest.vocabulary_size, np.uint8), gpu)
+    # As the server's, less what the reference models need to run beside it.
+    budget = gpu.memory()[0] * GPU_CACHE_SHARE - 2**31
+    pages = int(np.clip(budget // manifest.layout.page_bytes, 200, 2**22))
+    runner.reserve(pages)
+    engine, updates = Engine(runner, pages, runner.limits), SimpleQueue()
+    thread = EngineThread([engine], lambda batch: list(map(updates.put, batch)))
+    thread.submit(engine, jobs)
+    thread.start()
+    ended = [updates.get(timeout=120) for _ in jobs]
+    thread.stop()
+    runner.close()
+    ours, theirs = zip(*(errors(u.job, u.outputs[0], exact, half) for u in ended), strict=True)
+    error, tolerance = float(np.mean(ours)), float(3 * np.nanmean(theirs) + 0.01)
+    record = {"replays": runner.replays, "shared_tokens": ended[1].cached_tokens, "pages": pages}
+    passed = error <= tolerance and all(record.values())
+    return record | {"mean_logprob_error": error, "tolerance": tolerance, "passed": passed}
+
+
 def check_speed(folder, gpu, way, half):
     driver = Driver(folder, gpu, way)
 
-    def octavo(streams):
+    def octavo(streams, **options):
         for _ in range(streams):
-            driver.add(PROMPT_TOKENS, max_tokens=NEW_TOKENS)
+            driver.add(PROMPT_TOKENS, max_tokens=NEW_TOKENS, **options)
         driver.finish()
 
     def transformers(streams):
@@ -93,6 +164,7 @@ def check_speed(folder, gpu, way, half):
             "target_ratio": target,
         }
         record["passed"] &= ours >= target * theirs
+    record["sampled_tokens_a_second_at_16"] = rate(partial(octavo, temperature=0.8, top_p=0.9), 16)
     driver.runner.close()
     return record
 

@@ -32,6 +32,7 @@ def assert_refused(folder, message):
         ({"rope_parameters": {"rope_type": "yarn"}}, "rope_type 'yarn'"),
         ({"rope_parameters": None, "rope_scaling": {"type": "dynamic"}}, "type 'dynamic'"),
         ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
+        ({"architectures": ["LlamaForSequenceClassification"]}, "only generate: LlamaForSeq"),
         ({"hidden_act": "mish"}, "hidden_act 'mish'"),
         ({"hidden_size": None}, "lacks hidden_size"),
         ({"hidden_size": "48"}, "hidden_size must be a whole number"),
@@ -51,7 +52,7 @@ def test_a_setting_in_the_config(folder, changes, message):
         ({"typical_p": 0.5}, "typical_p is not supported.*--generation-config"),
         ({"bad_words_ids": [[3, 4]]}, "bad_words_ids"),
         ({"max_new_tokens": -1}, "max_new_tokens is invalid"),
-        ({"eos_token_id": 290}, "token 290"),
+        ({"eos_token_id": 290}, "token 290,"),
     ],
 )
 def test_a_generation_setting(folder, changes, message):

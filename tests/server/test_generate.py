@@ -165,6 +165,13 @@ BAD_OPTIONS = [
     {"num_return_sequences": 2},
     {"num_return_sequences": 3, "num_beams": 2},
     {"top_logprobs": 21},
+    {
+        "logprobs": True,
+        "top_logprobs": 20,
+        "num_beams": 64,
+        "num_return_sequences": 64,
+        "max_tokens": 999,
+    },
     {"stop": [""]},
     {"stop": ["x"] * 33},
     {"stop": ["x" * 257]},
@@ -192,6 +199,8 @@ def test_a_bad_option_is_refused_by_name_and_its_neighbour_is_unaffected(client,
         ("t5", [[5, 32128]], "INVALID_FIELD", "prompts[0]: token id 32128"),
         ("t5", [[-1]], "INVALID_FIELD", "prompts[0]: token id -1"),
         ("t5", [[5] * 513], "INPUT_TOO_LONG", "prompts[0]: has 513 tokens, and the limit is 512"),
+        ("t5", ["~" * 10**7], "INPUT_TOO_LONG", "prompts[0]: has 10000000 characters"),
+        ("embed", ["ok"], "UNSUPPORTED_TASK", "model: embed cannot generate. It can embed."),
         ("t5", ["word " * 10**6], "INPUT_TOO_LONG", "prompts[0]: has more than 512 tokens"),
         (
             "t5",
@@ -212,7 +221,12 @@ def test_a_bad_option_is_refused_by_name_and_its_neighbour_is_unaffected(client,
 def test_a_bad_prompt_is_refused_by_name_and_the_next_works(client, model, prompts, reason, start):
     status, given, message = refusal(client.generate_batch, prompts, model=model)
     assert (status, given, message[: len(start)]) == ("INVALID_ARGUMENT", reason, start)
-    assert client.generate([5] * 512, model=model or "tiny", max_tokens=1).prompt_tokens == 512
+    assert (
+        client.generate(
+            [5] * 512, model="t5" if model == "t5" else "tiny", max_tokens=1
+        ).prompt_tokens
+        == 512
+    )
 
 
 def test_beams_cannot_be_streamed(client):

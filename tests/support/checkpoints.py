@@ -10,6 +10,7 @@ from support import tokenizers
 
 T5_SMALL = "google-t5/t5-small"
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 LLAMA3_SCALING = {
     "rope_type": "llama3",
     "factor": 8.0,
@@ -29,6 +30,8 @@ def randomize(model):
     """Default initialization leaves norms at 1 and biases at 0, where mistakes hide."""
     generator = torch.Generator().manual_seed(0)
     for name, weight in model.named_parameters():
+        if not weight.requires_grad:  # a table of sinusoids
+            continue
         noise = torch.randn(weight.shape, generator=generator)
         if weight.ndim == 1:
             weight.data = 0.2 * noise + (0 if name.endswith("bias") else 1)
@@ -43,7 +46,7 @@ def randomize(model):
     return model
 
 
-def t5(folder, own_head=False, stored=None, **settings):
+def t5(folder, family="T5", own_head=False, stored=None, **settings):
     sizes = {
         "vocab_size": 262,
         "d_model": 40,
@@ -52,8 +55,8 @@ def t5(folder, own_head=False, stored=None, **settings):
         "num_heads": 3,
         "num_layers": 2,
     }
-    config = transformers.T5Config(decoder_start_token_id=0, **sizes | settings)
-    model = transformers.T5ForConditionalGeneration(config)
+    config = getattr(transformers, f"{family}Config")(decoder_start_token_id=0, **sizes | settings)
+    model = getattr(transformers, f"{family}ForConditionalGeneration")(config)
     if own_head:
         model.lm_head.weight = torch.nn.Parameter(model.lm_head.weight.clone())
     randomize(model).save_pretrained(folder)
@@ -84,7 +87,58 @@ def llama(folder, family="Llama", stored=None, dtype=torch.float32, shard="1GB",
     )
 
 
+def gpt2(folder, **settings):
+    sizes = {"vocab_size": 262, "n_embd": 48, "n_layer": 2, "n_head": 3, "n_positions": 512}
+    config = transformers.GPT2Config(bos_token_id=2, eos_token_id=1, **sizes | settings)
+    randomize(transformers.GPT2LMHeadModel(config)).save_pretrained(folder)
+    tokenizers.save(tokenizers.byte_level(), folder, "$A")
+
+
+def bart(folder, family="Bart", kind="ForConditionalGeneration", generation=None, **settings):
+    sizes = {"vocab_size": 262, "d_model": 48, "max_position_embeddings": 400}
+    ids = {"pad_token_id": 0, "eos_token_id": 1, "bos_token_id": 2, "decoder_start_token_id": 1}
+    for side, heads, hidden in (("encoder", 2, 70), ("decoder", 3, 50)):
+        sizes |= {f"{side}_layers": 2, f"{side}_attention_heads": heads, f"{side}_ffn_dim": hidden}
+    config = getattr(transformers, f"{family}Config")(**sizes | ids | settings)
+    model = randomize(getattr(transformers, family + kind)(config))
+    model.final_logits_bias += torch.arange(262) % 5 / 4
+    model.save_pretrained(folder)
+    edit_json(folder / "generation_config.json", **{"forced_eos_token_id": 1} | (generation or {}))
+    tokenizers.save(tokenizers.byte_level(), folder, "<s> $A </s>")
+
+
+def encoder(folder, family, kind, labels=("a", "b", "c"), **settings):
+    sizes = {"hidden_size": 48, "num_attention_heads": 3, "num_hidden_layers": 2, "vocab_size": 262}
+    sizes["hidden_dim" if family == "DistilBert" else "intermediate_size"] = 70
+    labels = {"id2label": dict(enumerate(labels))} if "Classification" in kind else {}
+    config = getattr(transformers, f"{family}Config")(
+        pad_token_id=3, max_position_embeddings=200, **sizes | labels | settings
+    )
+    randomize(getattr(transformers, family + kind)(config)).save_pretrained(folder)
+    second = ":1" if family == "Bert" else ""
+    tokenizers.save(
+        tokenizers.byte_level(), folder, "<s> $A </s>", f"<s> $A </s> $B{second} </s>{second}"
+    )
+
+
+def sentence_model(folder, family, pooling, dense=None):
+    """As sentence-transformers saves one."""
+    from sentence_transformers import SentenceTransformer
+    from sentence_transformers.sentence_transformer import modules
+
+    encoder(folder / "base", family, "Model")
+    parts = [
+        modules.Transformer(str(folder / "base"), max_seq_length=120),
+        modules.Pooling(48, pooling),
+    ]
+    if dense:
+        parts += [randomize(modules.Dense(48, dense)), modules.Normalize()]
+    SentenceTransformer(modules=parts, device="cpu").save(str(folder), create_model_card=False)
+
+
 _T5_V1_1 = {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False, "own_head": True}
+
+_QWEN_WINDOW = {"use_sliding_window": True, "sliding_window": 12, "max_window_layers": 1}
 
 # Those named "-4" have config.json as transformers 4 wrote it.
 GENERATORS = {
@@ -93,7 +147,10 @@ GENERATORS = {
         t5, **_T5_V1_1, num_decoder_layers=1, relative_attention_max_distance=20, d_kv=12
     ),
     "t5-v1.1-4": partial(
-        t5, **_T5_V1_1, stored={"tie_word_embeddings": False, "scale_decoder_outputs": None}
+        t5,
+        **_T5_V1_1,
+        d_kv=12,
+        stored={"tie_word_embeddings": False, "scale_decoder_outputs": None},
     ),
     "llama": llama,
     "llama-biased": partial(
@@ -115,8 +172,65 @@ GENERATORS = {
         llama, stored={"rope_parameters": None, "rope_theta": 5e5, "rope_scaling": LLAMA3_SCALING}
     ),
 }
-OTHER_FAMILIES = []
+GENERATORS |= {
+    "mt5": partial(t5, family="MT5", own_head=True, d_kv=8),
+    "bart": partial(bart, generation={"forced_bos_token_id": 2}),
+    "mbart": partial(bart, family="MBart", scale_embedding=True, activation_function="relu"),
+    "marian": partial(
+        bart,
+        family="Marian",
+        kind="MTModel",
+        scale_embedding=True,
+        activation_function="swish",
+        decoder_start_token_id=0,
+        generation={"bad_words_ids": [[0]], "renormalize_logits": True},
+    ),
+    "gpt2": gpt2,
+    "gpt2-untied": partial(gpt2, n_inner=50, scale_attn_weights=False, tie_word_embeddings=False),
+    "mistral": partial(llama, family="Mistral", sliding_window=8),
+    "qwen2": partial(llama, family="Qwen2", **_QWEN_WINDOW),
+    "qwen2-4": partial(
+        llama,
+        family="Qwen2",
+        **_QWEN_WINDOW,
+        stored={"layer_types": None, "rope_parameters": None, "rope_theta": 1e6},
+    ),
+    "qwen3": partial(llama, family="Qwen3", tie_word_embeddings=True),
+}
+ENCODERS = {
+    "bert": partial(encoder, family="Bert", kind="ForSequenceClassification"),
+    "bert-tag": partial(
+        encoder, family="Bert", kind="ForTokenClassification", labels=["O", "B-X", "I-X"]
+    ),
+    "bert-answer": partial(
+        encoder, family="Bert", kind="ForQuestionAnswering", hidden_act="gelu_new"
+    ),
+    "distilbert": partial(
+        encoder,
+        family="DistilBert",
+        kind="ForSequenceClassification",
+        problem_type="multi_label_classification",
+    ),
+    "roberta": partial(
+        encoder,
+        family="Roberta",
+        kind="ForSequenceClassification",
+        type_vocab_size=1,
+        labels=["score"],
+    ),
+    "xlm-roberta": partial(encoder, family="XLMRoberta", kind="ForMaskedLM"),
+}
+SENTENCE_MODELS = {
+    "sentence-mean": partial(sentence_model, family="Bert", pooling="mean", dense=20),
+    "sentence-cls": partial(sentence_model, family="DistilBert", pooling="cls"),
+    "sentence-max": partial(sentence_model, family="Roberta", pooling="max"),
+    "sentence-last": partial(sentence_model, family="Bert", pooling="lasttoken"),
+    "sentence-sqrt": partial(sentence_model, family="Bert", pooling="mean_sqrt_len_tokens"),
+}
+OTHER_FAMILIES = ["mt5", "bart", "mbart", "marian", "gpt2", "mistral", "qwen2", "qwen3", *ENCODERS]
 TINY = {
     **GENERATORS,
+    **ENCODERS,
+    **SENTENCE_MODELS,
     "llama-padded": partial(llama, vocab_size=600, eos_token_id=list(range(1, 290, 12))),
 }

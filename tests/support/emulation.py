@@ -1,5 +1,6 @@
 """A GPU's stand-in that also runs the fused graphs, and holds the runner to the rules of replay."""
 
+import numpy as np
 import onnx_ir as ir
 
 from octavo.cli.emulation import EmulatedGpu
@@ -131,6 +132,10 @@ class StrictGpu(EmulatedGpu):
 
     def run(self, session, binding, graph_id):
         times = 1
+        if {"offsets", "tokens"} <= binding.on_device.keys():  # or a GPU would run out of bounds
+            *_, shape, address = binding.on_device["offsets"]
+            self.download(address, offsets := np.empty(shape, np.int32))
+            assert offsets[-1] == binding.on_device["tokens"][3][0]
         if graph_id != NO_REPLAY:
             assert session.replays
             state = (

@@ -3,11 +3,14 @@
 from octavo.model.manifest import read_manifest
 from octavo.server.engine.engine import Engine
 from octavo.server.engine.scheduler import Limits
+from octavo.server.engine.step import Packed
 from octavo.server.generation import GenerateCall, Generation
 from octavo.server.options import Options, choose_strategy
+from octavo.server.runtime.cpu_encoder import CpuEncoder
 from octavo.server.runtime.cpu_runner import CpuRunner
+from octavo.server.runtime.cuda.encoder import CudaEncoder
 from octavo.server.runtime.cuda.runner import CudaRunner
-from octavo.server.runtime.probe import logprobs_of
+from octavo.server.runtime.probe import outputs_of
 from octavo.server.served_model import ServedModel
 from octavo.server.text.prompts import Prompts
 
@@ -27,14 +30,14 @@ class LocalModel:
             self.runner = CpuRunner(
                 folder, self.manifest, pages, self.prompts.allowed_tokens(), kernels
             )
-        self.engine = Engine(self.runner, pages, Limits(self.manifest.cache.page_size, **limits))
+        self.engine = Engine(self.runner, pages, Limits(self.manifest.layout.page_size, **limits))
         self.updates = {}
 
     def add(self, prompt, **options):
         call = GenerateCall([prompt], Options(**options), streams=False)
         strategy = choose_strategy(call.options, self.manifest.generation, streams=False)
         served = ServedModel("local", self.manifest, self.prompts, self.engine)
-        (job,) = Generation(served, call, strategy, 0.0, float("inf")).unfinished
+        (job,) = Generation(served, call, strategy, 0.0, float("inf")).jobs
         self.engine.add(job)
         return job
 
@@ -54,4 +57,26 @@ class LocalModel:
         return self.tokens(self.add(prompt, **options))
 
     def logprobs(self, source, tokens):
-        return logprobs_of(self.runner, self.manifest.cache.page_size, source, tokens)
+        return outputs_of(self.runner, self.manifest, source, tokens)
+
+
+class LocalEncoder:
+    def __init__(self, folder, kernels="auto", gpu=None, fused=False):
+        self.manifest = read_manifest(folder)
+        self.prompts = Prompts(folder, self.manifest)
+        self.runner = (
+            CudaEncoder(folder, self.manifest, gpu, fused=fused)
+            if gpu
+            else CpuEncoder(folder, self.manifest.task, kernels)
+        )
+
+    def inputs(self, texts):
+        return [
+            self.prompts.encode_texts("text", [t] if isinstance(t, str) else t, True) for t in texts
+        ]
+
+    def encode(self, inputs):
+        """All in one step."""
+        counts = [len(given.ids) for given in inputs]
+        packed = Packed([token for given in inputs for token in given.ids], counts, counts)
+        return self.runner.encode(packed, [kind for given in inputs for kind in given.types])

@@ -1,21 +1,36 @@
 """transformers in fp32: the reference for every answer."""
 
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import torch
 import transformers
 
 
+@torch.no_grad()
+def encode(model, ids, types):
+    """An encoder's rows: its logits, or the mean of its last layer."""
+    typed = {"token_type_ids": torch.tensor([types], device=model.device)} if any(types) else {}
+    output = model(torch.tensor([ids], device=model.device), **typed)
+    if "start_logits" in output:
+        rows = torch.stack([output.start_logits[0], output.end_logits[0]], dim=1)
+    else:
+        rows = output.logits if "logits" in output else output.last_hidden_state.mean(dim=1)
+    return rows.reshape(-1, rows.shape[-1]).float().cpu().numpy()
+
+
 class Oracle:
     def __init__(self, folder):
-        self.has_encoder = transformers.AutoConfig.from_pretrained(folder).is_encoder_decoder
-        kind = (
-            transformers.AutoModelForSeq2SeqLM
-            if self.has_encoder
-            else transformers.AutoModelForCausalLM
-        )
-        self.model = kind.from_pretrained(folder, dtype=torch.float32).eval()
-        self.tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+        config = transformers.AutoConfig.from_pretrained(folder)
+        self.folder, self.has_encoder = folder, config.is_encoder_decoder
+        name = config.architectures[0].replace("ForMaskedLM", "Model")
+        self.model = getattr(transformers, name).from_pretrained(folder, dtype=torch.float32).eval()
+
+    @cached_property
+    def tokenizer(self):
+        return transformers.AutoTokenizer.from_pretrained(self.folder)
+
+    def encode(self, ids, types):
+        return encode(self.model, ids, types)
 
     @torch.no_grad()
     def logprobs(self, source, tokens):

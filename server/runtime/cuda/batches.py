@@ -33,11 +33,15 @@ def copy_feeds(copies: list[PageCopy]) -> Feeds:
     }
 
 
-def encoder_runs(sources: Packed, page_size: int) -> Iterator[Feeds]:
+def source_feeds(sources: Packed, page_size: int) -> Feeds:
     feeds = token_feeds(sources, page_size)
-    feeds["places"] = _places(feeds["slots"], page_size)
+    return feeds | {"places": _places(feeds["slots"], page_size)}
+
+
+def encoder_runs(feeds: Feeds) -> Iterator[Feeds]:
+    by_token = feeds.keys() & {"tokens", "positions", "places", "types"}
     offsets, first = feeds["offsets"], 0
-    while first < len(sources.counts):
+    while first < len(feeds["lengths"]):
         lengths = feeds["lengths"][first:]
         padded = np.maximum.accumulate(lengths + -lengths % _KEY_MULTIPLE)
         count = max(1, int((padded * np.arange(1, len(lengths) + 1) <= PADDED_TOKENS).sum()))
@@ -47,7 +51,7 @@ def encoder_runs(sources: Packed, page_size: int) -> Iterator[Feeds]:
             slice(offsets[first], offsets[first + count]),
         )
         is_token = keys < lengths[:, None]
-        yield {name: feeds[name][tokens] for name in ("tokens", "positions", "places")} | {
+        yield {name: feeds[name][tokens] for name in by_token} | {
             "padding": ((starts - starts[0])[:, None] + keys) * is_token,
             "unpadding": np.flatnonzero(is_token).astype(np.int32),
             "past": lengths - 1,
@@ -77,7 +81,10 @@ def decoder_runs(step: Step, style: DecoderStyle) -> Iterator[tuple[Feeds, int]]
 
 
 def is_replayable(step: Step) -> bool:
-    return len(step.rows) == len(step.targets.tokens) <= REPLAY_SIZES[-1]
+    """Each sequence has one token, and wants its successor."""
+    return (
+        len(step.rows) == len(step.targets.counts) == len(step.targets.tokens) <= REPLAY_SIZES[-1]
+    )
 
 
 def replay_feeds(step: Step, style: DecoderStyle, spare_page: int) -> Feeds:

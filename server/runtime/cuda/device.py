@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import io
+import time
 from functools import cache
 from pathlib import Path
 from typing import Any, Protocol
@@ -25,11 +26,25 @@ class Device(Protocol):
 
     def memory(self) -> tuple[int, int]: ...
     def allocate(self, size: int) -> int: ...
+    def zero(self, address: int, size: int) -> None: ...
     def free(self, address: int) -> None: ...
     def upload(self, address: int, array: NDArray[Any]) -> None: ...
     def download(self, address: int, array: NDArray[Any]) -> None: ...
     def open(self, graph: Path, replays: bool) -> ort.InferenceSession: ...
     def run(self, session: ort.InferenceSession, binding: ort.IOBinding, graph_id: int) -> None: ...
+
+
+class MemoryReading:
+    """Taken between steps and not at a scrape: a call from another thread can spoil a capture."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self.refresh(after_seconds=None)
+
+    def refresh(self, after_seconds: float | None = 1) -> None:
+        if after_seconds is None or time.monotonic() > self._taken_at + after_seconds:
+            self.free, self.total = self._device.memory()
+            self._taken_at: float = time.monotonic()
 
 
 class CudaDevice(Gpu):

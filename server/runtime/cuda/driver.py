@@ -72,9 +72,12 @@ class Gpu:
         """Zeroed: a masked slot is still multiplied, so it must be finite."""
         address = c_uint64()
         self._call("cuMemAlloc_v2", byref(address), c_size_t(size))
-        self._call("cuMemsetD8_v2", address, 0, c_size_t(size))
-        _call("cuCtxSynchronize")
+        self.zero(address.value, size)
         return address.value
+
+    def zero(self, address: int, size: int) -> None:
+        self._call("cuMemsetD8_v2", c_uint64(address), 0, c_size_t(size))
+        _call("cuCtxSynchronize")
 
     def free(self, address: int) -> None:
         self._call("cuMemFree_v2", c_uint64(address))

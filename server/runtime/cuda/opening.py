@@ -9,11 +9,13 @@ from numpy.typing import NDArray
 from octavo.model.errors import BundleError
 from octavo.model.manifest import Manifest
 from octavo.server.runtime.cuda.device import Device
+from octavo.server.runtime.cuda.encoder import CudaEncoder
 from octavo.server.runtime.cuda.runner import CudaRunner
 from octavo.server.runtime.probe import probe_pages, run_probe
 
 logger = logging.getLogger(__name__)
 
+GPU_CACHE_SHARE = 0.85  # of the free memory; captured graphs and fragmentation need the rest
 # Whether each is fused, and whether it replays.
 WAYS = {
     "the fused graphs with replay": (True, True),
@@ -24,21 +26,24 @@ WAYS = {
 
 def open_cuda_runner(
     folder: Path, manifest: Manifest, allowed: NDArray[np.uint8], device: Device
-) -> CudaRunner:
-    """The runner has passed the probe and run its largest step. Its cache is still tiny."""
+) -> CudaRunner | CudaEncoder:
+    """The runner has passed the probe and run its largest step. Any cache is still tiny."""
     has_fused = any(".fused." in name for name in manifest.file_sizes)
     if not has_fused:
         logger.warning("%s has a head size that fused attention does not take", manifest.name)
     faults: list[str] = []
     for way, (fused, replays) in WAYS.items():
-        if fused and not has_fused:
+        if (fused and not has_fused) or (replays and manifest.task):
             continue
-        runner = None
+        runner: CudaRunner | CudaEncoder | None = None
         try:
-            runner = CudaRunner(folder, manifest, allowed, device, fused=fused, replays=replays)
-            runner.reserve(probe_pages(manifest))
+            if manifest.task:
+                runner = CudaEncoder(folder, manifest, device, fused=fused)
+            else:
+                runner = CudaRunner(folder, manifest, allowed, device, fused=fused, replays=replays)
+                runner.reserve(probe_pages(manifest))
+                run_probe(runner, manifest, stepwise=True)  # decoding has kernels of its own
             run_probe(runner, manifest)
-            run_probe(runner, manifest, stepwise=True)  # decoding has kernels of its own
             runner.warm_up()
         except Exception as error:  # ONNX Runtime's errors share no narrower base
             faults.append(f"{way}: {error}")

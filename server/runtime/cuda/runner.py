@@ -1,7 +1,7 @@
 """Runs steps on a GPU."""
 
 import math
-import time
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +11,7 @@ from octavo.model.manifest import Manifest
 from octavo.server.engine.scheduler import Limits
 from octavo.server.engine.step import Choices, RowSettings, Selection, Step
 from octavo.server.runtime.cuda import batches
-from octavo.server.runtime.cuda.device import Device
+from octavo.server.runtime.cuda.device import Device, MemoryReading
 from octavo.server.runtime.cuda.graph import Buffer, DeviceGraph, Tensor
 from octavo.server.runtime.feeds import Feeds, selection_feeds
 
@@ -33,7 +33,7 @@ class CudaRunner:
         replays: bool,
     ) -> None:
         self.fused, self.replays = fused, replays
-        self.limits = Limits(manifest.cache.page_size, _STEP_TOKENS, batches.PADDED_TOKENS)
+        self.limits = Limits(manifest.layout.page_size, _STEP_TOKENS, batches.PADDED_TOKENS)
         self._manifest, self._device = manifest, device
 
         def load(name: str, replays: bool = False) -> DeviceGraph:
@@ -58,12 +58,12 @@ class CudaRunner:
         # Replays keep this address. The row beyond the limit takes what a run does not want.
         self._logits.fit((self.limits.rows + 1) * manifest.vocabulary_size * 4)
         device.upload(self._allowed.fit(allowed.nbytes), allowed)
-        self._spare_page = 0
-        self.memory, self._measured_at = device.memory(), time.monotonic()
+        self._spare_page = self._page_bytes = 0
+        self.memory = MemoryReading(device)
 
     def reserve(self, pages: int) -> None:
         """Replaces the cache with an empty one."""
-        layout = self._manifest.cache
+        layout = self._manifest.layout
         dtype, item_size = ("float32", 4) if self._device.widens else (layout.dtype, 2)
         shapes = layout.tensors()
         size = (pages + 1) * math.prod(layout.key_page) * item_size
@@ -79,7 +79,13 @@ class CudaRunner:
         for graph in self._graphs.values():
             graph.attach(resident)
         self._spare_page = pages
-        self.memory = self._device.memory()
+        self._page_bytes = size // (pages + 1)
+        self.memory.refresh(after_seconds=None)
+
+    def clear(self, pages: list[int]) -> None:
+        for tensor, page in product(range(2 * self._manifest.layout.layers), pages):
+            number = tensor * (self._spare_page + 1) + page
+            self._device.zero(self._cache.address + number * self._page_bytes, self._page_bytes)
 
     def close(self) -> None:
         for graph in self._graphs.values():
@@ -90,9 +96,7 @@ class CudaRunner:
 
     def run(self, step: Step, selection: Selection) -> Choices:
         self._compute_logits(step)
-        # Read here and not at a scrape: a call from another thread can spoil a graph's capture.
-        if time.monotonic() > self._measured_at + 1:
-            self.memory, self._measured_at = self._device.memory(), time.monotonic()
+        self.memory.refresh()
         return self._choose(selection) if step.rows else Choices([], [], [])
 
     def logits(self, step: Step) -> NDArray[np.float32]:
@@ -137,7 +141,9 @@ class CudaRunner:
 
     def _encode(self, step: Step) -> None:
         if step.sources.tokens:
-            for feeds in batches.encoder_runs(step.sources, self.limits.page_size):
+            for feeds in batches.encoder_runs(
+                batches.source_feeds(step.sources, self.limits.page_size)
+            ):
                 self._graphs["encoder"].run(feeds, {})
 
     def _decode(self, feeds: Feeds, first_row: int, replay: bool = False) -> None:

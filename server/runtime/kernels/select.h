@@ -118,8 +118,9 @@ inline void select(const SelectProblem& p, const Call& call) {
     find_best(scores, size, p.candidates, tokens + 1);
     tokens[0] = settings.temperature > 0 ? sample(settings, scores, scores + padded, size, tokens[1])
                                          : tokens[1];
+    const float again = settings.normalize > 1 ? log_sum_exp(scores, size) : 0;
     for (int64_t i = 0; i <= p.candidates; ++i) {
-      p.scores[at + i] = scores[tokens[i]];
+      p.scores[at + i] = scores[tokens[i]] - again;
       p.logprobs[at + i] = logits[tokens[i]] - normalizer;
     }
   });

@@ -14,9 +14,9 @@ from octavo.model.errors import BundleError, CheckpointError
 from octavo.model.manifest import read_manifest
 from octavo.server.runtime.cuda import batches
 from octavo.server.runtime.cuda.opening import WAYS, open_cuda_runner
-from support.checkpoints import GENERATORS, SMOL, T5_SMALL
+from support.checkpoints import ENCODERS, GENERATORS, SENTENCE_MODELS, SMOL, T5_SMALL
 from support.emulation import StrictGpu
-from support.models import LocalModel
+from support.models import LocalEncoder, LocalModel
 
 PROMPTS = ["Rain is", "a", "We walked to the harbour before the shops had opened. " * 5]
 OPTIONS = [
@@ -24,7 +24,7 @@ OPTIONS = [
     {"num_beams": 3, "min_tokens": 9},
     {"temperature": 0.8, "top_k": 4, "top_p": 0.9, "seed": 1},
 ]
-UNFUSABLE = {"t5-v1.1", "llama-sharded-bf16"}
+UNFUSABLE = {"t5-v1.1", "t5-v1.1-4", "llama-sharded-bf16"}
 
 
 def crowd(model):
@@ -128,7 +128,6 @@ def test_no_tensor_of_a_real_model_leaves_the_range_of_fp16(checkpoint, tmp_path
     ]
     for job in [model.add(text, max_tokens=6) for text in texts]:
         model.outputs(job)
-    print(name, gpu.peak)
     assert 100 < gpu.peak < FP16_LIMIT
 
 
@@ -145,23 +144,34 @@ def test_a_model_that_overflows_fp16_is_exported_as_bf16(checkpoint, tmp_path, c
             Checkpoint(folder), tmp_path / precision, precision, Customization("m"), "cuda"
         )
 
-    assert export("auto").precision == "bf16"
+    assert export("auto").manifest.precision == "bf16"
     assert "At fp16 the model overflows, so the bundle is bf16" in caplog.text
     with pytest.raises(CheckpointError, match="At fp16 the model overflows"):
         export("fp16")
 
 
-def test_a_request_that_overflows_fails_alone(bundle):
-    model = LocalModel(bundle("llama"))
-    expected, run = model.generate("ok", max_tokens=5), model.runner.run
-
-    def overflow_once(step, selection):
-        del model.runner.run
-        choices = run(step, selection)
-        choices.logprobs[0][0] = float("nan")
-        return choices
-
-    model.runner.run = overflow_once
-    spoiled, neighbour = model.add("other", max_tokens=5), model.add("ok", max_tokens=5)
-    assert model.tokens(neighbour) == expected
+@pytest.mark.parametrize("way", WAYS.values())
+def test_a_request_that_overflows_fails_alone_and_leaves_clean_pages(bundle, way):
+    gpu = StrictGpu()
+    model = LocalModel(bundle("t5", "fp16"), 200, gpu=gpu, way=way)
+    cache = max(gpu._memory.values(), key=len).view(np.float32).reshape(4, 201, -1)
+    spoiled = model.add("other", max_tokens=9)
+    model.step()
+    cache[:, 0] = np.inf  # its source
+    neighbours = [model.add(prompt, max_tokens=5) for prompt in PROMPTS]
+    expected = [LocalModel(bundle("t5")).generate(prompt, max_tokens=5) for prompt in PROMPTS]
+    assert list(map(model.tokens, neighbours)) == expected
     assert isinstance(model.updates[spoiled].error, FloatingPointError)
+    assert np.isfinite(cache).all()
+    assert len(model.generate("other", max_tokens=2, ignore_eos=True)) == 2
+
+
+@pytest.mark.parametrize("name", [*ENCODERS, *SENTENCE_MODELS])
+@pytest.mark.parametrize("fused", [False, True])
+def test_an_encoder_gives_the_rows_of_the_cpu(bundle, monkeypatch, name, fused):
+    monkeypatch.setattr(batches, "PADDED_TOKENS", 256)
+    exact = LocalEncoder(bundle(name))
+    inputs = exact.inputs([*PROMPTS, ("a pair", "of texts"), ""])
+    actual = LocalEncoder(bundle(name, "fp16"), gpu=StrictGpu(), fused=fused).encode(inputs)
+    for rows, expected in zip(actual, exact.encode(inputs), strict=True):
+        np.testing.assert_allclose(rows, expected, atol=2e-4)

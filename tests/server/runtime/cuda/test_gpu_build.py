@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from support import hollow_cuda
-from support.checkpoints import TINY, edit_json
+from support.checkpoints import OTHER_FAMILIES, SENTENCE_MODELS, edit_json
 from support.servers import FREE_PORTS, Server, assert_fails, octavo
 
 ROOT = Path(__file__).parents[4]
@@ -90,20 +90,24 @@ def test_the_server_sizes_its_cache_from_free_memory_and_reports_it(bundle, holl
 @pytest.mark.parametrize("precision", ["fp16", "bf16"])
 def test_the_cuda_provider_takes_every_node_and_captures_decode_steps(bundle, hollow, precision):
     """Its own schemas and input checks run, and its own placement."""
-    folders = [bundle(name, precision) for name in TINY]
+    folders = [
+        bundle(name, precision) for name in ("t5", "llama", *OTHER_FAMILIES, *SENTENCE_MODELS)
+    ]
     command = [VENV / "bin" / "python", "-m", "gpu_check.hollow", *folders]
     env = os.environ | hollow | {"PYTHONPATH": str(ROOT / "tests")}
     reports = json.loads(subprocess.check_output(command, env=env))
     assert len(reports) > 2 * len(folders)
     for name, report in reports.items():
         assert (report["on_cpu"], report["illegal"]) == ([], 0), name
+        if "replays" not in report:  # an encoder-only model
+            continue
         assert report["largest_copy"] < report["cache_tensor_bytes"], name
         assert report["copies_in_a_decode_step"] == [2, 1], name
         assert (report["replays"] > 0) == ("with replay" in name), name
 
 
 def test_the_gpu_check_runs_on_a_stand_in(tmp_path):
-    arguments = f"--emulated --output {tmp_path / 'report.json'} t5 llama missing"
+    arguments = f"--emulated --output {tmp_path / 'report.json'} t5 llama bert missing"
     process = subprocess.run(
         ["make", "-C", ROOT, "gpu-check", f"PYTHON={sys.executable}", f"ARGS={arguments}"]
     )

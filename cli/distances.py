@@ -1,0 +1,54 @@
+"""How far a bundle's outputs are from fp32's, in terms that suit its task."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from octavo.model.manifest import EncoderTask
+from octavo.server.runtime.probe import Rows, log_softmax
+
+MOST_DIVERGENCE = 0.02
+# Labels that are nearly tied flip at far less. This keeps about 99 in 100, and unlike a count of
+# flips it can be told from a few lines.
+_MOST_LABEL_DIVERGENCE = 0.0005
+_LEAST_COSINE = 0.995
+
+
+class Distance(NamedTuple):
+    value: float
+    description: str
+    is_close: bool
+
+
+def measure_distance(task: EncoderTask | None, pairs: Iterable[tuple[Rows, Rows]]) -> Distance:
+    """Each pair is a sample's fp32 outputs and the bundle's."""
+    if task and task.name == "embed":
+        cosine = float(
+            np.min([(a * b).sum() / np.linalg.norm(a) / np.linalg.norm(b) for a, b in pairs])
+        )
+        return Distance(
+            max(1 - cosine, 0), f"lowest cosine with fp32: {cosine:.4f}", cosine > _LEAST_COSINE
+        )
+    divergences, agreements = [], []
+    for pair in pairs:
+        expected, actual = (_as_logprobs(task, outputs) for outputs in pair)
+        divergences += (np.exp(expected) * (expected - actual)).sum(axis=1).tolist()
+        agreements += (expected.argmax(axis=1) == actual.argmax(axis=1)).tolist()
+    value = max(float(np.mean(divergences)), 0)
+    description = f"mean KL divergence from fp32: {value:.2g}"
+    description += f", with {np.mean(agreements):.1%} of choices equal"
+    return Distance(
+        value, description, value < (_MOST_LABEL_DIVERGENCE if task else MOST_DIVERGENCE)
+    )
+
+
+def _as_logprobs(task: EncoderTask | None, outputs: Rows) -> Rows:
+    """A row for each choice that the model makes."""
+    if not task:
+        return outputs
+    if task.name == "answer":  # where it starts, and where it ends
+        return log_softmax(outputs.T)
+    if task.scoring == "softmax":
+        return log_softmax(outputs)
+    return log_softmax(np.stack([np.zeros_like(outputs).ravel(), outputs.ravel()], axis=1))

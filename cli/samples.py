@@ -1,0 +1,80 @@
+"""The lines that export measures a bundle on, and the tokens that it makes of them."""
+
+from collections.abc import Sequence
+from importlib.resources import files
+from pathlib import Path
+
+from octavo.cli.errors import CommandError
+from octavo.model.manifest import Manifest
+from octavo.server.engine.engine import Engine
+from octavo.server.engine.jobs import Decoding, Job
+from octavo.server.engine.scheduler import Limits
+from octavo.server.errors import CallError
+from octavo.server.runtime.cpu_runner import CpuRunner
+from octavo.server.text.prompts import Prompts
+
+MOST_LINES = 64
+_INPUT_TOKENS = 128
+_NEW_TOKENS = 24
+_QUESTION = "What happened?"
+
+Sample = tuple[list[int], list[int]]  # as a probe has them
+
+
+def built_in_lines() -> list[str]:
+    return files("octavo.cli").joinpath("sample_text.txt").read_text("utf-8").splitlines()
+
+
+def read_lines(path: Path) -> list[str]:
+    """Up to MOST_LINES of the lines that have text, spread evenly over the file."""
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            lines = [text for line in file if (text := line.strip())]
+    except UnicodeDecodeError as error:
+        raise CommandError(f"{path} is not UTF-8. Save it as that. ({error})") from error
+    if not lines:
+        raise CommandError(f"{path} has no text")
+    count = min(len(lines), MOST_LINES)
+    return [lines[number * len(lines) // count] for number in range(count)]
+
+
+def make_samples(
+    lines: Sequence[str], prompts: Prompts, manifest: Manifest, runner: CpuRunner | None
+) -> list[Sample]:
+    """A model that generates is also fed its own greedy answer to each line."""
+    room = min(_INPUT_TOKENS, manifest.max_source_tokens or manifest.context_length // 2)
+    try:
+        inputs = [
+            prompts.encode_texts("A sample", _texts(line, manifest), True, room) for line in lines
+        ]
+    except CallError as error:
+        raise CommandError(f"The tokenizer does not fit the model. {error}") from error
+    if not runner:
+        return [(given.ids, given.types) for given in inputs]
+
+    generation, encodes = manifest.generation, manifest.max_source_tokens > 0
+    decoding = Decoding(
+        max_tokens=min(_NEW_TOKENS, manifest.context_length // 2),
+        end_tokens=frozenset(generation.end_tokens),
+        forced_first_token=generation.forced_first_token if encodes else None,
+    )
+    start = [generation.start_token or 0]
+    jobs = [
+        Job(start, decoding, given.ids) if encodes else Job(given.ids, decoding) for given in inputs
+    ]
+    engine = Engine(runner, runner.pages, Limits(manifest.layout.page_size))
+    for job in jobs:
+        engine.add(job)
+    answers: dict[Job, list[int]] = {}
+    while engine.is_busy:
+        answers |= {
+            update.job: [] if update.error else update.outputs[0].tokens for update in engine.step()
+        }
+    return [(job.source, job.prompt + answers[job][:-1]) for job in jobs]
+
+
+def _texts(line: str, manifest: Manifest) -> list[str]:
+    """For the tasks that take pairs, a tab parts the two."""
+    task = manifest.task and manifest.task.name
+    texts = line.split("\t", 1) if task in ("classify", "answer") else [line]
+    return [_QUESTION, line] if task == "answer" and len(texts) == 1 else texts

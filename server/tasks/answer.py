@@ -1,0 +1,62 @@
+"""Extractive question answering, over windows that slide along the context."""
+
+from bisect import bisect_right
+
+import numpy as np
+
+from octavo.server.errors import invalid
+from octavo.server.limits import MAX_CONTEXT_TOKENS
+from octavo.server.runtime.probe import Rows
+from octavo.server.served_model import ServedModel
+from octavo.server.tasks.task import Span, scores_of
+from octavo.server.tasks.words import words_of
+from octavo.server.text.prompts import ModelInput
+
+_WINDOW, _OVERLAP = 384, 128  # as models are trained on SQuAD
+_LONGEST_ANSWER = 30
+
+
+class Answer:
+    def __init__(self, model: ServedModel, question: str, context: str) -> None:
+        self.texts = [question + context]
+        self._model, self._question, self._context = model, question, context
+
+    def prepare(self) -> list[ModelInput]:
+        prompts, window = self._model.prompts, min(_WINDOW, self._model.manifest.max_source_tokens)
+        question = prompts.split(
+            "question", self._model.manifest.prefix + self._question, window // 2
+        )
+        context = prompts.split("context", self._context, MAX_CONTEXT_TOKENS)
+        self._words = words_of(self._context, context)
+        if not len(question) or not self._words:
+            raise invalid("context" if len(question) else "question", "is empty")
+        whole = prompts.join("context", [question, context])
+        self._start, end = whole.last_start, whole.last_start + len(context)
+        room = window - (len(whole.ids) - len(context))
+        overlap = min(_OVERLAP, room // 2)
+        firsts = range(0, max(1, len(context) - overlap), room - overlap)
+        self._windows = [range(first, min(first + room, len(context))) for first in firsts]
+
+        def cut(values: list[int], tokens: range) -> list[int]:
+            inner = values[self._start + tokens.start : self._start + tokens.stop]
+            return values[: self._start] + inner + values[end:]
+
+        return [
+            whole._replace(ids=cut(whole.ids, w), types=cut(whole.types, w)) for w in self._windows
+        ]
+
+    def finish(self, encoded: list[Rows]) -> Span:
+        score, *tokens = max(map(self._best_in, self._windows, encoded))
+        first_tokens = [word.first_token for word in self._words]
+        first, last = (
+            self._words[max(0, bisect_right(first_tokens, token) - 1)] for token in tokens
+        )
+        return Span("", self._context[first.start : last.end], first.start, last.end, score)
+
+    def _best_in(self, tokens: range, logits: Rows) -> tuple[float, int, int]:
+        """The first row stands for "not here", so a window without the answer scores low."""
+        rows = [0, *range(self._start, self._start + len(tokens))]
+        starts, ends = scores_of(logits[rows].T, "softmax")[:, 1:]
+        spans = np.tril(np.triu(np.outer(starts, ends)), _LONGEST_ANSWER - 1)
+        first, last = divmod(int(spans.argmax()), len(tokens))
+        return float(spans[first, last]), tokens[first], tokens[last]

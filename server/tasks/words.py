@@ -1,0 +1,47 @@
+"""Finds the words that tokens belong to, so that a span never starts or ends inside one."""
+
+import unicodedata
+from dataclasses import dataclass
+
+from tokenizers import Encoding
+
+
+@dataclass(slots=True)
+class Word:
+    first_token: int
+    start: int
+    end: int
+
+
+def words_of(text: str, encoding: Encoding, shift: int = 0) -> list[Word]:
+    """`shift` counts the characters that came before `text` in what was encoded."""
+    words: list[Word] = []
+    previous_id = None
+    for token, (word_id, (start, end)) in enumerate(
+        zip(encoding.word_ids, encoding.offsets, strict=True)
+    ):
+        start, end = max(start - shift, 0), end - shift
+        while start < end and text[start].isspace():
+            start += 1
+        if start >= end:
+            continue
+        # A tokenizer that strips accents leaves a decomposed one out of its offsets.
+        while end < len(text) and unicodedata.combining(text[end]):
+            end += 1
+        # SentencePiece's words end only at spaces, so punctuation and Chinese are split here.
+        joins = (
+            word_id == previous_id and start and _in_word(text[start - 1]) and _in_word(text[start])
+        )
+        if words and (start < words[-1].end or (joins and start == words[-1].end)):
+            words[-1].end = max(end, words[-1].end)
+        else:
+            words.append(Word(token, start, end))
+        previous_id = word_id
+    return words
+
+
+def _in_word(character: str) -> bool:
+    return (
+        unicodedata.category(character)[0] in "LMN"
+        and unicodedata.east_asian_width(character) != "W"
+    )
