@@ -8,7 +8,8 @@ OCTAVO_BEGIN_TARGET("avx2,fma,f16c")
 namespace octavo::avx2 {
 
 constexpr int kAccumulators = 6;
-constexpr int kTileRows = 4;
+constexpr int kTileRows = 6;
+using QuantizedGroup = Quantized<int16_t>;
 
 struct Floats {
   __m256 low, high;
@@ -34,11 +35,14 @@ OCTAVO_INLINE void store(Half* p, Floats a) {
   _mm_storeu_si128((__m128i*)p, _mm256_cvtps_ph(a.low, _MM_FROUND_TO_NEAREST_INT));
   _mm_storeu_si128((__m128i*)(p + 8), _mm256_cvtps_ph(a.high, _MM_FROUND_TO_NEAREST_INT));
 }
-OCTAVO_INLINE void store(int8_t* p, Floats whole) {
+// Each four go in the order 0, 2, 1, 3, to meet the even and then the odd bytes of four weights.
+OCTAVO_INLINE void store(int16_t* p, Floats whole) {
+  constexpr int kSwapMiddle = 0b11011000;
   __m256i words = _mm256_packs_epi32(_mm256_cvtps_epi32(whole.low), _mm256_cvtps_epi32(whole.high));
-  words = _mm256_permute4x64_epi64(words, 0b11011000);  // packing interleaves the halves
-  _mm_storeu_si128((__m128i*)p, _mm_packs_epi16(_mm256_castsi256_si128(words),
-                                                _mm256_extracti128_si256(words, 1)));
+  words = _mm256_max_epi16(words, _mm256_set1_epi16(-128));  // what NaN becomes on the other paths
+  words = _mm256_permute4x64_epi64(words, kSwapMiddle);      // packing interleaves the halves
+  words = _mm256_shufflehi_epi16(_mm256_shufflelo_epi16(words, kSwapMiddle), kSwapMiddle);
+  _mm256_storeu_si256((__m256i*)p, words);
 }
 
 OCTAVO_INLINE Floats operator+(Floats a, Floats b) { return {a.low + b.low, a.high + b.high}; }
@@ -86,25 +90,40 @@ OCTAVO_INLINE float largest(Floats a) {
   return two[0] > two[1] ? two[0] : two[1];
 }
 
-// The byte multiply saturates at 32,767 for a pair of products. Moving the activation's sign onto
-// the weight keeps both factors within 127, so a pair stays below that and the result is exact.
+// Given the intrinsics, GCC reorders the additions and spills the tile.
+OCTAVO_INLINE __m256i add_products(__m256i sums, __m256i weights, __m256i activations) {
+  __m256i products;
+  asm volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
+               : "+x"(sums), "=&x"(products)
+               : "x"(weights), "x"(activations));
+  return sums;
+}
+
+// The byte multiply saturates, so this one multiplies words. It takes no more multiplies than a
+// byte multiply does with its widening, and a tile's rows share the widening of the weights.
 template <int Rows, typename Prefetch>
 OCTAVO_INLINE void multiply_group(const QuantizedGroup* rows, const uint8_t* weight,
                                   float (*sums)[kPanel], Prefetch& prefetch) {
-  const __m256i offset = _mm256_set1_epi8(-128), ones = _mm256_set1_epi16(1);
-  for (int column = 0; column < kPanel; column += kLanes) {
-    __m256i tile[Rows][2] = {};
-    for (int k = 0; k < kGroup; k += 4) {
-      if (k % 16 == 0) prefetch();
-      const __m256i* from = (const __m256i*)(weight + k * kPanel + column * 4);
-      __m256i w[2] = {_mm256_loadu_si256(from) ^ offset, _mm256_loadu_si256(from + 1) ^ offset};
-      OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) {
-        int32_t four;
-        std::memcpy(&four, rows[r].values + k, 4);
-        __m256i x = _mm256_set1_epi32(four), size = _mm256_abs_epi8(x);
+  static const __m256i kLowBytes = {0xff00ff00ff00ff, 0xff00ff00ff00ff, 0xff00ff00ff00ff, 0xff00ff00ff00ff};
+  OCTAVO_PRAGMA(GCC unroll 1) for (int column = 0; column < kPanel; column += kLanes) {
+    __m256i tile[Rows][2];
+    OCTAVO_UNROLL for (int r = 0; r < Rows; ++r)
+      tile[r][0] = tile[r][1] = _mm256_set1_epi32(rows[r].correction);
+    OCTAVO_PRAGMA(GCC unroll 1) for (int first = 0; first < kGroup; first += 16) {
+      prefetch();
+      OCTAVO_UNROLL for (int pair = 0; pair < 8; ++pair) {
+        const __m256i* from = (const __m256i*)(weight + (first + pair / 2 * 4) * kPanel + column * 4);
+        asm volatile("" : : : "memory");  // no register is free to keep the last pair's loads
+        __m256i w[2];
         OCTAVO_UNROLL for (int c = 0; c < 2; ++c) {
-          __m256i pairs = _mm256_maddubs_epi16(size, _mm256_sign_epi8(w[c], x));
-          tile[r][c] = _mm256_add_epi32(tile[r][c], _mm256_madd_epi16(pairs, ones));
+          const __m256i bytes = _mm256_loadu_si256(from + c);
+          w[c] = pair % 2 ? _mm256_srli_epi16(bytes, 8) : bytes & kLowBytes;
+        }
+        OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) {
+          int32_t two;
+          std::memcpy(&two, rows[r].values + first + 2 * pair, 4);
+          const __m256i x = _mm256_set1_epi32(two);
+          OCTAVO_UNROLL for (int c = 0; c < 2; ++c) tile[r][c] = add_products(tile[r][c], w[c], x);
         }
       }
     }

@@ -9,6 +9,7 @@ namespace octavo::avx512 {
 
 constexpr int kAccumulators = 24;  // vectors that a tile may keep in registers
 constexpr int kTileRows = 6;
+using QuantizedGroup = Quantized<int8_t>;
 
 struct Floats {
   __m512 v;

@@ -5,6 +5,7 @@ namespace octavo::portable {
 
 constexpr int kAccumulators = 6;
 constexpr int kTileRows = 4;
+using QuantizedGroup = Quantized<int8_t>;
 
 struct Floats {
   float v[kLanes];

@@ -43,8 +43,9 @@ struct LinearProblem {
 };
 
 // One row of a group of activations, quantized.
-struct QuantizedGroup {
-  int8_t values[kGroup];
+template <typename Whole>
+struct Quantized {
+  Whole values[kGroup];
   float scale;
   int32_t correction;  // -128 * sum(values): cancels the weights' offset
 };
