@@ -12,6 +12,7 @@ MOST_DIVERGENCE = 0.02
 # Labels that are nearly tied flip at far less. This keeps about 99 in 100, and unlike a count of
 # flips it can be told from a few lines.
 _MOST_LABEL_DIVERGENCE = 0.0005
+_MOST_ANSWER_DIVERGENCE = 0.0002  # a choice among all the tokens is more often nearly tied
 _LEAST_COSINE = 0.995
 
 
@@ -38,9 +39,13 @@ def measure_distance(task: EncoderTask | None, pairs: Iterable[tuple[Rows, Rows]
     value = max(float(np.mean(divergences)), 0)
     description = f"mean KL divergence from fp32: {value:.2g}"
     description += f", with {np.mean(agreements):.1%} of choices equal"
-    return Distance(
-        value, description, value < (_MOST_LABEL_DIVERGENCE if task else MOST_DIVERGENCE)
-    )
+    return Distance(value, description, value < _most_divergence(task))
+
+
+def _most_divergence(task: EncoderTask | None) -> float:
+    if not task:
+        return MOST_DIVERGENCE
+    return _MOST_ANSWER_DIVERGENCE if task.name == "answer" else _MOST_LABEL_DIVERGENCE
 
 
 def _as_logprobs(task: EncoderTask | None, outputs: Rows) -> Rows:
