@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from octavo.cli.errors import CommandError
 
 if TYPE_CHECKING:
-    from octavo.client import Client
+    from octavo.client import Client, Tls
 
 _OPTIONS: dict[str, tuple[type, str]] = {
     "max_tokens": (int, "the most new tokens"),
@@ -26,11 +26,18 @@ _OPTIONS: dict[str, tuple[type, str]] = {
 
 
 def add_call_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
+    add = parser.add_argument_group("the server").add_argument
     server = os.environ.get("OCTAVO_SERVER") or "127.0.0.1:50051"
     add("--server", default=server, help="its address (default: OCTAVO_SERVER or 127.0.0.1:50051)")
     add("--model", help="needed where the server has several")
     add("--timeout", type=float, metavar="SECONDS", help="for each call")
+    key = os.environ.get("OCTAVO_API_KEY")
+    add("--api-key", default=key, metavar="KEY", help="default: OCTAVO_API_KEY, which is safer")
+    add("--tls", action="store_true", help="use TLS, as the next three also do")
+    add("--tls-ca", metavar="FILE", help="trust the authorities in this PEM file")
+    add("--tls-cert", metavar="FILE", help="this client's certificate, for mutual TLS")
+    add("--tls-key", metavar="FILE", help="the key of that certificate")
+    add = parser.add_argument_group("generation").add_argument
     for name, (kind, about) in _OPTIONS.items():
         add(
             "--" + name.replace("_", "-"),
@@ -49,15 +56,30 @@ def call_options(arguments: argparse.Namespace) -> dict[str, Any]:
     }
 
 
+def read_tls(arguments: argparse.Namespace) -> "bool | Tls":
+    from octavo.client import Tls
+
+    files = Tls(ca=arguments.tls_ca, cert=arguments.tls_cert, key=arguments.tls_key)
+    return bool(arguments.tls) if files == Tls() else files
+
+
 @contextmanager
 def connect(arguments: argparse.Namespace) -> Iterator["Client"]:
-    import grpc
-
     from octavo.client import Client
 
+    with (
+        explaining_failures(arguments),
+        Client(arguments.server, api_key=arguments.api_key, tls=read_tls(arguments)) as client,
+    ):
+        yield client
+
+
+@contextmanager
+def explaining_failures(arguments: argparse.Namespace) -> Iterator[None]:
+    import grpc
+
     try:
-        with Client(arguments.server) as client:
-            yield client
+        yield
     except ValueError as error:  # text that is not UTF-8, or a number too large for the wire
         raise CommandError(str(error)) from error
     except grpc.RpcError as error:
@@ -65,14 +87,18 @@ def connect(arguments: argparse.Namespace) -> Iterator["Client"]:
         if error.code() is grpc.StatusCode.UNAVAILABLE and not error.trailing_metadata():
             raise CommandError(
                 f"No server answers at {arguments.server}. Start one with `octavo serve`, "
-                f"or give its address as --server. ({error.details()})"
+                f"give its address as --server, or check the --tls flags. ({error.details()})"
             ) from error
-        raise CommandError(f"{error.code().name}: {error.details()}") from error
+        raise CommandError(printable(f"{error.code().name}: {error.details()}")) from error
 
 
 def show(text: str, end: str = "") -> None:
-    """Prints a model's text without the control characters that would drive a terminal."""
-    print(text.translate(_CONTROLS), end=end, flush=True)
+    print(printable(text), end=end, flush=True)
+
+
+def printable(text: str) -> str:
+    """A server's text, without the control characters that would drive a terminal."""
+    return text.translate(_CONTROLS)
 
 
 _CONTROLS = {

@@ -6,11 +6,11 @@ import shutil
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Literal, get_args
 
 from octavo.cli.reference import Measurement, Reference
 from octavo.cli.samples import built_in_lines
+from octavo.cli.staging import move_into_place, staging_for
 from octavo.export.bundle import Customization, write_bundle
 from octavo.export.dense import Role
 from octavo.model.checkpoint import Checkpoint
@@ -40,11 +40,8 @@ def export_checked(
     report: Callable[[str, float], None] = lambda stage, share: None,
 ) -> Measurement:
     target = target.resolve()
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as staging:
-        trials = _Trials(
-            checkpoint, customization, Path(staging), lines or built_in_lines(), report
-        )
+    with staging_for(target) as staging:
+        trials = _Trials(checkpoint, customization, staging, lines or built_in_lines(), report)
         first, second = _AUTO[device]
         result = trials.best_at(first if precision == "auto" else precision)
         if (fault := _find_fault(result)) and precision == "auto":
@@ -56,7 +53,7 @@ def export_checked(
             logger.warning("%s. Check its answers.", fault)
         folder = trials.folder_of(result.manifest)
         result.manifest.write(folder)
-        folder.rename(target)
+        move_into_place(folder, target)
     return result
 
 

@@ -1,5 +1,12 @@
-"""The command line's own error."""
+"""The failures that a command reports as one message, with no traceback."""
+
+from octavo.model.errors import BundleError, CheckpointError
+from octavo.server.errors import EngineError, StartError
+from octavo.server.runtime.errors import DeviceError
 
 
 class CommandError(Exception):
-    """The command cannot do what was asked. The message says why, and is all that is shown."""
+    """A command cannot do what it was asked."""
+
+
+EXPECTED = CommandError, CheckpointError, BundleError, DeviceError, StartError, EngineError, OSError

@@ -56,14 +56,14 @@ def run(arguments: argparse.Namespace) -> None:
     from octavo.cli.checked_export import export_checked
     from octavo.cli.export_cache import default_name
     from octavo.cli.samples import built_in_lines, read_lines
+    from octavo.cli.staging import refuse_existing
     from octavo.export.bundle import Customization
     from octavo.model.checkpoint import Checkpoint, read_json
     from octavo.model.hub import locate
     from octavo.server.runtime.devices import choose_device
 
     output: Path = arguments.output
-    if output.exists() and (not output.is_dir() or any(output.iterdir())):
-        raise CommandError(f"{output} already exists. Remove it, or choose another folder.")
+    refuse_existing(output)
     if arguments.max_source_tokens is not None and arguments.max_source_tokens < 8:
         raise CommandError("--max-source-tokens must be at least 8")
     lines = read_lines(arguments.check) if arguments.check else built_in_lines()

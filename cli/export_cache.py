@@ -3,7 +3,6 @@
 import hashlib
 import logging
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -38,21 +37,20 @@ def cached_bundle(model: str, device: str, precision: str) -> Path:
     cache.mkdir(parents=True, exist_ok=True)
     with FileLock(cache / f"{key}.lock"):
         if not bundle.is_dir():
-            for leftover in cache.glob(f".{key}.*"):
-                shutil.rmtree(leftover)
             logger.info("Exporting %s, which is done once", model)
-            # In a process of its own, so that the server keeps none of its memory.
             source = ["--name", default_name(model), "--", str(checkpoint.folder)]
-            command = [
-                sys.executable,
-                "-P",
-                "-m",
-                "octavo.cli",
-                "export",
-                "-o",
-                str(bundle),
-                *options,
-            ]
-            if subprocess.run([*command, *source], stdout=sys.stderr).returncode:
+            if not _export(["-o", str(bundle), *options, *source]):
                 raise CommandError(f"{model} could not be exported")
     return bundle
+
+
+def _export(arguments: list[str]) -> bool:
+    """In a process of its own, so that the server keeps none of its memory."""
+    command = [sys.executable, "-P", "-m", "octavo.cli", "export", *arguments]
+    if sys.stderr.isatty():  # there it shows its progress
+        return not subprocess.run(command, stdout=sys.stderr).returncode
+    pipe = subprocess.PIPE
+    process = subprocess.run(command, stdout=pipe, stderr=subprocess.STDOUT, errors="replace")
+    for line in process.stdout.splitlines():
+        logger.log(logging.ERROR if process.returncode else logging.INFO, "%s", line)
+    return not process.returncode

@@ -8,14 +8,18 @@ import sys
 from importlib.metadata import version
 from typing import NoReturn
 
-from octavo.cli import chat, doctor, export, generate, serve
-from octavo.cli.errors import CommandError
-from octavo.model.errors import BundleError, CheckpointError
-from octavo.server.errors import StartError
-from octavo.server.runtime.errors import DeviceError
+from octavo.cli import bench, chat, doctor, export, generate, serve
+from octavo.cli.errors import EXPECTED
 
 # Each imports what it needs when it runs, so that serving never loads the exporter.
-_COMMANDS = {"serve": serve, "export": export, "generate": generate, "chat": chat, "doctor": doctor}
+_COMMANDS = {
+    "serve": serve,
+    "export": export,
+    "generate": generate,
+    "chat": chat,
+    "bench": bench,
+    "doctor": doctor,
+}
 
 
 def main() -> NoReturn:
@@ -43,7 +47,7 @@ def main() -> NoReturn:
         _COMMANDS[arguments.command].run(arguments)
     except BrokenPipeError:
         os._exit(128 + signal.SIGPIPE)  # a normal exit would flush into the closed pipe again
-    except (CommandError, CheckpointError, BundleError, DeviceError, StartError, OSError) as error:
+    except EXPECTED as error:
         sys.exit(f"octavo: {error}")
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)

@@ -1,15 +1,19 @@
 """Serve models over gRPC."""
 
 import argparse
+import logging
 import re
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 from pydantic import ValidationError
 
-from octavo.cli.errors import CommandError
+from octavo.cli.errors import EXPECTED, CommandError
 from octavo.model.manifest import is_bundle, read_manifest
+from octavo.server.logs import start_logging
 from octavo.server.settings import DEFAULT_MODEL, Settings
+
+logger = logging.getLogger(__name__)
 
 _NAMED = re.compile(r"([\w.:-]+)=(.+)")
 
@@ -28,6 +32,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             extra["action"] = argparse.BooleanOptionalAction
         elif get_origin(field.annotation) is Literal:
             extra["choices"] = get_args(field.annotation)
+        elif field.annotation == Path | None:
+            extra["metavar"] = "FILE"
         default = "" if field.default is None else f" (default: {field.default})"
         parser.add_argument(_flag(name), help=f"{field.description}{default}", **extra)
 
@@ -36,7 +42,12 @@ def run(arguments: argparse.Namespace) -> None:
     from octavo.server.lifecycle import serve
 
     settings = _read_settings(arguments)
-    serve(settings, lambda: _find_bundles(settings))
+    start_logging(settings.log_format, settings.log_level)
+    try:
+        serve(settings, lambda: _find_bundles(settings))
+    except EXPECTED as error:
+        logger.error("%s", error)
+        raise SystemExit(1) from error
 
 
 def _read_settings(arguments: argparse.Namespace) -> Settings:

@@ -2,6 +2,7 @@
 
 from octavo.client._async_client import AsyncClient
 from octavo.client._client import Client
+from octavo.client._connection import Tls
 from octavo.client._results import Label, ModelInfo, Result, Sequence, Span, TokenLogprobs
 
 __all__ = [
@@ -12,5 +13,6 @@ __all__ = [
     "Result",
     "Sequence",
     "Span",
+    "Tls",
     "TokenLogprobs",
 ]

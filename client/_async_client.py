@@ -8,20 +8,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 from octavo.client import _requests, _results
+from octavo.client._connection import DEFAULT_RETRIES, DEFAULT_SERVER, Tls, open_channel, open_stub
 from octavo.client._requests import Messages, Options, Prompt
 from octavo.client._results import Label, ModelInfo, Result, Sequence, Span
 from octavo.proto.v1 import inference_pb2 as pb
-from octavo.proto.v1.inference_pb2_grpc import InferenceServiceStub
 
 
 class AsyncClient:
     """`Client` for asyncio. Cancelling a call stops the server's work on it."""
 
     def __init__(
-        self, server: str = _requests.DEFAULT_SERVER, *, retries: int = _requests.DEFAULT_RETRIES
+        self,
+        server: str = DEFAULT_SERVER,
+        *,
+        api_key: str | None = None,
+        tls: bool | Tls = False,
+        retries: int = DEFAULT_RETRIES,
     ) -> None:
-        self._channel = grpc.aio.insecure_channel(server, _requests.channel_options(retries))
-        self._stub = InferenceServiceStub(self._channel)  # type: ignore[no-untyped-call]
+        self._channel: grpc.aio.Channel = open_channel(grpc.aio, server, retries, tls)
+        self._stub = open_stub(self._channel, api_key)
 
     async def __aenter__(self) -> Self:
         return self

@@ -1,16 +1,11 @@
-"""Builds the requests and channel options that both clients use."""
+"""Builds the requests that both clients use."""
 
-import json
 from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict, TypeVar
 
-from octavo.proto.v1 import MESSAGE_SIZE_OPTIONS
 from octavo.proto.v1 import inference_pb2 as pb
 
 T = TypeVar("T")
-
-DEFAULT_SERVER = "127.0.0.1:50051"
-DEFAULT_RETRIES = 3
 
 Messages = Sequence[Mapping[str, str]]
 Prompt = str | Sequence[int] | Messages
@@ -37,23 +32,6 @@ class Options(TypedDict, total=False):
     top_logprobs: int | None
     truncate: bool | None
     skip_special_tokens: bool | None
-
-
-def channel_options(retries: int) -> list[tuple[str, Any]]:
-    """Retries are gRPC's own: of UNAVAILABLE only, and never once an answer has begun."""
-    if not 0 <= retries <= 4:
-        raise ValueError(f"retries must be from 0 to 4, gRPC's limit, not {retries}")
-    if not retries:
-        return [*MESSAGE_SIZE_OPTIONS, ("grpc.enable_retries", 0)]
-    policy = {
-        "maxAttempts": retries + 1,
-        "initialBackoff": "0.1s",
-        "maxBackoff": "2s",
-        "backoffMultiplier": 2,
-        "retryableStatusCodes": ["UNAVAILABLE"],
-    }
-    methods = [{"name": [{"service": "octavo.v1.InferenceService"}], "retryPolicy": policy}]
-    return [*MESSAGE_SIZE_OPTIONS, ("grpc.service_config", json.dumps({"methodConfig": methods}))]
 
 
 def one_prompt(prompt: Prompt | None, messages: Messages | None) -> list[Prompt]:

@@ -53,7 +53,7 @@ def write_bundle(
     text = TokenizerFiles(customization.tokenizer or checkpoint.folder, family)
 
     folder.mkdir()
-    text.tokenizer.save(str(folder / TOKENIZER_FILE), pretty=False)
+    (folder / TOKENIZER_FILE).write_text(text.tokenizer.to_str(), encoding="utf-8")
     layers, done = sum(len(stack.layers) for stack in spec.stacks), itertools.count(1)
     with (folder / WEIGHTS_FILE).open("wb") as file:
         graphs = Graphs(
@@ -125,9 +125,8 @@ def _generation_defaults(
         raise CheckpointError(
             "The checkpoint sets no decoder_start_token_id. Set it in a --generation-config file."
         )
-    single = generation.start_token, generation.forced_first_token, generation.forced_last_token
-    for token in (*single, *generation.end_tokens, *generation.banned_tokens):
-        if token is not None and token >= spec.vocabulary:
+    for token in generation.named_tokens():
+        if token >= spec.vocabulary:
             raise CheckpointError(
                 f"The generation settings name token {token}, of only {spec.vocabulary}"
             )

@@ -1,6 +1,7 @@
 """A bundle's manifest: the contract between export and the server. See docs/bundles.md."""
 
 import json
+import os
 from pathlib import Path
 from typing import Literal, Self
 
@@ -36,7 +37,7 @@ class CacheLayout(_Record):
 
     dtype: Literal["float32", "float16", "bfloat16"]
     page_size: PositiveInt
-    layers: PositiveInt
+    layers: int = Field(gt=0, le=4096)
     key_page: tuple[PositiveInt, PositiveInt, PositiveInt]
     value_page: tuple[PositiveInt, PositiveInt, PositiveInt]
 
@@ -85,6 +86,12 @@ class GenerationDefaults(_Record):
     length_penalty: float = 1.0
     early_stopping: bool | Literal["never"] = False
     renormalize_logits: bool = False  # beams score by a log-softmax taken again after the bans
+
+    def named_tokens(self) -> list[int]:
+        single = self.start_token, self.forced_first_token, self.forced_last_token
+        return [
+            token for token in (*single, *self.end_tokens, *self.banned_tokens) if token is not None
+        ]
 
 
 class EncoderTask(_Record):
@@ -138,6 +145,19 @@ class Manifest(_Record):
             raise ValueError(
                 "it needs either a cache or a task, and a precision that its device has"
             )
+        for token in self.generation.named_tokens():
+            if token >= self.vocabulary_size:
+                raise ValueError(f"its generation defaults name token {token}, which it lacks")
+        if self.cache and self.max_source_tokens and self.generation.start_token is None:
+            raise ValueError("an encoder-decoder needs a start token")
+        if self.cache and self.context_length < 2:
+            raise ValueError("its context has no room for a prompt and an answer")
+        if (
+            self.task
+            and self.task.name in ("classify", "tag")
+            and len(self.task.labels) != self.task.size
+        ):
+            raise ValueError("it needs a label for each of its scores")
         return self
 
     @property
@@ -162,6 +182,9 @@ def is_bundle(folder: Path) -> bool:
 def read_manifest(folder: Path) -> Manifest:
     """The manifest of a bundle whose files are all there, at their full size."""
     path = folder / MANIFEST_FILE
+    for file in folder.glob("*"):
+        if not Path(os.path.realpath(file)).is_relative_to(folder.resolve()):
+            raise BundleError(f"{file} links to a place outside its folder. Put a copy there.")
     try:
         content = json.loads(path.read_bytes())
         version = content.get("format") if isinstance(content, dict) else None
@@ -175,12 +198,14 @@ def read_manifest(folder: Path) -> Manifest:
         fault = error.errors()[0]
         field = ".".join(map(str, fault["loc"]))
         raise BundleError(f"{path} is damaged: {field}: {fault['msg']}") from error
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise BundleError(f"{path} cannot be read: {error}") from error
+    files = {file.name: file for file in folder.iterdir()}
     for name, size in manifest.file_sizes.items():
-        file = folder / name
         if Path(name).name != name:
             raise BundleError(f"{path} names a file outside its folder: {name!r}")
-        if not file.is_file() or file.stat().st_size != size:
-            raise BundleError(f"{file} is missing or truncated: it should have {size} bytes")
+        if name not in files or not files[name].is_file() or files[name].stat().st_size != size:
+            raise BundleError(
+                f"{name!r} in {folder} is missing or truncated: it should have {size} bytes"
+            )
     return manifest

@@ -7,10 +7,14 @@ Reason = Literal[
     "INVALID_FIELD",
     "INPUT_TOO_LONG",
     "EXCEEDS_CACHE",
+    "EXCEEDS_QUEUE",
     "UNSUPPORTED_TASK",
     "UNKNOWN_MODEL",
+    "INVALID_KEY",
     "QUEUE_FULL",
     "DRAINING",
+    "ENGINE_DOWN",
+    "CLIENT_STALLED",
     "DEADLINE_PASSED",
     "STEP_FAILED",
     "INTERNAL_ERROR",
@@ -20,10 +24,14 @@ STATUSES: dict[Reason, str] = {
     "INVALID_FIELD": "INVALID_ARGUMENT",
     "INPUT_TOO_LONG": "INVALID_ARGUMENT",
     "EXCEEDS_CACHE": "INVALID_ARGUMENT",
+    "EXCEEDS_QUEUE": "INVALID_ARGUMENT",
     "UNSUPPORTED_TASK": "INVALID_ARGUMENT",
     "UNKNOWN_MODEL": "NOT_FOUND",
+    "INVALID_KEY": "UNAUTHENTICATED",
     "QUEUE_FULL": "UNAVAILABLE",
     "DRAINING": "UNAVAILABLE",
+    "ENGINE_DOWN": "UNAVAILABLE",
+    "CLIENT_STALLED": "CANCELLED",
     "DEADLINE_PASSED": "DEADLINE_EXCEEDED",
     "STEP_FAILED": "INTERNAL",
     "INTERNAL_ERROR": "INTERNAL",
@@ -43,6 +51,10 @@ class CallError(Exception):
 
 class StartError(Exception):
     """The server cannot start as it was configured."""
+
+
+class EngineError(Exception):
+    """A step failed, and the engine no longer gives right answers."""
 
 
 def invalid(field: str, message: str) -> CallError:

@@ -1,10 +1,11 @@
 """One generation call: its jobs on the way in, and its sequences' text on the way out."""
 
+import asyncio
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
 
 from octavo.server.engine.engine import Engine
-from octavo.server.engine.jobs import FinishReason, Job, Logprobs, Update
+from octavo.server.engine.jobs import FinishReason, Job, Logprobs, Output, Update
 from octavo.server.errors import CallError, invalid
 from octavo.server.limits import MAX_LOGPROBS
 from octavo.server.mailbox import Mailbox
@@ -13,6 +14,8 @@ from octavo.server.served_model import ServedModel
 from octavo.server.text.chat import Conversation
 from octavo.server.text.prompts import Prompt
 from octavo.server.text.stream import TextStream
+
+_TOKENS_A_TURN = 500  # that are made into text before the event loop serves other calls
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,9 +57,11 @@ class Generation:
         strategy: Strategy,
         arrival: float,
         deadline: float,
+        owner: bytes = b"",
     ) -> None:
         self._per_prompt = call.options.num_return_sequences
         self._sequences: list[_Progress] = []
+        self._tokens_this_turn = 0
         self.jobs: dict[Job, int] = {}  # with the index of its first sequence
 
         options, manifest = call.options, model.manifest
@@ -75,7 +80,7 @@ class Generation:
             for sample in range(strategy.jobs_per_prompt):
                 seed = None if options.seed is None else options.seed + (sample << 64)
                 stop = text.fork() if options.stop else None
-                job = Job(ids, decoding, source, seed, stop, call.streams, arrival, deadline)
+                job = Job(ids, decoding, source, seed, stop, call.streams, arrival, deadline, owner)
                 _check_fit(model, job)
                 self.jobs[job] = len(self._sequences)
                 self._sequences += [_Progress(text.fork()) for _ in range(decoding.num_results)]
@@ -95,25 +100,34 @@ class Generation:
         async for updates in mailbox:
             pieces: dict[int, Piece] = {}
             for update in updates:
-                self._gather(update, pieces)
+                for index, output in enumerate(update.outputs, self.jobs[update.job]):
+                    self._gather(index, update, output, pieces)
+                    await self._share_loop(len(output.tokens))
             for piece in pieces.values():
                 yield piece
+                await self._share_loop(sum(1 + len(entry.top) for entry in piece.logprobs))
 
-    def _gather(self, update: Update[Job], pieces: dict[int, Piece]) -> None:
-        job, first = update.job, self.jobs[update.job]
-        for index, output in enumerate(update.outputs, first):
-            if index not in pieces:
-                counts = len(job.source or job.prompt), update.cached_tokens
-                pieces[index] = Piece(index, index // self._per_prompt, *counts)
-            piece, progress = pieces[index], self._sequences[index]
-            piece.text += "".join(map(progress.text.push, output.tokens))
-            if output.finish_reason:
-                piece.text += progress.text.finish()
-            progress.generated_tokens += len(output.tokens)
-            piece.generated_tokens = progress.generated_tokens
-            piece.token_ids += output.tokens
-            piece.logprobs += output.logprobs
-            piece.finish_reason, piece.score = output.finish_reason, output.score
+    async def _share_loop(self, tokens: int) -> None:
+        self._tokens_this_turn += tokens
+        if self._tokens_this_turn > _TOKENS_A_TURN:
+            self._tokens_this_turn = 0
+            await asyncio.sleep(0)
+
+    def _gather(
+        self, index: int, update: Update[Job], output: Output, pieces: dict[int, Piece]
+    ) -> None:
+        if index not in pieces:
+            counts = len(update.job.source or update.job.prompt), update.cached_tokens
+            pieces[index] = Piece(index, index // self._per_prompt, *counts)
+        piece, progress = pieces[index], self._sequences[index]
+        piece.text += "".join(map(progress.text.push, output.tokens))
+        if output.finish_reason:
+            piece.text += progress.text.finish()
+        progress.generated_tokens += len(output.tokens)
+        piece.generated_tokens = progress.generated_tokens
+        piece.token_ids += output.tokens
+        piece.logprobs += output.logprobs
+        piece.finish_reason, piece.score = output.finish_reason, output.score
 
 
 def _check_fit(model: ServedModel, job: Job) -> None:

@@ -1,8 +1,9 @@
-"""Starts the server, and drains it on a signal."""
+"""Starts the server, watches it, and drains it on a signal."""
 
 import asyncio
 import gc
 import logging
+import os
 import signal
 import time
 from collections.abc import Callable, Mapping
@@ -12,12 +13,15 @@ from pathlib import Path
 from prometheus_client import disable_created_metrics
 
 from octavo.server.engine.engine import Engine
+from octavo.server.errors import EngineError
+from octavo.server.keys import ApiKeys
+from octavo.server.reporting import Reporter, open_tracing
 from octavo.server.runtime.library import library_path, resolve_kernels
 from octavo.server.runtime.sessions import start_threads
 from octavo.server.served_model import ServedModel, load_models
 from octavo.server.service import Service
 from octavo.server.settings import Settings
-from octavo.server.transports.grpc import GrpcServer
+from octavo.server.transports.grpc_server import GrpcServer
 from octavo.server.transports.http import HttpServer
 
 logger = logging.getLogger(__name__)
@@ -25,6 +29,8 @@ logger = logging.getLogger(__name__)
 # Calls that race the transport's stop get CANCELLED, which clients do not retry. Refusing them
 # with UNAVAILABLE for this long first moves them to another replica.
 _REFUSAL_SECONDS = 1.0
+_HEARTBEAT_SECONDS = 0.1
+_LOOPBACK = ("127.0.0.1", "::1", "localhost")
 
 
 def serve(settings: Settings, find_bundles: Callable[[], Mapping[str, Path]]) -> None:
@@ -35,18 +41,23 @@ def serve(settings: Settings, find_bundles: Callable[[], Mapping[str, Path]]) ->
 async def _serve(settings: Settings, find_bundles: Callable[[], Mapping[str, Path]]) -> None:
     disable_created_metrics()  # type: ignore[no-untyped-call]
     async with AsyncExitStack() as stack:
-        grpc_server = GrpcServer(settings.host, settings.grpc_port)
+        keys = _read_keys(settings)
+        if tracing := open_tracing(settings):
+            stack.callback(tracing.close)
+        grpc_server = GrpcServer(settings)
         http_server = HttpServer(settings.host, settings.http_port)
         stack.callback(http_server.stop)
         # The loop has nothing else to do yet, and an interrupt should reach this work at once.
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        service = Service(_load_models(settings, find_bundles), settings.max_queue)
-        stack.callback(service.close)
+        models = _load_models(settings, find_bundles)
+        reporter = Reporter(models, tracing, settings.log_prompts)
+        service = Service(models, reporter, keys, settings.stall_seconds)
+        stack.callback(_close, service)
         gc.freeze()  # collections stop every stream, so spare them all that was loaded
 
-        signals: asyncio.Queue[None] = asyncio.Queue()
+        signals: list[int] = []
         for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, None)
+            asyncio.get_running_loop().add_signal_handler(number, signals.append, number)
         await grpc_server.start(service)
         stack.push_async_callback(grpc_server.stop)
         http_server.service = service
@@ -55,16 +66,47 @@ async def _serve(settings: Settings, find_bundles: Callable[[], Mapping[str, Pat
             grpc_server.address,
             http_server.address,
         )
+        await _watch(service, grpc_server, lambda: bool(signals or service.failure))
 
-        await signals.get()
         logger.info("Draining %d calls. A second signal stops them.", service.open_calls)
-        service.draining = True
-        await grpc_server.report_draining()
-        started = time.monotonic()
-        while signals.empty() and time.monotonic() - started < (
-            settings.drain_seconds if service.open_calls else _REFUSAL_SECONDS
-        ):
-            await asyncio.sleep(0.05)
+        service.draining, started = True, time.monotonic()
+
+        def is_drained() -> bool:
+            allowed = settings.drain_seconds if service.open_calls else _REFUSAL_SECONDS
+            return len(signals) > 1 or time.monotonic() - started >= allowed
+
+        await _watch(service, grpc_server, is_drained)
+    if service.failure:
+        raise EngineError(f"The engine cannot go on: {service.failure}")
+
+
+async def _watch(service: Service, grpc_server: GrpcServer, until: Callable[[], bool]) -> None:
+    was_alive = True
+    while not until():
+        service.last_heartbeat = time.monotonic()
+        is_alive = service.is_alive
+        if was_alive and not is_alive and not service.failure:
+            logger.error("A step has run for longer than --stall-seconds, so /health now fails")
+        await grpc_server.report(serving=is_alive and not service.draining)
+        was_alive = is_alive
+        await asyncio.sleep(_HEARTBEAT_SECONDS)
+
+
+def _close(service: Service) -> None:
+    if not service.close():
+        logger.error("A step is stuck, so the server exits without it")
+        logging.shutdown()
+        os._exit(1)  # a normal exit would wait for the threads that the step holds
+
+
+def _read_keys(settings: Settings) -> ApiKeys | None:
+    if not settings.api_keys_file:
+        if settings.host not in _LOOPBACK and not settings.tls_client_ca:
+            logger.warning("Anyone who can reach %s may call: see --api-keys-file", settings.host)
+        return None
+    keys = ApiKeys(settings.api_keys_file)
+    logger.info("API keys: %s", ", ".join(keys.names))
+    return keys
 
 
 def _load_models(

@@ -5,7 +5,8 @@ from collections.abc import Sized
 from octavo.server.errors import invalid
 
 MAX_PROMPTS = 1024
-MAX_MESSAGES = 4096
+MAX_MESSAGES = 4096  # in one conversation
+MAX_CALL_MESSAGES = 2**15
 MAX_BEAMS = 64
 MAX_RETURN_SEQUENCES = 128
 MAX_TOP_LOGPROBS = 20
@@ -16,6 +17,9 @@ MAX_CHARACTERS = 2**21  # in one text
 MAX_CHARACTERS_PER_TOKEN = 64
 MAX_CONTEXT_TOKENS = 2**16  # that a question is asked of
 MAX_TOKENIZED = 2**20  # tokens from one Tokenize call
+MAX_TEMPLATE_SECONDS = 2  # of CPU, for one conversation
+MAX_TEMPLATE_BYTES = 2**30
+MAX_TEMPLATE_CHARACTERS = 2**21  # that it adds to the messages
 
 
 def check_count(field: str, items: Sized, most: int, least: int = 1) -> None:

@@ -1,7 +1,9 @@
 """Where the engine's updates wait for the call that they belong to."""
 
 import asyncio
+import math
 from collections.abc import AsyncIterator, Iterable
+from dataclasses import dataclass
 from typing import Generic
 
 from octavo.server.engine.jobs import DeadlinePassedError, J, Update
@@ -10,13 +12,30 @@ from octavo.server.errors import CallError
 OVERFLOW = "The model overflowed on this input. If it is fp16, export it as bf16."
 
 
+@dataclass(slots=True)
+class Usage:
+    """Summed over a call's jobs. Its moments are the earliest, on the monotonic clock."""
+
+    input_tokens: int = 0
+    cached_tokens: int = 0
+    output_tokens: int = 0
+    started: float = math.inf
+    first_token: float = math.inf
+
+
 class Mailbox(Generic[J]):
-    def __init__(self, jobs: Iterable[J]) -> None:
+    def __init__(self, jobs: Iterable[J], usage: Usage) -> None:
+        self._usage = usage
         self.unfinished: set[J] = set(jobs)
         self._updates: list[Update[J]] = []
         self._has_updates = asyncio.Event()
 
     def receive(self, update: Update[J]) -> None:
+        usage = self._usage
+        usage.started = min(usage.started, update.started)
+        usage.first_token = min(usage.first_token, update.first_token)
+        usage.output_tokens += sum(len(output.tokens) for output in update.outputs)
+        usage.cached_tokens += update.cached_tokens if update.is_last else 0
         self._updates.append(update)
         self._has_updates.set()
 
@@ -35,6 +54,8 @@ class Mailbox(Generic[J]):
 
 
 def _as_call_error(error: Exception) -> CallError:
+    if isinstance(error, CallError):
+        return error
     if isinstance(error, DeadlinePassedError):
         return CallError("DEADLINE_PASSED", "The deadline passed")
     if isinstance(error, FloatingPointError):

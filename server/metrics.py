@@ -14,6 +14,7 @@ from prometheus_client.core import (
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
+from octavo.server.admission import Queue
 from octavo.server.engine import stats
 from octavo.server.engine.base import BaseEngine
 from octavo.server.engine.engine import Engine
@@ -32,6 +33,7 @@ _COUNTERS: dict[str, tuple[str, Callable[[stats.Stats], int]]] = {
         lambda s: s.prefix_hit_tokens,
     ),
     "preemptions": ("Times that a request gave up its pages.", lambda s: s.preemptions),
+    "failed_steps": ("Steps that raised an error.", lambda s: s.failed_steps),
 }
 _HISTOGRAMS: dict[str, tuple[str, Callable[[stats.Stats], stats.Histogram]]] = {
     "queue_duration_seconds": (
@@ -51,6 +53,12 @@ _GAUGES: dict[str, tuple[str, Callable[[BaseEngine[Any]], int]]] = {
         "Requests waiting to join the batch.",
         lambda e: max(0, len(e.jobs) - e.running_count),
     ),
+}
+_QUEUE_GAUGES: dict[str, tuple[str, Callable[[Queue], int]]] = {
+    "queue_used_requests": ("Places that open calls hold.", lambda q: q.used.requests),
+    "queue_capacity_requests": ("The queue's places.", lambda q: q.capacity.requests),
+    "queue_used_bytes": ("The size of the open calls.", lambda q: q.used.bytes),
+    "queue_capacity_bytes": ("The most that open calls may come to.", lambda q: q.capacity.bytes),
 }
 _PAGE_GAUGES: dict[str, tuple[str, Callable[[Engine], int]]] = {
     "kv_cache_capacity_bytes": ("The cache's size.", lambda e: e.scheduler.pool.size),
@@ -99,6 +107,12 @@ class Metrics(Collector):
             registry=self.registry,
         )
 
+    def expect_calls(self, model: str, method: str) -> None:
+        """Starts at 0 the series that alerts watch: a rate cannot see a series' first value."""
+        for status in ("OK", "UNAVAILABLE", "DEADLINE_EXCEEDED", "INTERNAL"):
+            self._calls.labels(model, method, status)
+        self._durations.labels(model, method)
+
     def count_call(self, model: str, method: str, status: str, seconds: float) -> None:
         self._calls.labels(model, method, status).inc()
         if status == "OK":
@@ -112,6 +126,8 @@ class Metrics(Collector):
             yield counter
         for name, (about, level) in _GAUGES.items():
             yield _gauge(name, about, {model.name: level(model.engine) for model in self._models})
+        for name, (about, share) in _QUEUE_GAUGES.items():
+            yield _gauge(name, about, {model.name: share(model.queue) for model in self._models})
         for name, (about, pages) in _PAGE_GAUGES.items():
             sizes = {
                 model.name: pages(model.engine) * model.manifest.layout.page_bytes

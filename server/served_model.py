@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from octavo.model.manifest import Manifest, read_manifest
+from octavo.server.admission import Queue, Share
 from octavo.server.engine.encoding import EncodingEngine
 from octavo.server.engine.engine import Engine
 from octavo.server.engine.scheduler import Limits
@@ -28,14 +29,21 @@ class ServedModel:
     manifest: Manifest
     prompts: Prompts
     engine: Engine | EncodingEngine
-    gpu_runner: CudaRunner | CudaEncoder | None = None
-    admitted: int = 0  # requests waiting or running; the event loop's own count
+    runner: CpuRunner | CudaRunner | CpuEncoder | CudaEncoder
+    queue: Queue
+
+    @property
+    def gpu_runner(self) -> CudaRunner | CudaEncoder | None:
+        return self.runner if isinstance(self.runner, CudaRunner | CudaEncoder) else None
 
     @property
     def tasks(self) -> list[str]:
         if self.manifest.task:
             return [self.manifest.task.name]
         return ["generate", "chat"] if self.manifest.chat_template else ["generate"]
+
+    def probe(self) -> None:
+        run_probe(self.runner, self.manifest)
 
 
 def load_models(bundles: Mapping[str, Path], settings: Settings) -> list[ServedModel]:
@@ -60,20 +68,20 @@ def load_models(bundles: Mapping[str, Path], settings: Settings) -> list[ServedM
     for name, manifest in manifests.items():
         folder, on_gpu = bundles[name], gpu_runners.get(name)
         engine: Engine | EncodingEngine
+        runner: CpuRunner | CudaRunner | CpuEncoder | CudaEncoder
         if manifest.task:
-            encoder = (
+            runner = (
                 on_gpu
                 if isinstance(on_gpu, CudaEncoder)
                 else CpuEncoder(folder, manifest.task, settings.kernels)
             )
-            run_probe(encoder, manifest)
-            engine = EncodingEngine(encoder, encoder.step_tokens)
+            run_probe(runner, manifest)
+            engine = EncodingEngine(runner, runner.step_tokens)
         else:
             sharing = sum(
                 other.device == manifest.device and not other.task for other in manifests.values()
             )
             pages = _count_pages(name, manifest, budgets[manifest.device] // sharing)
-            runner: CpuRunner | CudaRunner
             if isinstance(on_gpu, CudaRunner):
                 runner, limits = on_gpu, on_gpu.limits
                 runner.reserve(pages)
@@ -82,7 +90,8 @@ def load_models(bundles: Mapping[str, Path], settings: Settings) -> list[ServedM
                 runner = CpuRunner(folder, manifest, pages, allowed, settings.kernels)
                 run_probe(runner, manifest)
             engine = Engine(runner, pages, replace(limits, prefix_cache=settings.prefix_cache))
-        models.append(ServedModel(name, manifest, prompts[name], engine, on_gpu))
+        queue = Queue(Share(settings.max_queue, settings.max_queue_bytes))
+        models.append(ServedModel(name, manifest, prompts[name], engine, runner, queue))
     return models
 
 

@@ -1,15 +1,18 @@
 """The settings of `octavo serve`. Each is a flag and an OCTAVO_* variable."""
 
 import shlex
+from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import ByteSize, Field, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from octavo.server.logs import LogFormat
 from octavo.server.runtime.library import Kernels
 
 DEFAULT_MODEL = "google-t5/t5-small"
 Port = Annotated[int, Field(ge=0, le=65535)]
+_DAY = 86_400
 
 
 class Settings(BaseSettings):
@@ -44,7 +47,41 @@ class Settings(BaseSettings):
     max_queue: int = Field(
         1024, ge=1, description="the most requests that may be waiting or running, per model"
     )
+    max_queue_bytes: ByteSize = Field(
+        "128MiB",
+        validate_default=True,
+        gt=0,
+        description="the most that those requests' messages may come to",
+    )
+    client_timeout: float = Field(
+        60, gt=0, le=_DAY, description="the seconds that a client has to send or take one message"
+    )
+    stall_seconds: float = Field(
+        120, ge=1, le=_DAY, description="/health fails while a step has run for this long"
+    )
     drain_seconds: float = Field(30, ge=0, description="how long calls may go on after SIGTERM")
+    max_connection_age: float | None = Field(
+        None,
+        ge=1,
+        le=_DAY,
+        description="the seconds after which a client reconnects, and so finds new replicas",
+    )
+    api_keys_file: Path | None = Field(
+        None, description="a name and a key on each line; every call but health then needs a key"
+    )
+    tls_cert: Path | None = Field(None, description="the gRPC port's PEM certificate chain")
+    tls_key: Path | None = Field(None, description="the PEM key of that certificate")
+    tls_client_ca: Path | None = Field(
+        None, description="clients then need a certificate from one of the authorities in this file"
+    )
+    log_format: LogFormat = Field("text", description="json writes one object a line")
+    log_level: Literal["info", "warning", "error"] = Field(
+        "info", description="info has a line for every call"
+    )
+    log_prompts: bool = Field(False, description="put the start of each prompt in its call's line")
+    otlp_endpoint: str | None = Field(
+        None, description="send a span for every call to this OTLP/gRPC collector's URL"
+    )
 
     @field_validator("models", mode="before")
     @classmethod

@@ -63,6 +63,7 @@ class BaseEngine(ABC, Generic[J]):
 
     def fail_running(self, error: Exception) -> list[Update[J]]:
         """Ends the jobs of a step that raised."""
+        self.stats.failed_steps += 1
         self._fail(self.running, error)
         return self._take_updates()
 

@@ -48,5 +48,5 @@ class EncodingEngine(BaseEngine[Encoding]):
         self.stats.step_tokens.observe(len(texts.tokens))
         self._running = batch
         for job, rows in zip(batch, self._encoder.encode(texts, types), strict=True):
-            self._updates.append(Update(job, encoded=rows))
+            self._updates.append(Update(job, encoded=rows, started=now))
             self.cancel(job)

@@ -1,5 +1,6 @@
 """The engine of a model that generates. A step is schedule, run, record."""
 
+import logging
 import math
 import time
 from collections import Counter
@@ -12,6 +13,8 @@ from octavo.server.engine.pool import PagePool
 from octavo.server.engine.scheduler import Limits, Plan, Request, Scheduler
 from octavo.server.engine.search import Search, SingleSearch
 from octavo.server.engine.step import Choices, Runner, Selection
+
+logger = logging.getLogger(__name__)
 
 
 class Engine(BaseEngine[Job]):
@@ -87,19 +90,30 @@ class Engine(BaseEngine[Job]):
             if search.generated:
                 previous_times.append(search.last_token_time)
             else:
+                search.first_token_time = now
                 stats.first_token_seconds.observe(now - search.job.arrival)
             search.last_token_time = now
             row, end = end, end + len(search.request.sequences)
             if overflowed and overflowed.intersection(range(row, end)):
                 self._drop_overflowed(search)
-            elif (outputs := search.advance(choices, row, self.scheduler)) is not None:
-                self._updates.append(self._update(search, outputs))
-                self.cancel(search.job)
-            elif search.generated == 1 and (stream := self._streams.get(search.job)):
-                self._updates.append(self._update(stream, [stream.report()]))
+            else:
+                self._advance(search, choices, row)
         stats.output_tokens += len(searches)
         for previous, times in Counter(previous_times).items():
             stats.token_gap_seconds.observe(now - previous, times)
+
+    def _advance(self, search: Search, choices: Choices, row: int) -> None:
+        try:
+            outputs = search.advance(choices, row, self.scheduler)
+        except Exception as error:  # the step itself went well, so its other requests go on
+            logger.exception("A request failed")
+            self._fail([search.job], error)
+            return
+        if outputs is not None:
+            self._updates.append(self._update(search, outputs))
+            self.cancel(search.job)
+        elif search.generated == 1 and (stream := self._streams.get(search.job)):
+            self._updates.append(self._update(stream, [stream.report()]))
 
     def _drop_overflowed(self, search: Search) -> None:
         """What it left in its pages would spoil their next user, even when masked."""
@@ -116,11 +130,17 @@ class Engine(BaseEngine[Job]):
         for request, cached_tokens in plan.admitted.items():
             search = self._by_request[request]
             if search.cached_tokens is None:  # not one that returns from pre-emption
-                search.cached_tokens = cached_tokens
+                search.cached_tokens, search.started = cached_tokens, now
                 stats.queue_seconds.observe(now - search.job.arrival)
                 stats.input_tokens += len(search.job.source or search.job.prompt)
                 stats.prefix_hit_tokens += cached_tokens
 
     @staticmethod
     def _update(search: Search, outputs: list[Output]) -> Update[Job]:
-        return Update(search.job, outputs, search.cached_tokens or 0)
+        return Update(
+            search.job,
+            outputs,
+            search.cached_tokens or 0,
+            started=search.started,
+            first_token=search.first_token_time,
+        )

@@ -51,6 +51,7 @@ class Job:
     streams: bool = False
     arrival: float = 0.0  # on the monotonic clock, as is the deadline
     deadline: float = math.inf
+    owner: bytes = b""  # it reuses cached pages only from jobs of the same owner
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,6 +90,8 @@ class Update(Generic[J]):
     cached_tokens: int = 0  # of the source and the prompt, found in the prefix cache
     encoded: Any = None  # an encoder's rows, which the engine never looks into
     error: Exception | None = None
+    started: float = math.inf  # when its first step began
+    first_token: float = math.inf
 
     @property
     def is_last(self) -> bool:

@@ -40,6 +40,7 @@ class Request:
     sequences: list[Sequence]
     width: int = 1  # the most sequences that it will have
     source: list[int] = field(default_factory=list)
+    owner: bytes = b""
     source_pages: list[int] = field(default_factory=list)
 
 
@@ -204,7 +205,7 @@ class Scheduler:
         """Attaches the pages that the cache already has, and returns the source's page keys."""
         size = self.limits.page_size
         # Every source token sees the whole source, so it is found whole or not at all.
-        root = _extend_key(b"", request.source)
+        root = _extend_key(_extend_key(request.owner, []), request.source)
         source_keys = [root + b"%d" % i for i in range(self.limits.pages_for(len(request.source)))]
         found = [page for key in source_keys if (page := self.pool.find(key)) is not None]
         if len(found) == len(source_keys):

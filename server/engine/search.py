@@ -1,5 +1,6 @@
 """What every way of decoding shares, and the simplest: one sequence, greedy or sampled."""
 
+import math
 import random
 from abc import ABC, abstractmethod
 
@@ -30,9 +31,11 @@ class Search(ABC):
     def __init__(self, job: Job, settings: RowSettings, candidates: int) -> None:
         self.job = job
         self.decoding = job.decoding
-        self.request = Request([Sequence(job.prompt.copy())], job.decoding.num_beams, job.source)
+        self.request = Request(
+            [Sequence(job.prompt.copy())], job.decoding.num_beams, job.source, job.owner
+        )
         self.generated = 0
-        self.last_token_time = job.arrival
+        self.started = self.first_token_time = self.last_token_time = math.inf
         self.cached_tokens: int | None = None  # known once it is admitted
         self._settings = settings
         self._candidates = max(candidates, job.decoding.top_logprobs)

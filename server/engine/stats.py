@@ -24,6 +24,7 @@ class Stats:
     output_tokens: int = 0
     prefix_hit_tokens: int = 0
     preemptions: int = 0
+    failed_steps: int = 0
     queue_seconds: Histogram = field(default_factory=Histogram)
     first_token_seconds: Histogram = field(default_factory=Histogram)
     token_gap_seconds: Histogram = field(default_factory=Histogram)

@@ -1,16 +1,17 @@
-"""Renders a conversation with a checkpoint's chat template, as transformers does."""
+"""Has conversations rendered by a checkpoint's chat template."""
 
 import json
+import subprocess
+import sys
+import threading
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime
-from functools import cached_property
-from typing import Any, NoReturn
+from pathlib import Path
 
-from jinja2 import Template, TemplateError, nodes
-from jinja2.ext import Extension, loopcontrols
-from jinja2.parser import Parser
-from jinja2.sandbox import ImmutableSandboxedEnvironment
+from octavo.server.limits import MAX_TEMPLATE_BYTES, MAX_TEMPLATE_CHARACTERS, MAX_TEMPLATE_SECONDS
+
+_PROGRAM = Path(__file__).with_name("template_process.py")
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,50 +19,49 @@ class Conversation:
     messages: Sequence[Mapping[str, str]]  # each with a role and a content
 
 
+class TemplateError(Exception):
+    """The template refuses the messages, is broken, or passes a limit."""
+
+
 class ChatTemplate:
+    """Threads may share it. Its process starts when it is first needed, and again if it ends."""
+
     def __init__(self, source: str, special_tokens: Mapping[str, str]) -> None:
-        self._source = source
-        self._special_tokens = special_tokens
+        fixed = {"add_generation_prompt": True, "tools": None, "documents": None}
+        self._setup = {
+            "template": source,
+            "variables": {**special_tokens, **fixed},
+            "seconds": MAX_TEMPLATE_SECONDS,
+            "bytes": MAX_TEMPLATE_BYTES,
+            "added_characters": MAX_TEMPLATE_CHARACTERS,
+        }
+        self._lock = threading.Lock()
+        self._process: subprocess.Popen[str] | None = None
 
     def render(self, conversation: Conversation) -> str:
-        """Raises TemplateError where the template refuses the messages, or is broken."""
-        try:
-            return self._template.render(
-                self._special_tokens,
-                messages=conversation.messages,
-                add_generation_prompt=True,
-                tools=None,
-                documents=None,
-            )
-        except (ArithmeticError, LookupError, RecursionError, TypeError, ValueError) as error:
-            raise TemplateError(str(error)) from error
+        with self._lock:
+            lines: list[object] = [conversation.messages]
+            if not self._process or self._process.poll() is not None:
+                self._process = self._start()
+                lines.insert(0, self._setup)
+            process = self._process
+            assert process.stdin and process.stdout
+            with suppress(BrokenPipeError):
+                print(*map(json.dumps, lines), sep="\n", file=process.stdin, flush=True)
+            if not (line := process.stdout.readline()):
+                process.wait()
+                raise TemplateError(f"it was stopped: it may take {MAX_TEMPLATE_SECONDS} s at most")
+        answer: dict[str, str] = json.loads(line)
+        if "error" in answer:
+            raise TemplateError(answer["error"])
+        return answer["text"]
 
-    @cached_property
-    def _template(self) -> Template:
-        # A template is code from whoever published the checkpoint.
-        sandbox = ImmutableSandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationTag]
+    def _start(self) -> subprocess.Popen[str]:
+        # In its own session, so that Ctrl-C does not end it while the server drains.
+        return subprocess.Popen(
+            [sys.executable, "-P", _PROGRAM],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            encoding="ascii",
+            start_new_session=True,
         )
-        sandbox.filters["tojson"] = _to_json
-        sandbox.globals["raise_exception"] = _refuse
-        sandbox.globals["strftime_now"] = lambda pattern: datetime.now().strftime(pattern)
-        return sandbox.from_string(self._source)
-
-
-class _GenerationTag(Extension):
-    """`{% generation %}` marks the assistant's turns for training, and renders as its content."""
-
-    tags = {"generation"}  # noqa: RUF012  (Jinja's own declaration)
-
-    def parse(self, parser: Parser) -> list[nodes.Node]:
-        next(parser.stream)
-        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
-
-
-def _to_json(value: object, ensure_ascii: bool = False, **style: Any) -> str:
-    """Jinja's own filter escapes for HTML."""
-    return json.dumps(value, ensure_ascii=ensure_ascii, **style)
-
-
-def _refuse(message: str) -> NoReturn:
-    raise TemplateError(message)

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from jinja2 import TemplateError
 from numpy.typing import NDArray
 from tokenizers import Encoding, Tokenizer
 
@@ -14,7 +13,7 @@ from octavo.model.errors import BundleError
 from octavo.model.manifest import TOKENIZER_FILE, Manifest
 from octavo.server.errors import CallError, invalid, quoted
 from octavo.server.limits import MAX_CHARACTERS, MAX_CHARACTERS_PER_TOKEN
-from octavo.server.text.chat import ChatTemplate, Conversation
+from octavo.server.text.chat import ChatTemplate, Conversation, TemplateError
 
 Prompt = str | Sequence[int] | Conversation
 
@@ -143,7 +142,7 @@ class Prompts:
             return self._template.render(conversation)
         except TemplateError as error:
             raise invalid(
-                f"{field}.messages", f"the chat template says {quoted(str(error))}"
+                f"{field}.messages", f"the chat template failed: {quoted(str(error))}"
             ) from error
 
 

@@ -1,138 +1,79 @@
-"""The gRPC door, with standard health and reflection."""
+"""The gRPC methods: each reads one request, calls the service, and sends what comes back."""
 
 import asyncio
 import random
 from collections.abc import Awaitable, Callable
-from functools import wraps
-from typing import Any, NoReturn, TypeVar
+from dataclasses import dataclass
+from typing import Any, NoReturn, TypeVar, cast
 
 import grpc
+from google.protobuf.message import DecodeError, Message
 from google.rpc import error_details_pb2, status_pb2
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection
 
-from octavo.proto.v1 import MESSAGE_SIZE_OPTIONS, inference_pb2_grpc
 from octavo.proto.v1 import inference_pb2 as pb
-from octavo.server.errors import CallError, StartError
+from octavo.server.calls import ID_HEADER, Call
+from octavo.server.errors import CallError
 from octavo.server.generation import GenerateCall
-from octavo.server.service import Call, Service
+from octavo.server.service import Service
 from octavo.server.tasks.answer import Answer
 from octavo.server.tasks.tag import Tag
+from octavo.server.tasks.task import Task
 from octavo.server.tasks.whole_texts import Classify, Embed
-from octavo.server.transports import join_address, messages
+from octavo.server.transports import messages
 
-Context = grpc.aio.ServicerContext[Any, Any]
-Reply = TypeVar("Reply")
+T = TypeVar("T")
+Context = grpc.aio.ServicerContext[bytes, bytes]
 
-_SERVICE = pb.DESCRIPTOR.services_by_name["InferenceService"].full_name
-_OPTIONS = (
-    *MESSAGE_SIZE_OPTIONS,
-    ("grpc.so_reuseport", 0),  # or a second server would silently take half of the connections
-    # By default a client that pings during a long silent call is hung up on.
-    ("grpc.http2.min_ping_interval_without_data_ms", 5000),
-    ("grpc.keepalive_permit_without_calls", 1),
-    # Past these gRPC cancels a burst of calls before our own queue has seen them.
-    ("grpc.server.max_pending_requests", 100_000),
-    ("grpc.server.max_pending_requests_hard_limit", 100_000),
-)
+SERVICE = pb.DESCRIPTOR.services_by_name["InferenceService"].full_name
 _PUSHBACK_MS = (50, 250)  # spread, so that refused clients do not return together
 
 
-Handler = Callable[["_Servicer", Any, Context, Call], Awaitable[Reply]]
-Method = Callable[["_Servicer", Any, Context], Awaitable[Reply]]
+@dataclass(frozen=True, slots=True)
+class _Exchange:
+    service: Service
+    call: Call
+    context: Context
+    client_timeout: float
+
+    async def receive(self, kind: type[Message]) -> Any:
+        data = await self._waiting_for_client(self.context.read())
+        if not isinstance(data, bytes):  # it hung up, or gRPC has refused a message for its size
+            raise asyncio.CancelledError
+        self.call.size = len(data)
+        try:
+            return kind.FromString(data)
+        except DecodeError as error:
+            raise CallError(
+                "INVALID_FIELD", f"The message is no {kind.__name__}, or its text is not UTF-8"
+            ) from error
+
+    async def send(self, reply: Any) -> None:
+        if model := self.call.model:
+            reply.model, reply.digest = model.name, model.manifest.digest
+        await self._waiting_for_client(self.context.write(reply.SerializeToString()))
+
+    async def _waiting_for_client(self, transfer: Awaitable[Any]) -> Any:
+        try:
+            async with asyncio.timeout(self.client_timeout):
+                return await transfer
+        except TimeoutError as error:
+            raise CallError(
+                "CLIENT_STALLED", f"One message took the client over {self.client_timeout:g} s"
+            ) from error
+        except grpc.aio.InternalError as error:  # how a hang-up ends a blocked write
+            raise asyncio.CancelledError from error
 
 
-def _model_call(task: str | None) -> Callable[[Handler[Reply]], Method[Reply]]:
-    """Finds a model that can do the task, counts the call, and turns its failure into a status."""
-
-    def decorate(handle: Handler[Reply]) -> Method[Reply]:
-        @wraps(handle)
-        async def method(self: "_Servicer", request: Any, context: Context) -> Reply:
-            try:
-                with self.service.call(
-                    handle.__name__, task, request.model, context.time_remaining()
-                ) as call:
-                    return await handle(self, request, context, call)
-            except CallError as error:
-                await _abort(context, error)
-
-        return method
-
-    return decorate
+async def _generate(exchange: _Exchange, request: pb.GenerateRequest) -> Message:
+    async with exchange.service.generate(exchange.call, _read_call(request, False)) as pieces:
+        sequences = [messages.write_sequence(piece) async for piece in pieces]
+    return pb.GenerateResponse(sequences=sorted(sequences, key=lambda sequence: sequence.index))
 
 
-class _Servicer:
-    def __init__(self, service: Service) -> None:
-        self.service = service
-
-    @_model_call("generate")
-    async def Generate(
-        self, request: pb.GenerateRequest, _: Context, call: Call
-    ) -> pb.GenerateResponse:
-        async with self.service.generate(call, _read_call(request, streams=False)) as pieces:
-            ordered = sorted([piece async for piece in pieces], key=lambda piece: piece.index)
-        return pb.GenerateResponse(**_origin(call), sequences=map(messages.write_sequence, ordered))
-
-    @_model_call("generate")
-    async def GenerateStream(
-        self, request: pb.GenerateStreamRequest, context: Context, call: Call
-    ) -> None:
-        async with self.service.generate(call, _read_call(request, streams=True)) as pieces:
-            async for piece in pieces:
-                chunk = messages.write_sequence(piece)
-                try:
-                    await context.write(pb.GenerateStreamResponse(**_origin(call), chunk=chunk))
-                except grpc.aio.InternalError as error:  # how a hang-up ends a blocked write
-                    raise asyncio.CancelledError from error
-
-    @_model_call("embed")
-    async def Embed(self, request: pb.EmbedRequest, _: Context, call: Call) -> pb.EmbedResponse:
-        task = Embed(call.model, messages.read_texts(request.texts), request.truncate)
-        vectors, tokens = await self.service.encode(call, task)
-        embeddings = [pb.Embedding(values=vector) for vector in vectors]
-        return pb.EmbedResponse(**_origin(call), embeddings=embeddings, input_tokens=tokens)
-
-    @_model_call("classify")
-    async def Classify(
-        self, request: pb.ClassifyRequest, _: Context, call: Call
-    ) -> pb.ClassifyResponse:
-        task = Classify(call.model, messages.read_inputs(request.inputs), request.truncate)
-        results, tokens = await self.service.encode(call, task)
-        each = [
-            pb.Classification(labels=[pb.Label(label=a, score=b) for a, b in row])
-            for row in results
-        ]
-        return pb.ClassifyResponse(**_origin(call), classifications=each, input_tokens=tokens)
-
-    @_model_call("tag")
-    async def Tag(self, request: pb.TagRequest, _: Context, call: Call) -> pb.TagResponse:
-        task = Tag(call.model, messages.read_texts(request.texts), request.truncate)
-        results, tokens = await self.service.encode(call, task)
-        each = [
-            pb.Tagging(spans=[pb.Span(**span._asdict()) for span in spans]) for spans in results
-        ]
-        return pb.TagResponse(**_origin(call), taggings=each, input_tokens=tokens)
-
-    @_model_call("answer")
-    async def Answer(self, request: pb.AnswerRequest, _: Context, call: Call) -> pb.AnswerResponse:
-        span, tokens = await self.service.encode(
-            call, Answer(call.model, request.question, request.context)
-        )
-        return pb.AnswerResponse(
-            **_origin(call), answer=pb.Span(**span._asdict()), input_tokens=tokens
-        )
-
-    @_model_call(None)
-    async def Tokenize(
-        self, request: pb.TokenizeRequest, _: Context, call: Call
-    ) -> pb.TokenizeResponse:
-        encoded = await self.service.tokenize(call, messages.read_prompts(request.prompts))
-        return pb.TokenizeResponse(
-            **_origin(call), token_ids=[pb.TokenIds(ids=ids) for ids in encoded]
-        )
-
-    async def ListModels(self, request: pb.ListModelsRequest, _: Context) -> pb.ListModelsResponse:
-        return pb.ListModelsResponse(models=map(messages.write_model, self.service.models.values()))
+async def _generate_stream(exchange: _Exchange, request: pb.GenerateStreamRequest) -> None:
+    async with exchange.service.generate(exchange.call, _read_call(request, True)) as pieces:
+        async for piece in pieces:
+            await exchange.send(pb.GenerateStreamResponse(chunk=messages.write_sequence(piece)))
 
 
 def _read_call(
@@ -143,51 +84,100 @@ def _read_call(
     )
 
 
-def _origin(call: Call) -> dict[str, Any]:
-    return {"model": call.model.name, "digest": call.model.manifest.digest}
+async def _embed(exchange: _Exchange, request: pb.EmbedRequest) -> Message:
+    task = Embed(exchange.call.served, messages.read_texts(request.texts), request.truncate)
+    return await _encode(exchange, task, messages.write_embeddings)
 
 
-async def _abort(context: Context, error: CallError) -> NoReturn:
+async def _classify(exchange: _Exchange, request: pb.ClassifyRequest) -> Message:
+    task = Classify(exchange.call.served, messages.read_inputs(request.inputs), request.truncate)
+    return await _encode(exchange, task, messages.write_classifications)
+
+
+async def _tag(exchange: _Exchange, request: pb.TagRequest) -> Message:
+    task = Tag(exchange.call.served, messages.read_texts(request.texts), request.truncate)
+    return await _encode(exchange, task, messages.write_taggings)
+
+
+async def _answer(exchange: _Exchange, request: pb.AnswerRequest) -> Message:
+    task = Answer(exchange.call.served, request.question, request.context)
+    return await _encode(exchange, task, messages.write_answer)
+
+
+async def _encode(exchange: _Exchange, task: Task[T], write: Callable[[T], Message]) -> Message:
+    reply = await exchange.service.encode(exchange.call, task, write)
+    cast(Any, reply).input_tokens = exchange.call.usage.input_tokens
+    return reply
+
+
+async def _tokenize(exchange: _Exchange, request: pb.TokenizeRequest) -> Message:
+    encoded = await exchange.service.tokenize(exchange.call, messages.read_prompts(request.prompts))
+    return pb.TokenizeResponse(token_ids=[pb.TokenIds(ids=ids) for ids in encoded])
+
+
+async def _list_models(exchange: _Exchange, _: pb.ListModelsRequest) -> Message:
+    return pb.ListModelsResponse(models=map(messages.write_model, exchange.service.models.values()))
+
+
+# Each with the task that its model must have.
+_METHODS: dict[str, tuple[str | None, Callable[[_Exchange, Any], Awaitable[Message | None]]]] = {
+    "Generate": ("generate", _generate),
+    "GenerateStream": ("generate", _generate_stream),
+    "Embed": ("embed", _embed),
+    "Classify": ("classify", _classify),
+    "Tag": ("tag", _tag),
+    "Answer": ("answer", _answer),
+    "Tokenize": (None, _tokenize),
+    "ListModels": (None, _list_models),
+}
+
+
+def add_methods(server: grpc.aio.Server, service: Service, client_timeout: float) -> None:
+    """Every method is registered as a stream of bytes, which is the same on the wire.
+
+    So a key is checked before the request is read, and a reply that the client does not take
+    still counts against the queue.
+    """
+
+    def handler(name: str) -> "grpc.RpcMethodHandler[bytes, bytes]":
+        (task, respond), kind = _METHODS[name], getattr(pb, f"{name}Request")
+
+        async def handle(_: object, context: Context) -> None:
+            call = Call.arriving(name, headers_of(context), context.time_remaining())
+            exchange = _Exchange(service, call, context, client_timeout)
+            context.set_trailing_metadata(((ID_HEADER, call.id),))
+            try:
+                with service.serving(call):
+                    request = await exchange.receive(kind)
+                    if respond is not _list_models:
+                        service.route(call, request.model, task)
+                    if (reply := await respond(exchange, request)) is not None:
+                        await exchange.send(reply)
+            except CallError as error:
+                await abort(context, error, (ID_HEADER, call.id))
+
+        for model in service.models.values():
+            if task in model.tasks:
+                service.reporter.metrics.expect_calls(model.name, name)
+        return grpc.stream_stream_rpc_method_handler(handle)
+
+    handlers = {name: handler(name) for name in _METHODS}
+    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE, handlers)])
+
+
+def headers_of(context: Context) -> dict[str, str]:
+    pairs: Any = context.invocation_metadata()
+    return {name: value for name, value in pairs if isinstance(value, str)}
+
+
+async def abort(context: Context, error: CallError, *trailers: tuple[str, str | bytes]) -> NoReturn:
     code = grpc.StatusCode[error.status]
     status = status_pb2.Status(code=code.value[0], message=str(error))
     about = {"field": error.field} if error.field else {}
     status.details.add().Pack(
         error_details_pb2.ErrorInfo(reason=error.reason, domain="octavo", metadata=about)
     )
-    trailers: list[tuple[str, str | bytes]] = [
-        ("grpc-status-details-bin", status.SerializeToString())
-    ]
+    trailers += (("grpc-status-details-bin", status.SerializeToString()),)
     if code is grpc.StatusCode.UNAVAILABLE:
-        trailers.append(("grpc-retry-pushback-ms", str(random.randint(*_PUSHBACK_MS))))
-    await context.abort(code, str(error), tuple(trailers))
-
-
-class GrpcServer:
-    """Takes its port when it is made, so that a clash shows before any model is loaded."""
-
-    def __init__(self, host: str, port: int) -> None:
-        self._server = grpc.aio.server(options=_OPTIONS)
-        self._health = health.aio.HealthServicer()
-        try:
-            port = self._server.add_insecure_port(join_address(host, port))
-        except RuntimeError as error:
-            raise StartError(
-                f"Cannot listen for gRPC on {join_address(host, port)}: the port is in use, or "
-                "the address is not this machine's. Change --grpc-port or --host."
-            ) from error
-        self.address = join_address(host, port)
-
-    async def start(self, service: Service) -> None:
-        inference_pb2_grpc.add_InferenceServiceServicer_to_server(_Servicer(service), self._server)  # type: ignore[no-untyped-call]
-        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
-        names = _SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME
-        reflection.enable_server_reflection(names, self._server)
-        await self._health.set(_SERVICE, health_pb2.HealthCheckResponse.SERVING)
-        await self._server.start()
-
-    async def report_draining(self) -> None:
-        await self._health.enter_graceful_shutdown()
-
-    async def stop(self) -> None:
-        # Enough to flush the last replies. An open health watch would hold it for any longer.
-        await self._server.stop(grace=1)
+        trailers += (("grpc-retry-pushback-ms", str(random.randint(*_PUSHBACK_MS))),)
+    await context.abort(code, str(error), trailers)

@@ -1,6 +1,8 @@
 """The operators' door: /metrics, /health and /ready."""
 
+import logging
 import socket
+import sys
 import threading
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -12,11 +14,14 @@ from octavo.server.errors import StartError
 from octavo.server.service import Service
 from octavo.server.transports import join_address
 
+logger = logging.getLogger(__name__)
+
 
 class HttpServer(ThreadingHTTPServer):
     """Answers from its own threads, from the start: alive at once, and ready with a service."""
 
     service: Service | None = None
+    request_queue_size = 128
 
     def __init__(self, host: str, port: int) -> None:
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -36,8 +41,14 @@ class HttpServer(ThreadingHTTPServer):
         self.shutdown()
         self.server_close()
 
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        if not isinstance(sys.exception(), ConnectionError):  # a probe may give up and leave
+            logger.exception("An HTTP request failed")
+
     def answer(self, path: str) -> tuple[HTTPStatus, bytes]:
         service = self.service
+        if path in ("/health", "/ready") and service and not service.is_alive:
+            return HTTPStatus.SERVICE_UNAVAILABLE, b"the engine has failed or is stuck\n"
         if path == "/health":
             return HTTPStatus.OK, b"alive\n"
         if path not in ("/ready", "/metrics"):
@@ -45,7 +56,7 @@ class HttpServer(ThreadingHTTPServer):
         if not service:
             return HTTPStatus.SERVICE_UNAVAILABLE, b"starting\n"
         if path == "/metrics":
-            return HTTPStatus.OK, generate_latest(service.metrics.registry)
+            return HTTPStatus.OK, generate_latest(service.reporter.metrics.registry)
         if service.draining:
             return HTTPStatus.SERVICE_UNAVAILABLE, b"draining\n"
         return HTTPStatus.OK, b"ready\n"

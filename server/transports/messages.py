@@ -6,9 +6,10 @@ from typing import Any
 from octavo.proto.v1 import inference_pb2 as pb
 from octavo.server.errors import invalid
 from octavo.server.generation import Piece
-from octavo.server.limits import MAX_MESSAGES, MAX_PROMPTS, check_count
+from octavo.server.limits import MAX_CALL_MESSAGES, MAX_MESSAGES, MAX_PROMPTS, check_count
 from octavo.server.options import Options, default_max_tokens, input_room
 from octavo.server.served_model import ServedModel
+from octavo.server.tasks.task import Span
 from octavo.server.text.chat import Conversation
 from octavo.server.text.prompts import Prompt
 
@@ -31,6 +32,8 @@ _INHERITED = {
 
 def read_prompts(prompts: Sequence[pb.Prompt]) -> list[Prompt]:
     check_count("prompts", prompts, MAX_PROMPTS)  # before the loop spends time on each
+    if (count := sum(len(prompt.conversation.messages) for prompt in prompts)) > MAX_CALL_MESSAGES:
+        raise invalid("prompts", f"have {count} messages, and the limit is {MAX_CALL_MESSAGES}")
     return [_read_prompt(f"prompts[{number}]", prompt) for number, prompt in enumerate(prompts)]
 
 
@@ -83,6 +86,24 @@ def write_sequence(piece: Piece) -> pb.Sequence:
         cached_tokens=piece.cached_tokens,
         generated_tokens=piece.generated_tokens,
     )
+
+
+def write_embeddings(vectors: list[list[float]]) -> pb.EmbedResponse:
+    return pb.EmbedResponse(embeddings=[pb.Embedding(values=vector) for vector in vectors])
+
+
+def write_classifications(results: list[list[tuple[str, float]]]) -> pb.ClassifyResponse:
+    each = ([pb.Label(label=label, score=score) for label, score in row] for row in results)
+    return pb.ClassifyResponse(classifications=[pb.Classification(labels=row) for row in each])
+
+
+def write_taggings(results: list[list[Span]]) -> pb.TagResponse:
+    each = ([pb.Span(**span._asdict()) for span in spans] for spans in results)
+    return pb.TagResponse(taggings=[pb.Tagging(spans=spans) for spans in each])
+
+
+def write_answer(span: Span) -> pb.AnswerResponse:
+    return pb.AnswerResponse(answer=pb.Span(**span._asdict()))
 
 
 def write_model(model: ServedModel) -> pb.Model:

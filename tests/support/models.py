@@ -36,7 +36,7 @@ class LocalModel:
     def add(self, prompt, **options):
         call = GenerateCall([prompt], Options(**options), streams=False)
         strategy = choose_strategy(call.options, self.manifest.generation, streams=False)
-        served = ServedModel("local", self.manifest, self.prompts, self.engine)
+        served = ServedModel("local", self.manifest, self.prompts, self.engine, self.runner, None)
         (job,) = Generation(served, call, strategy, 0.0, float("inf")).jobs
         self.engine.add(job)
         return job

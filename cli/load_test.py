@@ -1,0 +1,154 @@
+"""Runs the load test that `octavo bench` was asked for."""
+
+import argparse
+import asyncio
+import json
+import math
+import random
+from collections.abc import Iterator
+from dataclasses import asdict
+from functools import partial
+from itertools import cycle
+from typing import Any
+
+import grpc
+from rich.console import Console
+from rich.progress import Progress
+
+from octavo.cli.bench_display import plot_sweep, show_run, show_sweep
+from octavo.cli.calling import call_options, printable, read_tls
+from octavo.cli.errors import CommandError
+from octavo.client._connection import open_channel, open_stub
+from octavo.client._load.driver import Driver, Load, Run
+from octavo.client._load.files import Row, has_columns, read_rows
+from octavo.client._load.summary import Summary, Targets, summarize
+from octavo.client._load.sweep import best_of, sweep
+from octavo.client._load.workload import COLUMNS, Workload
+from octavo.proto.v1 import inference_pb2 as pb
+
+_SECONDS, _CONCURRENCY, _INPUT_TOKENS, _TIMEOUT = 20.0, 8, 128, 120.0
+
+
+def load_test(arguments: argparse.Namespace) -> None:
+    targets = Targets(
+        arguments.target_first_token,
+        arguments.target_token_gap,
+        arguments.target_total,
+        arguments.target_percent,
+    )
+    workload, runs = asyncio.run(_measure(arguments, targets))
+    console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+    best, title = best_of(runs), printable(f"{workload.method} on {workload.model}")
+    console.print(title)
+    if arguments.sweep:
+        show_sweep(console, runs, best)
+    else:
+        show_run(console, runs[0], targets)
+    report: dict[str, Any] = {
+        "workload": asdict(workload),
+        "targets": asdict(targets),
+        "runs": [*map(asdict, runs)],
+    }
+    if best and arguments.sweep:
+        # With that many always open, calls take as long as at this rate's busier moments.
+        queue = math.ceil(best.open_calls.get("p90") or 1) * workload.batch_size
+        report |= {"highest_rate": best.rate, "suggested_max_queue": queue}
+        console.print(f"To keep the targets past that rate, try --max-queue {queue} on the server.")
+    for warning in ((arguments.sweep and best) or runs[-1]).warnings:
+        console.print(f"Warning: {warning}", style="yellow")
+    if arguments.json:
+        arguments.json.write_text(json.dumps(report, indent=1) + "\n")
+    if arguments.plot:
+        plot_sweep(arguments.plot, runs, targets, title)
+
+    if not any(run.calls_per_second for run in runs):
+        raise CommandError("No call succeeded")
+    if targets.are_set and not (best if arguments.sweep else runs[0].met_targets):
+        raise CommandError("The targets were missed")
+
+
+async def _measure(
+    arguments: argparse.Namespace, targets: Targets
+) -> tuple[Workload, list[Summary]]:
+    # With no retries, so that each call is counted once here and once by the server.
+    async with open_channel(grpc.aio, arguments.server, 0, read_tls(arguments)) as channel:
+        stub, timeout = open_stub(channel, arguments.api_key), arguments.timeout or _TIMEOUT
+        listed = await stub.ListModels(pb.ListModelsRequest(), timeout=timeout)
+        model = _choose_model(listed.models, arguments.model)
+        workload = _describe_workload(arguments, model)
+        if (arguments.target_first_token or arguments.target_token_gap) and (
+            workload.method != "GenerateStream"
+        ):
+            raise CommandError(f"{workload.method} does not stream, so only --target-total applies")
+        seed = random.getrandbits(32) if arguments.seed is None else arguments.seed
+        requests = workload.requests(await _rows(arguments, workload, model, stub, seed))
+
+        console = Console(stderr=True, highlight=False)
+        with Progress(console=console, transient=True, auto_refresh=False) as bar:
+            bar.add_task("", total=1)
+            on_tick = partial(_show_progress, bar)
+            driver = Driver(getattr(stub, workload.method), requests, timeout, seed, on_tick)
+            if not arguments.sweep:
+                load = _describe_load(arguments)
+                return workload, [summarize(load, await driver.run(load), targets)]
+            runs = []
+            async for run in sweep(driver, arguments.duration or _SECONDS, targets):
+                offered = f"{run.rate:.2f} calls/s" if run.rate else "One at a time"
+                console.print(f"{offered}: {run.good_calls} good of {run.calls}")
+                runs.append(run)
+            return workload, runs
+
+
+def _choose_model(models: list[pb.Model], name: str | None) -> pb.Model:
+    matching = [model for model in models if name in (None, model.name)]
+    if len(matching) != 1:
+        names = printable(", ".join(model.name for model in models))
+        raise CommandError(f"Choose a --model from {names}")
+    return matching[0]
+
+
+def _describe_workload(arguments: argparse.Namespace, model: pb.Model) -> Workload:
+    task = arguments.task or model.tasks[0]
+    if task not in model.tasks:
+        raise CommandError(printable(f"{model.name} can only {' and '.join(model.tasks)}"))
+    if task == "answer" and arguments.batch_size > 1:
+        raise CommandError("A call to answer has one question, so --batch-size does not apply")
+    given = call_options(arguments) | {"model": None, "timeout": None}
+    given["ignore_eos"] = arguments.ignore_eos
+    options: Any = {k: v for k, v in given.items() if v is not None and v is not False}
+    # Streaming would turn off the beams that a model uses by default.
+    inherited = 1 if arguments.temperature else model.defaults.num_beams
+    streams = not arguments.no_stream and (arguments.num_beams or inherited) <= 1
+    return Workload(task, model.name, options, arguments.batch_size, streams, arguments.prefix)
+
+
+async def _rows(
+    arguments: argparse.Namespace, workload: Workload, model: pb.Model, stub: Any, seed: int
+) -> Iterator[Row]:
+    if arguments.column and not (arguments.file and has_columns(arguments.file)):
+        raise CommandError("--column needs a file that ends in .csv, .tsv or .jsonl")
+    if arguments.file:
+        columns = [arguments.column] if arguments.column else COLUMNS[workload.task]
+        workload.check(rows := read_rows(arguments.file, columns))
+        return cycle(rows)
+    most = 2**16 if workload.task == "answer" else model.max_input_tokens
+    lengths = arguments.input_tokens or range(usual := min(_INPUT_TOKENS, most), usual + 1)
+    if lengths[-1] > most:
+        raise CommandError(f"--input-tokens may be {most} at most for this model")
+    return await workload.made_up_rows(stub, lengths, random.Random(seed))
+
+
+def _describe_load(arguments: argparse.Namespace) -> Load:
+    return Load(
+        concurrency=0 if arguments.rate else arguments.concurrency or _CONCURRENCY,
+        rate=arguments.rate or 0,
+        seconds=arguments.duration or (math.inf if arguments.calls else _SECONDS),
+        calls=arguments.calls or math.inf,
+    )
+
+
+def _show_progress(bar: Progress, load: Load, run: Run) -> None:
+    if len(run.open_calls) % 10 == 1:  # drawing is paid for by the calls that are being timed
+        share = max(run.seconds / load.seconds, len(run.outcomes) / load.calls)
+        about = f"{len(run.outcomes)} done, {run.open_calls[-1]} open"
+        bar.update(bar.task_ids[0], completed=min(share, 0.99), description=about, refresh=True)

@@ -1,0 +1,48 @@
+"""Makes a folder appear whole or not at all."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from octavo.cli.errors import CommandError
+
+
+def refuse_existing(target: Path) -> None:
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise CommandError(f"{target} already exists. Remove it, or choose another folder.")
+
+
+@contextmanager
+def staging_for(target: Path) -> Iterator[Path]:
+    """An empty folder on the target's disk. It clears what a killed export left there."""
+    area = target.with_name(f".{target.name}.partial")
+    area.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(area / "lock").acquire(blocking=False)
+    except Timeout as error:
+        raise CommandError(f"Another export is writing {target}") from error
+    with lock:
+        try:
+            refuse_existing(target)
+            shutil.rmtree(area / "work", ignore_errors=True)
+            (area / "work").mkdir()
+            yield area / "work"
+        except OSError as error:
+            raise CommandError(f"{target} was not written: {error}") from error
+        finally:
+            shutil.rmtree(
+                area / "work", ignore_errors=True
+            )  # the slow part, with the lock in place
+            shutil.rmtree(area, ignore_errors=True)
+
+
+def move_into_place(folder: Path, target: Path) -> None:
+    """The content reaches the disk before the name does, so a power cut leaves no empty files."""
+    for path in folder.iterdir():
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+    folder.rename(target)

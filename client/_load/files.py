@@ -1,0 +1,139 @@
+"""Reads a load test's inputs from text, JSON Lines, or the columns of a CSV file."""
+
+import csv
+import io
+import json
+from collections.abc import Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+Row = tuple[Any, ...]  # a prompt, or the two texts of a pair
+
+_SEPARATORS = ",;\t|"
+_ROWS_ABOVE_HEADER = 50
+
+
+class InputError(ValueError):
+    """The load test cannot be made from what it was given."""
+
+
+def read_rows(path: Path, choices: Sequence[Sequence[str]]) -> list[Row]:
+    """`choices` has the sets of columns that would do, best first. Blank rows are skipped."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8. Save it as that. ({error})") from error
+    choices = [[_plain(name) for name in names] for names in choices]
+    read = _READERS.get(path.suffix.lower(), _read_text)
+    try:
+        rows = read(text, choices)
+    except (InputError, csv.Error) as error:
+        raise InputError(f"{path}: {error}") from error
+    if not rows:
+        raise InputError(f"{path} has no prompts")
+    return rows
+
+
+def has_columns(path: Path) -> bool:
+    return path.suffix.lower() in _READERS
+
+
+def _read_text(text: str, choices: Sequence[Sequence[str]]) -> list[Row]:
+    """Where pairs would do, a tab parts the two texts."""
+    sizes, rows = {len(names) for names in choices}, []
+    for number, line in enumerate(text.split("\n"), 1):
+        if line := line.strip():
+            rows.append(tuple(line.split("\t", max(sizes) - 1)))
+            if len(rows[-1]) not in sizes:
+                raise InputError(f"line {number} needs two texts, with a tab between them")
+    return rows
+
+
+def _read_json_lines(text: str, choices: Sequence[Sequence[str]]) -> list[Row]:
+    rows = []
+    for number, line in enumerate(text.split("\n"), 1):
+        if not line.strip():
+            continue
+        try:
+            entry = json.loads(line)
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"line {number} is not one JSON value: {error}") from error
+        if not isinstance(entry, dict):
+            rows.append((entry,))
+            continue
+        fields = {_plain(name): value for name, value in entry.items()}
+        if not (names := _first_among(choices, list(fields))):
+            raise InputError(f"line {number} has {_missing(choices, list(entry))}")
+        rows.append(tuple(fields[name] for name in names))
+    return rows
+
+
+def _read_table(text: str, choices: Sequence[Sequence[str]]) -> list[Row]:
+    """The separator is the one that shows the columns in the widest header, and fits every row."""
+    csv.field_size_limit(max(len(text), 1))
+    headers = [
+        (sum(map(bool, cells)), separator, number)
+        for separator in _SEPARATORS
+        for number, cells in enumerate(_top_rows(text, separator))
+        if _first_among(choices, cells)
+    ]
+    if not headers:
+        tops = (cells for separator in _SEPARATORS for cells in _top_rows(text, separator)[:5])
+        raise InputError(f"its header has {_missing(choices, max(tops, key=len, default=[]))}")
+    widest, faults = max(width for width, _, _ in headers), {}
+    for width, separator, number in headers:
+        if width == widest and separator not in faults:
+            try:
+                return _read_columns(text, separator, number, choices)
+            except InputError as fault:
+                faults[separator] = fault
+    raise next(iter(faults.values()))
+
+
+def _read_columns(
+    text: str, separator: str, header_row: int, choices: Sequence[Sequence[str]]
+) -> list[Row]:
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
+    header = [_plain(cell) for cell in next(islice(reader, header_row, None))]
+    names, rows = _first_among(choices, header), []
+    if repeated := [name for name in names if header.count(name) > 1]:
+        raise InputError(f"two columns are called {repeated[0]!r}")
+    for cells in reader:
+        if any(cell.strip() for cell in cells[len(header) :]):
+            raise InputError(
+                f"line {reader.line_num} has more cells than the header. "
+                f"Put quotes around text that has {separator!r} in it."
+            )
+        by_name = dict(zip(header, cells, strict=False))
+        row = tuple(by_name.get(name, "").strip() for name in names)
+        if any(row) and [_plain(cell) for cell in cells] != header:
+            rows.append(row)
+    return rows
+
+
+def _top_rows(text: str, separator: str) -> list[list[str]]:
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    return [[_plain(cell) for cell in cells] for cells in islice(reader, _ROWS_ABOVE_HEADER)]
+
+
+def _first_among(choices: Sequence[Sequence[str]], names: list[str]) -> Sequence[str]:
+    return next((wanted for wanted in choices if all(name in names for name in wanted)), ())
+
+
+def _missing(choices: Sequence[Sequence[str]], found: list[str]) -> str:
+    wanted = " or ".join(" with ".join(map(repr, names)) for names in choices)
+    return f"no {wanted}. Choose with --column from {[name[:40] for name in found[:20]]}."
+
+
+def _plain(name: str) -> str:
+    return "_".join(name.casefold().replace("-", " ").split())
+
+
+_READERS = {
+    ".csv": _read_table,
+    ".tsv": _read_table,
+    ".jsonl": _read_json_lines,
+    ".ndjson": _read_json_lines,
+    ".json": _read_json_lines,
+}

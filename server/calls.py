@@ -1,0 +1,82 @@
+"""What is known of one call. Its log line, its span and its metrics are made from this."""
+
+import math
+import re
+import reprlib
+import time
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from octavo.server.admission import Share
+from octavo.server.keys import ANYONE, Key
+from octavo.server.mailbox import Usage
+from octavo.server.served_model import ServedModel
+from octavo.server.text.chat import Conversation
+
+ID_HEADER = "x-request-id"
+_CALLERS_ID = re.compile(r"[\w.:/+=@-]{1,128}", re.ASCII)
+_LOGGED_PROMPTS, _LOGGED_CHARACTERS = 16, 1000
+
+
+@dataclass(slots=True)
+class Call:
+    method: str
+    headers: Mapping[str, str]
+    id: str
+    arrival: float  # on the monotonic clock, as are its other times
+    deadline: float
+    key: Key = ANYONE
+    model: ServedModel | None = None  # so a name that we do not serve never becomes a label
+    size: int = 0
+    prompts: Sequence[object] = ()
+    held: Share = field(default_factory=Share)
+    usage: Usage = field(default_factory=Usage)
+    status: str = "OK"
+    reason: str = ""
+    end: float = math.inf
+
+    @classmethod
+    def arriving(cls, method: str, headers: Mapping[str, str], timeout: float | None) -> "Call":
+        now, given = time.monotonic(), headers.get(ID_HEADER, "")
+        call_id = given if _CALLERS_ID.fullmatch(given) else uuid.uuid4().hex[-16:]
+        return cls(method, headers, call_id, now, math.inf if timeout is None else now + timeout)
+
+    @property
+    def served(self) -> ServedModel:
+        assert self.model, "the service has routed it"
+        return self.model
+
+    def summary(self) -> dict[str, str | int | float]:
+        """Of a call that has ended. Its id is the only text in here that the caller chose."""
+        usage = self.usage
+        moments = {"queue": usage.started, "first_token": usage.first_token, "total": self.end}
+        fields: dict[str, str | int | float] = {
+            "id": self.id,
+            "method": self.method,
+            "model": self.model.name if self.model else "",
+            "key": self.key.name,
+            "status": self.status,
+            "reason": self.reason,
+            "bytes": self.size,
+            "requests": self.held.requests,
+            "input_tokens": usage.input_tokens,
+            "cached_tokens": usage.cached_tokens,
+            "output_tokens": usage.output_tokens,
+        }
+        return {name: value for name, value in fields.items() if value} | {
+            f"{name}_ms": round(1000 * (moment - self.arrival), 1)
+            for name, moment in moments.items()
+            if moment < math.inf
+        }
+
+    def excerpts(self) -> list[str]:
+        return [_text_of(prompt)[:_LOGGED_CHARACTERS] for prompt in self.prompts[:_LOGGED_PROMPTS]]
+
+
+def _text_of(prompt: object) -> str:
+    if isinstance(prompt, Conversation):
+        return prompt.messages[-1]["content"]
+    if isinstance(prompt, str):
+        return prompt
+    return reprlib.repr(prompt) if isinstance(prompt, list) else "(token ids)"

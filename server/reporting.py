@@ -1,0 +1,48 @@
+"""Reports each call that ends: to the metrics, to the log, and to its trace."""
+
+import logging
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from octavo.server.calls import Call
+from octavo.server.errors import StartError
+from octavo.server.metrics import Metrics
+from octavo.server.served_model import ServedModel
+from octavo.server.settings import Settings
+
+if TYPE_CHECKING:
+    from octavo.server.tracing import Tracing
+
+logger = logging.getLogger(__name__)
+
+
+def open_tracing(settings: Settings) -> "Tracing | None":
+    if not settings.otlp_endpoint:
+        return None
+    try:
+        from octavo.server.tracing import Tracing
+    except ModuleNotFoundError as error:
+        raise StartError("--otlp-endpoint needs Octavo's [tracing] extra") from error
+    return Tracing(settings.otlp_endpoint)
+
+
+class Reporter:
+    def __init__(
+        self, models: Sequence[ServedModel], tracing: "Tracing | None", logs_prompts: bool
+    ) -> None:
+        self.metrics = Metrics(models)
+        self._tracing = tracing
+        self._logs_prompts = logs_prompts
+
+    def report(self, call: Call) -> None:
+        model = call.model.name if call.model else ""
+        self.metrics.count_call(model, call.method, call.status, call.end - call.arrival)
+        trace_id = self._tracing and self._tracing.record(call)
+        if not logger.isEnabledFor(logging.INFO):
+            return
+        fields: dict[str, object] = dict(call.summary())
+        if trace_id:
+            fields["trace_id"] = trace_id
+        if self._logs_prompts:
+            fields["prompts"] = call.excerpts()
+        logger.info("Call", extra={"fields": fields})

@@ -1,0 +1,113 @@
+"""The gRPC port: its TLS, its connection settings, and standard health and reflection."""
+
+import ssl
+from collections.abc import AsyncIterator
+from typing import Any
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
+
+from octavo.proto.v1 import MESSAGE_SIZE_OPTIONS
+from octavo.server.errors import CallError, StartError
+from octavo.server.service import Service
+from octavo.server.settings import Settings
+from octavo.server.transports import join_address
+from octavo.server.transports.grpc_calls import SERVICE, Context, abort, add_methods, headers_of
+
+_OPTIONS = (
+    *MESSAGE_SIZE_OPTIONS,
+    ("grpc.so_reuseport", 0),  # or a second server would silently take half of the connections
+    # By default a client that pings during a long silent call is hung up on.
+    ("grpc.http2.min_ping_interval_without_data_ms", 5000),
+    ("grpc.keepalive_permit_without_calls", 1),
+    ("grpc.keepalive_time_ms", 60_000),  # finds clients that vanished, and cancels their calls
+    # Past these gRPC cancels a burst of calls before our own queue has seen them.
+    ("grpc.server.max_pending_requests", 100_000),
+    ("grpc.server.max_pending_requests_hard_limit", 100_000),
+)
+
+
+class GrpcServer:
+    """Takes its port when it is made, so that a clash shows before any model is loaded."""
+
+    def __init__(self, settings: Settings) -> None:
+        options = list(_OPTIONS)
+        if settings.max_connection_age:  # calls that are open then still finish
+            options.append(("grpc.max_connection_age_ms", int(settings.max_connection_age * 1000)))
+        self._server = grpc.aio.server(options=options)
+        self._health = health.aio.HealthServicer()
+        self._client_timeout = settings.client_timeout
+        self._serving = False
+        address, tls = join_address(settings.host, settings.grpc_port), _read_tls(settings)
+        try:
+            if tls:
+                port = self._server.add_secure_port(address, tls)
+            else:
+                port = self._server.add_insecure_port(address)
+        except RuntimeError as error:
+            raise StartError(
+                f"Cannot listen for gRPC on {address}: the port is in use, or the address is not "
+                "this machine's. Change --grpc-port or --host."
+            ) from error
+        self.address = join_address(settings.host, port)
+
+    async def start(self, service: Service) -> None:
+        add_methods(self._server, service, self._client_timeout)
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
+        reflection_pb2_grpc.add_ServerReflectionServicer_to_server(
+            _Reflection(service), self._server
+        )
+        await self.report(serving=True)
+        await self._server.start()
+
+    async def report(self, serving: bool) -> None:
+        if serving != self._serving:
+            self._serving, states = serving, health_pb2.HealthCheckResponse
+            for name in ("", SERVICE):
+                await self._health.set(name, states.SERVING if serving else states.NOT_SERVING)
+
+    async def stop(self) -> None:
+        # Enough to flush the last replies. An open health watch would hold it for any longer.
+        await self._server.stop(grace=1)
+
+
+class _Reflection:
+    """The standard service, for callers that have a key."""
+
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        names = SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME
+        self._standard = reflection.aio.ReflectionServicer(names)
+
+    async def ServerReflectionInfo(self, requests: Any, context: Context) -> AsyncIterator[Any]:
+        try:
+            self._service.authenticate(headers_of(context))
+        except CallError as error:
+            await abort(context, error)
+        async for response in self._standard.ServerReflectionInfo(requests, context):
+            yield response
+
+
+def _read_tls(settings: Settings) -> grpc.ServerCredentials | None:
+    cert, key, client_ca = settings.tls_cert, settings.tls_key, settings.tls_client_ca
+    if not (cert or key or client_ca):
+        return None
+    if not (cert and key):
+        raise StartError("TLS needs both --tls-cert and --tls-key")
+    pair = key.read_bytes(), cert.read_bytes()
+    roots = client_ca.read_bytes() if client_ca else None
+    # gRPC would report any of these faults as a port that it cannot bind.
+    checker = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    try:
+        checker.load_cert_chain(cert, key, password="")
+    except ssl.SSLError as error:
+        raise StartError(
+            f"{cert} and {key} must be a PEM certificate and its unencrypted key: {error}"
+        ) from error
+    try:
+        if client_ca:
+            checker.load_verify_locations(client_ca)
+    except ssl.SSLError as error:
+        raise StartError(f"{client_ca} must hold PEM certificates: {error}") from error
+    return grpc.ssl_server_credentials([pair], roots, require_client_auth=bool(client_ca))
