@@ -27,7 +27,7 @@ def open_graph(g, kernels):
     model = ir.to_proto(g.model("test"))
     onnx.checker.check_model(model, full_check=True)
     options = session_options(kernels)
-    options.log_severity_level = 4
+    options.enable_cpu_mem_arena = False  # so that a sanitizer sees where each output ends
     return ort.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
 
 

@@ -3,7 +3,7 @@
 //
 //   Floats           16 lanes, with the operations used below. `max` and `min` return their second
 //                    argument where either is NaN, and `sum` adds halves: lane i and lane i + 8 first.
-//   QuantizedGroup   the form in which multiply_group takes activations, with a `store` into it
+//   TileGroup        a QuantizedGroup, or a type derived from it, and `prepare`, which completes one
 //   multiply_group   sums[r][c] += scale[r] * (row r's group . channel c's weights), calling
 //                    `prefetch` 16 times on the way
 //   kAccumulators, kTileRows

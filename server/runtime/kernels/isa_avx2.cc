@@ -8,8 +8,7 @@ OCTAVO_BEGIN_TARGET("avx2,fma,f16c")
 namespace octavo::avx2 {
 
 constexpr int kAccumulators = 6;
-constexpr int kTileRows = 6;
-using QuantizedGroup = Quantized<int16_t>;
+constexpr int kTileRows = 4;
 
 struct Floats {
   __m256 low, high;
@@ -35,14 +34,11 @@ OCTAVO_INLINE void store(Half* p, Floats a) {
   _mm_storeu_si128((__m128i*)p, _mm256_cvtps_ph(a.low, _MM_FROUND_TO_NEAREST_INT));
   _mm_storeu_si128((__m128i*)(p + 8), _mm256_cvtps_ph(a.high, _MM_FROUND_TO_NEAREST_INT));
 }
-// Each four go in the order 0, 2, 1, 3, to meet the even and then the odd bytes of four weights.
-OCTAVO_INLINE void store(int16_t* p, Floats whole) {
-  constexpr int kSwapMiddle = 0b11011000;
+OCTAVO_INLINE void store(int8_t* p, Floats whole) {
   __m256i words = _mm256_packs_epi32(_mm256_cvtps_epi32(whole.low), _mm256_cvtps_epi32(whole.high));
-  words = _mm256_max_epi16(words, _mm256_set1_epi16(-128));  // what NaN becomes on the other paths
-  words = _mm256_permute4x64_epi64(words, kSwapMiddle);      // packing interleaves the halves
-  words = _mm256_shufflehi_epi16(_mm256_shufflelo_epi16(words, kSwapMiddle), kSwapMiddle);
-  _mm256_storeu_si256((__m256i*)p, words);
+  words = _mm256_permute4x64_epi64(words, 0b11011000);  // packing interleaves the halves
+  _mm_storeu_si128((__m128i*)p, _mm_packs_epi16(_mm256_castsi256_si128(words),
+                                                _mm256_extracti128_si256(words, 1)));
 }
 
 OCTAVO_INLINE Floats operator+(Floats a, Floats b) { return {a.low + b.low, a.high + b.high}; }
@@ -90,46 +86,77 @@ OCTAVO_INLINE float largest(Floats a) {
   return two[0] > two[1] ? two[0] : two[1];
 }
 
+// The byte multiply adds two products in 16 bits, and saturates. With weights up to 255, that can
+// happen only where two neighbouring activations add up to more than 128, and few do. So the second
+// of such a pair is set aside and multiplied on its own, and every sum is exact.
+struct TileGroup : QuantizedGroup {
+  int8_t aside[kGroup];
+  uint16_t fours_aside;  // a bit for each four values, set where some of them are aside
+};
+
+OCTAVO_INLINE __m256i load_vector(const void* p) { return _mm256_loadu_si256((const __m256i*)p); }
+
+OCTAVO_INLINE void prepare(TileGroup& group) {
+  group.fours_aside = 0;
+  for (int k = 0; k < kGroup; k += 32) {
+    const __m256i x = load_vector(group.values + k);
+    const __m256i pairs = _mm256_abs_epi16(_mm256_maddubs_epi16(_mm256_set1_epi8(1), x));
+    const __m256i aside = x & _mm256_slli_epi16(_mm256_cmpgt_epi16(pairs, _mm256_set1_epi16(128)), 8);
+    _mm256_storeu_si256((__m256i*)(group.values + k), x ^ aside);
+    _mm256_storeu_si256((__m256i*)(group.aside + k), aside);
+    const __m256i is_empty = _mm256_cmpeq_epi32(aside, _mm256_setzero_si256());
+    group.fours_aside |= (_mm256_movemask_ps(_mm256_castsi256_ps(is_empty)) ^ 0xff) << k / 4;
+  }
+}
+
+OCTAVO_INLINE __m256i splat_four(const int8_t* values) {
+  int32_t four;
+  std::memcpy(&four, values, 4);
+  return _mm256_set1_epi32(four);
+}
+
 // Given the intrinsics, GCC reorders the additions and spills the tile.
 OCTAVO_INLINE __m256i add_products(__m256i sums, __m256i weights, __m256i activations) {
   __m256i products;
-  asm volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
+  asm volatile("vpmaddubsw %3, %2, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0"
                : "+x"(sums), "=&x"(products)
-               : "x"(weights), "x"(activations));
+               : "x"(weights), "x"(activations), "x"(_mm256_set1_epi16(1)));
   return sums;
 }
 
-// The byte multiply saturates, so this one multiplies words. It takes no more multiplies than a
-// byte multiply does with its widening, and a tile's rows share the widening of the weights.
 template <int Rows, typename Prefetch>
-OCTAVO_INLINE void multiply_group(const QuantizedGroup* rows, const uint8_t* weight,
-                                  float (*sums)[kPanel], Prefetch& prefetch) {
-  static const __m256i kLowBytes = {0xff00ff00ff00ff, 0xff00ff00ff00ff, 0xff00ff00ff00ff, 0xff00ff00ff00ff};
-  OCTAVO_PRAGMA(GCC unroll 1) for (int column = 0; column < kPanel; column += kLanes) {
+OCTAVO_INLINE void multiply_group(const TileGroup* rows, const uint8_t* weight, float (*sums)[kPanel],
+                                  Prefetch& prefetch) {
+  constexpr int kVectors = kPanel / 8;
+  __m256i starts[Rows][kVectors];
+  uint64_t aside = 0;  // of all the rows, so that there is one loop whose length is hard to predict
+  OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) {
+    aside |= uint64_t(rows[r].fours_aside) << 16 * r;
+    OCTAVO_UNROLL for (int v = 0; v < kVectors; ++v) starts[r][v] = _mm256_set1_epi32(rows[r].correction);
+  }
+  for (; aside; aside &= aside - 1) {
+    const unsigned bit = __builtin_ctzll(aside), r = bit / 16, k = bit % 16 * 4;
+    const __m256i x = splat_four(rows[r].aside + k);
+    OCTAVO_UNROLL for (int v = 0; v < kVectors; ++v)
+      starts[r][v] = add_products(starts[r][v], load_vector(weight + k * kPanel + v * 32), x);
+  }
+
+  OCTAVO_PRAGMA(GCC unroll 1) for (int v = 0; v < kVectors; v += 2) {
     __m256i tile[Rows][2];
-    OCTAVO_UNROLL for (int r = 0; r < Rows; ++r)
-      tile[r][0] = tile[r][1] = _mm256_set1_epi32(rows[r].correction);
-    OCTAVO_PRAGMA(GCC unroll 1) for (int first = 0; first < kGroup; first += 16) {
-      prefetch();
-      OCTAVO_UNROLL for (int pair = 0; pair < 8; ++pair) {
-        const __m256i* from = (const __m256i*)(weight + (first + pair / 2 * 4) * kPanel + column * 4);
-        asm volatile("" : : : "memory");  // no register is free to keep the last pair's loads
-        __m256i w[2];
-        OCTAVO_UNROLL for (int c = 0; c < 2; ++c) {
-          const __m256i bytes = _mm256_loadu_si256(from + c);
-          w[c] = pair % 2 ? _mm256_srli_epi16(bytes, 8) : bytes & kLowBytes;
-        }
-        OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) {
-          int32_t two;
-          std::memcpy(&two, rows[r].values + first + 2 * pair, 4);
-          const __m256i x = _mm256_set1_epi32(two);
-          OCTAVO_UNROLL for (int c = 0; c < 2; ++c) tile[r][c] = add_products(tile[r][c], w[c], x);
-        }
+    OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) tile[r][0] = starts[r][v], tile[r][1] = starts[r][v + 1];
+    asm volatile("" : : : "memory");  // or GCC hoists every broadcast onto the stack
+    OCTAVO_UNROLL for (int k = 0; k < kGroup; k += 4) {
+      if (k % 16 == 0) prefetch();
+      const uint8_t* from = weight + k * kPanel + v * 32;
+      const __m256i w[2] = {load_vector(from), load_vector(from + 32)};
+      OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) {
+        const __m256i x = splat_four(rows[r].values + k);
+        OCTAVO_UNROLL for (int c = 0; c < 2; ++c) tile[r][c] = add_products(tile[r][c], w[c], x);
       }
     }
     OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) {
       Floats products = {_mm256_cvtepi32_ps(tile[r][0]), _mm256_cvtepi32_ps(tile[r][1])};
-      store(sums[r] + column, fma(products, splat(rows[r].scale), load(sums[r] + column)));
+      store(sums[r] + v * 8, fma(products, splat(rows[r].scale), load(sums[r] + v * 8)));
     }
   }
 }

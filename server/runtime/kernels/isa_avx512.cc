@@ -9,7 +9,6 @@ namespace octavo::avx512 {
 
 constexpr int kAccumulators = 24;  // vectors that a tile may keep in registers
 constexpr int kTileRows = 6;
-using QuantizedGroup = Quantized<int8_t>;
 
 struct Floats {
   __m512 v;
@@ -55,6 +54,9 @@ OCTAVO_INLINE float sum(Floats a) {
 }
 OCTAVO_INLINE float largest(Floats a) { return _mm512_reduce_max_ps(a.v); }
 
+using TileGroup = QuantizedGroup;
+inline void prepare(TileGroup&) {}
+
 // Given the intrinsic, GCC copies each accumulator and spills the tile.
 OCTAVO_INLINE __m512i add_products(__m512i sums, __m512i weights, __m512i activations) {
   asm volatile("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(weights), "v"(activations));
@@ -62,7 +64,7 @@ OCTAVO_INLINE __m512i add_products(__m512i sums, __m512i weights, __m512i activa
 }
 
 template <int Rows, typename Prefetch>
-OCTAVO_INLINE void multiply_group(const QuantizedGroup* rows, const uint8_t* weight,
+OCTAVO_INLINE void multiply_group(const TileGroup* rows, const uint8_t* weight,
                                   float (*sums)[kPanel], Prefetch& prefetch) {
   __m512i tile[Rows][4];
   OCTAVO_UNROLL for (int r = 0; r < Rows; ++r)

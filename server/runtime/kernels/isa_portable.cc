@@ -5,7 +5,6 @@ namespace octavo::portable {
 
 constexpr int kAccumulators = 6;
 constexpr int kTileRows = 4;
-using QuantizedGroup = Quantized<int8_t>;
 
 struct Floats {
   float v[kLanes];
@@ -82,8 +81,11 @@ inline float sum(Floats a) {
 }
 inline float largest(Floats a) { return *std::max_element(a.v, a.v + kLanes); }
 
+using TileGroup = QuantizedGroup;
+inline void prepare(TileGroup&) {}
+
 template <int Rows, typename Prefetch>
-inline void multiply_group(const QuantizedGroup* rows, const uint8_t* weight, float (*sums)[kPanel],
+inline void multiply_group(const TileGroup* rows, const uint8_t* weight, float (*sums)[kPanel],
                            Prefetch& prefetch) {
   int32_t tile[Rows][kPanel] = {};
   for (int k = 0; k < kGroup; k += 4, weight += 4 * kPanel) {

@@ -28,7 +28,7 @@ inline Normalizer normalizer(const LinearProblem& p, const float* x) {
 // `left` counts the row's channels from this group on. `Ragged` marks a last group that is not full.
 template <bool Ragged>
 OCTAVO_INLINE void quantize_group(const float* x, const float* gain, const float* shift, int64_t at,
-                                  int64_t left, Normalizer normalizer, QuantizedGroup& group) {
+                                  int64_t left, Normalizer normalizer, TileGroup& group) {
   Floats values[kGroup / kLanes], peaks = splat(1e-30f), total = splat(0);
   OCTAVO_UNROLL for (int v = 0; v < kGroup / kLanes; ++v) {
     const int64_t skip = Ragged ? std::min<int64_t>(v * kLanes, left) : v * kLanes;
@@ -48,10 +48,11 @@ OCTAVO_INLINE void quantize_group(const float* x, const float* gain, const float
   group.scale = peak / 127;
   const float whole_sum = sum(total);
   group.correction = std::isnan(whole_sum) ? 0 : -128 * int32_t(whole_sum);
+  prepare(group);
 }
 
 // Writes one row's groups, kTileRows apart so that a tile's rows lie together.
-inline void quantize_row(const LinearProblem& p, const float* x, QuantizedGroup* group) {
+inline void quantize_row(const LinearProblem& p, const float* x, TileGroup* group) {
   const Normalizer row = normalizer(p, x);
   const float *gain = p.gain, *shift = p.shift;
   int64_t at = 0;
@@ -94,7 +95,7 @@ inline void finish_tile(const LinearProblem p, const float (*sums)[kPanel], int6
 }
 
 template <int Rows>
-void multiply_tile(const LinearProblem& p, const QuantizedGroup* tile, int64_t row, int64_t panel,
+void multiply_tile(const LinearProblem& p, const TileGroup* tile, int64_t row, int64_t panel,
                    PanelPrefetch prefetch) {
   alignas(kCacheLine) float sums[Rows][kPanel];
   OCTAVO_UNROLL for (int r = 0; r < Rows; ++r)
@@ -116,7 +117,7 @@ void multiply_tile(const LinearProblem& p, const QuantizedGroup* tile, int64_t r
 inline void linear(const LinearProblem& p, const Call& call) {
   thread_local std::vector<char> memory;
   const int64_t tiles = divide_up(p.rows, kTileRows), tile_size = p.groups * kTileRows;
-  QuantizedGroup* quantized = scratch<QuantizedGroup>(memory, tiles * tile_size);
+  TileGroup* quantized = scratch<TileGroup>(memory, tiles * tile_size);
 
   constexpr int kRowsPerTask = 4 * kTileRows;
   call.parallel(divide_up(p.rows, kRowsPerTask), [&](int64_t task) {

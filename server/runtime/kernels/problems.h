@@ -43,9 +43,8 @@ struct LinearProblem {
 };
 
 // One row of a group of activations, quantized.
-template <typename Whole>
-struct Quantized {
-  Whole values[kGroup];
+struct QuantizedGroup {
+  int8_t values[kGroup];
   float scale;
   int32_t correction;  // -128 * sum(values): cancels the weights' offset
 };

@@ -25,6 +25,9 @@ OCTAVO_INLINE void store(T* to, Floats a, int64_t count) {
 template <typename T>
 T* scratch(std::vector<char>& memory, int64_t count) {
   size_t size = count * sizeof(T) + kCacheLine;
+#ifdef __SANITIZE_ADDRESS__
+  memory = std::vector<char>();  // room that is left from a larger call would hide an overrun
+#endif
   if (memory.size() < size) memory.resize(size);
   return reinterpret_cast<T*>(memory.data() + -uintptr_t(memory.data()) % kCacheLine);
 }

@@ -1,15 +1,13 @@
 import numpy as np
-import onnx_ir as ir
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from octavo.export.operators.attention import PageTable, packed_attention, paged_attention
-from octavo.export.operators.cache import Pages, copy_pages, write_cache
+from octavo.export.operators.attention import packed_attention
 from octavo.model.spec import Heads
-from support.operators import KERNELS, normal, run, run_in_place
+from support.operators import KERNELS, run, run_in_place
+from support.problems import PAGES, copy, inputs, paged, write
 
-PAGES = 12
 all_heads = st.builds(
     lambda kv, group, size: Heads(kv * group, kv, size, scale=size**-0.5),
     st.integers(1, 3),
@@ -20,46 +18,6 @@ all_heads = st.builds(
 all_sequences = st.lists(st.tuples(st.integers(1, 30), st.integers(0, 90)), min_size=1, max_size=4)
 all_extras = st.sets(st.sampled_from(["rotation", "bias"]))
 all_types = st.sampled_from([np.float16, np.float32])
-
-
-def inputs(heads, sequences, extras=(), dtype=np.float16):
-    rng = np.random.default_rng(0)
-    counts, earlier = np.array(sequences).T
-    tokens = counts.sum()
-    angles = normal(rng, tokens, heads.size // 2)
-    optional = {
-        "rotation": np.hstack([np.cos(angles), np.sin(angles)]),
-        "bias": normal(rng, heads.count, 41),
-    }
-    return {
-        "keys": normal(rng, PAGES, heads.kv_count, heads.size, 16, dtype=dtype),
-        "values": normal(rng, PAGES, heads.kv_count, 16, heads.size, dtype=dtype),
-        "projected": normal(rng, tokens, (heads.count + 2 * heads.kv_count) * heads.size),
-        "offsets": np.array([0, *counts.cumsum()], np.int32),
-        "lengths": (counts + earlier).astype(np.int32),
-        "table": rng.integers(0, PAGES, (len(counts), 8), np.int32),
-        "slots": rng.permutation(PAGES * 16)[:tokens].astype(np.int32),
-    } | {name: optional[name] for name in extras}
-
-
-def paged(heads, **attributes):
-    def build(g, keys, values, projected, offsets, lengths, table, slots, **extras):
-        pages, table = Pages(keys, values), PageTable(offsets, lengths, table)
-        return paged_attention(g, heads, pages, projected, table, **attributes, **extras)
-
-    return build
-
-
-def write(heads, dtype=np.float16):
-    def build(g, keys, values, projected, slots, rotation=None, **_):
-        stored = ir.DataType.from_numpy(np.dtype(dtype))
-        return write_cache(g, heads, stored, Pages(keys, values), projected, slots, rotation)
-
-    return build
-
-
-def copy(heads):
-    return lambda g, keys, values, copies, **_: copy_pages(g, heads, Pages(keys, values), copies)
 
 
 @pytest.mark.parametrize("kernels", KERNELS)

@@ -3,31 +3,11 @@ import itertools
 import numpy as np
 import pytest
 
-from octavo.export.operators.linear import LinearAttributes, arrange, linear, quantize
-from support.operators import KERNELS, normal, run
+from octavo.export.operators.linear import arrange, quantize
+from support.operators import KERNELS, run
+from support.problems import layer
 
 SIZES = [(1, 1, 1), (5, 63, 65), (7, 64, 64), (13, 130, 33), (151, 200, 130)]
-
-
-def layer(rows, inputs, outputs, extras=(), **attributes):
-    rng = np.random.default_rng(rows)
-    attributes = LinearAttributes(inputs, outputs, epsilon=1e-5, **attributes)
-    gated = bool(attributes.gated)
-    channels = outputs * (2 if gated else 1)
-    matrix = normal(rng, channels, inputs) / np.float32(inputs**0.5)
-    weight, scales = quantize(arrange(matrix, gated))
-    optional = {
-        "gain": normal(rng, inputs),
-        "shift": normal(rng, inputs),
-        "bias": arrange(normal(rng, channels), gated),
-        "residual": normal(rng, rows, outputs),
-    }
-    arrays = {"x": normal(rng, rows, inputs) + 1, "weight": weight.copy(), "scales": scales}
-    return (
-        lambda g, **values: linear(g, attributes, **values),
-        arrays | {k: optional[k] for k in extras},
-        matrix,
-    )
 
 
 @pytest.mark.parametrize("size", SIZES)
@@ -79,6 +59,16 @@ def test_the_largest_products_do_not_saturate(kernels):
     x = np.array([[1] * 128, [-1] * 128, [0] * 128], np.float32)
     result = run(build, arrays | {"x": x, "weight": weight.copy(), "scales": scales}, kernels)
     np.testing.assert_allclose(result, [[128, -128], [-128, 128], [0, 0]], rtol=1e-6)
+
+
+@pytest.mark.parametrize("kernels", KERNELS)
+def test_no_pair_of_activations_saturates(kernels):
+    pairs = np.array(list(itertools.product(range(-127, 128), repeat=2)), np.float32)
+    x = np.insert(np.resize(pairs, (2100, 62)), [0, 0], [127, 0], axis=1)  # so that each scale is 1
+    build, arrays, _ = layer(len(x), 64, 1)
+    weight, scales = quantize(arrange(np.full((1, 64), 127, np.float32), gated=False))
+    result = run(build, arrays | {"x": x, "weight": weight.copy(), "scales": scales}, kernels)
+    np.testing.assert_array_equal(result[:, 0], 127 * x.sum(axis=1))
 
 
 @pytest.mark.parametrize("name", ["x", "weight", "scales", "gain", "shift", "bias", "residual"])
