@@ -5,10 +5,13 @@ GPU_VENV := .venv-gpu
 PACKAGES := cli client export model proto server
 KERNELS := server/runtime/_kernels.abi3.so
 KERNEL_SOURCES := $(wildcard server/runtime/kernels/*)
+SANITIZED := build/sanitized/kernels.so
+TOOLS := $(CURDIR)/build/tools
 # Without this a compile error would only leave the kernels out.
 export OCTAVO_REQUIRE_KERNELS := 1
 
-.PHONY: run test lint format stubs bench gpu-check test-models check-ort-api dev
+.PHONY: run test test-models test-deploy test-deploy-quick soak sanitize bench bench-load gpu-check
+.PHONY: lint format stubs check-ort-api dev
 
 run: $(VENV)/cpu.installed $(KERNELS) ## Serve the default model and show a first translation
 	$(BIN)/python scripts/first_run.py
@@ -18,6 +21,22 @@ test: lint $(GPU_VENV)/installed ## Lint, type-check and test
 
 test-models: dev ## Compare real checkpoints with transformers on TEXT, a file of English lines
 	$(BIN)/pytest -m models $(if $(TEXT),--text=$(TEXT))
+
+soak: dev ## Send a server 20,000 mixed requests, and check every answer and its memory
+	$(BIN)/pytest -m soak -s
+
+sanitize: dev $(SANITIZED) ## Run the kernels' tests and fuzzers under AddressSanitizer and UBSan
+	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+		ASAN_OPTIONS=detect_leaks=0 $(BIN)/pytest --capture=sys --library $(SANITIZED) tests/kernels
+
+test-deploy: dev $(TOOLS)/installed build/debian.installed ## Build and run all of deploy/; needs root
+	PATH=$(TOOLS)/bin:$$PATH $(BIN)/pytest tests/deploy -rP --show-capture=stdout
+
+test-deploy-quick: dev $(TOOLS)/installed ## The same without the images and Go; needs micromamba
+	PATH=$(TOOLS)/bin:$$PATH $(BIN)/pytest tests/deploy -m 'not slow'
+
+bench-load: dev ## Measure the server at ten times its capacity, and how its costs scale
+	$(BIN)/python -m benchmarks.load $(ARGS)
 
 bench: dev ## Measure against the peers: make bench SOURCE=english.txt REFERENCE=german.txt
 	$(BIN)/python -m benchmarks --source "$(SOURCE)" --reference "$(REFERENCE)" $(ARGS)
@@ -69,6 +88,25 @@ $(GPU_VENV)/installed: pyproject.toml setup.py | dev
 $(KERNELS): $(KERNEL_SOURCES) | $(BIN)/python
 	$(BIN)/pip install --quiet --no-deps --editable .
 	touch $@
+
+# Debian's Prometheus is only unpacked, since installing it would start it as a service.
+$(TOOLS)/installed:
+	micromamba create -y -q -p $(TOOLS) -c conda-forge docker-compose etcd grpcurl \
+		kubernetes-client kubernetes-helm kubernetes-server 'traefik>=3'
+	cd $(TOOLS) && apt-get update -qq && apt-get download -qq prometheus && dpkg -x prometheus_*.deb debian
+	ln -sf $(TOOLS)/debian/usr/bin/prom* $(TOOLS)/bin
+	touch $@
+
+build/debian.installed:
+	apt-get update -qq
+	apt-get install -y -qq --no-install-recommends buildah mmdebstrap iproute2 golang-go \
+		protoc-gen-go protoc-gen-go-grpc golang-google-grpc-dev golang-google-protobuf-dev
+	mkdir -p $(@D) && touch $@
+
+$(SANITIZED): $(KERNEL_SOURCES)
+	mkdir -p $(@D)
+	$(CXX) -std=c++17 -O1 -g1 -ffp-contract=off -shared -fPIC -fno-sanitize-recover=all \
+		-fsanitize=address,undefined,float-cast-overflow $(filter %.cc,$^) -o $@
 
 # The source under its installed names, for tools that do not follow an editable install.
 build/typing:

@@ -5,11 +5,11 @@ import json
 import subprocess
 import sys
 import time
-from abc import ABC, abstractmethod
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
+from benchmarks.processes import Process, Server
 from benchmarks.workloads import Workload
 from octavo.client import AsyncClient
 
@@ -18,47 +18,20 @@ _PEERS = Path(__file__).parent / "peers"
 _BUILD = Path(__file__).parents[1] / "build" / "peers"
 
 
-class Contender(ABC):
-    _process: subprocess.Popen[str]
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._process.terminate()
-        self._process.wait()
-
-    @abstractmethod
-    def run(self) -> tuple[float, list[Any]]:
-        """Does the workload once. Returns the seconds that it took, and the answers."""
-
-    def peak_megabytes(self) -> float:
-        status = Path(f"/proc/{self._process.pid}/status").read_text()
-        return int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
-
-
-class Octavo(Contender):
-    """A real server. This process is its load generator, on the same cores."""
+class Octavo(Server):
+    """This process is its load generator, on the same cores."""
 
     def __init__(self, workload: Workload, precision: str = "auto") -> None:
         self._workload = workload
         # Every round sends the same prompts, and none may be answered from the cache.
-        flags = f"--grpc-port 0 --http-port 0 --no-prefix-cache --precision {precision}".split()
-        command = [sys.executable, "-m", "octavo.cli", "serve", workload.model, *flags]
-        self._process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
-        log = ""
-        for line in self._process.stderr or ():
-            if "Ready: gRPC on " in line:
-                self._address = line.split("gRPC on ")[1].split(",")[0]
-                return
-            log += line
-        raise SystemExit(f"The server did not start:\n{log}")
+        super().__init__(workload.model, "--no-prefix-cache", "--precision", precision)
 
     def run(self) -> tuple[float, list[Any]]:
+        """Does the workload once. Returns the seconds that it took, and the answers."""
         return asyncio.run(self._run())
 
     async def _run(self) -> tuple[float, list[Any]]:
-        async with AsyncClient(self._address, retries=0) as client:
+        async with AsyncClient(self.address, retries=0) as client:
             await client.list_models()
             prompts, started = self._workload.prompts, time.perf_counter()
             answers: list[Any]
@@ -85,7 +58,7 @@ class Octavo(Contender):
         return result.text
 
 
-class Peer(Contender):
+class Peer(Process):
     """A library, called in its own process with no transport. It times itself."""
 
     def __init__(self, workload: Workload, settings: dict[str, Any]) -> None:

@@ -44,7 +44,11 @@ def open_channel(api: Any, server: str, retries: int, tls: bool | Tls) -> Any:
 
 
 def service_config(retries: int) -> dict[str, Any]:
-    """Retries are gRPC's own: of UNAVAILABLE only, and never once an answer has begun."""
+    """Retries are gRPC's own, and never once an answer has begun.
+
+    A call that crosses a stopping server's GOAWAY gets CANCELLED. One that its caller cancels is
+    never retried.
+    """
     if not 0 <= retries <= 4:
         raise ValueError(f"retries must be from 0 to 4, gRPC's limit, not {retries}")
     config: dict[str, Any] = {"loadBalancingConfig": [{"round_robin": {}}]}
@@ -54,7 +58,7 @@ def service_config(retries: int) -> dict[str, Any]:
             "initialBackoff": "0.1s",
             "maxBackoff": "2s",
             "backoffMultiplier": 2,
-            "retryableStatusCodes": ["UNAVAILABLE"],
+            "retryableStatusCodes": ["UNAVAILABLE", "CANCELLED"],
         }
         names = [{"service": "octavo.v1.InferenceService"}]
         config["methodConfig"] = [{"name": names, "retryPolicy": policy}]

@@ -3,7 +3,7 @@
 import json
 import os
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -24,6 +24,7 @@ TOKENIZER_FILE = "tokenizer.json"
 
 Device = Literal["cpu", "cuda"]
 Precision = Literal["fp32", "fp16", "bf16", "int8"]
+Length = Annotated[int, Field(ge=0, lt=2**31)]
 Scoring = Literal["softmax", "sigmoid", "none"]
 DEVICES: dict[Precision, Device] = {"fp32": "cpu", "int8": "cpu", "fp16": "cuda", "bf16": "cuda"}
 
@@ -124,9 +125,9 @@ class Manifest(_Record):
     device: Device
     precision: Precision
     wide_layers: tuple[str, ...] = ()  # the kinds of layer that an int8 bundle keeps in fp32
-    vocabulary_size: PositiveInt
-    max_source_tokens: NonNegativeInt  # 0 without an encoder
-    context_length: NonNegativeInt  # 0 without a decoder
+    vocabulary_size: int = Field(gt=0, le=2**24)
+    max_source_tokens: Length  # 0 without an encoder
+    context_length: Length  # 0 without a decoder
     cache: CacheLayout | None  # with a decoder
     task: EncoderTask | None = None  # without one
     generation: GenerationDefaults

@@ -21,14 +21,12 @@ from octavo.server.runtime.sessions import start_threads
 from octavo.server.served_model import ServedModel, load_models
 from octavo.server.service import Service
 from octavo.server.settings import Settings
+from octavo.server.transports.grpc_calls import REFUSAL_SECONDS
 from octavo.server.transports.grpc_server import GrpcServer
 from octavo.server.transports.http import HttpServer
 
 logger = logging.getLogger(__name__)
 
-# Calls that race the transport's stop get CANCELLED, which clients do not retry. Refusing them
-# with UNAVAILABLE for this long first moves them to another replica.
-_REFUSAL_SECONDS = 1.0
 _HEARTBEAT_SECONDS = 0.1
 _LOOPBACK = ("127.0.0.1", "::1", "localhost")
 
@@ -71,11 +69,16 @@ async def _serve(settings: Settings, find_bundles: Callable[[], Mapping[str, Pat
         logger.info("Draining %d calls. A second signal stops them.", service.open_calls)
         service.draining, started = True, time.monotonic()
 
-        def is_drained() -> bool:
-            allowed = settings.drain_seconds if service.open_calls else _REFUSAL_SECONDS
-            return len(signals) > 1 or time.monotonic() - started >= allowed
+        def has_waited(seconds: float) -> bool:
+            return len(signals) > 1 or time.monotonic() - started >= seconds
 
-        await _watch(service, grpc_server, is_drained)
+        await _watch(service, grpc_server, lambda: has_waited(REFUSAL_SECONDS))
+        grpc_server.send_clients_away(settings.drain_seconds)
+        await _watch(
+            service,
+            grpc_server,
+            lambda: not service.open_calls or has_waited(settings.drain_seconds),
+        )
     if service.failure:
         raise EngineError(f"The engine cannot go on: {service.failure}")
 

@@ -100,6 +100,7 @@ class Service:
             if call.model:
                 call.model.queue.give_back(call.held)
             self.reporter.report(call)
+            call.prompts = ()
 
     def route(self, call: Call, name: str, task: str | None) -> None:
         """Finds the call's model, and takes room in its queue for the call's bytes."""

@@ -1,4 +1,7 @@
+import sys
 from functools import cache
+from importlib.machinery import ModuleSpec
+from importlib.util import module_from_spec
 from pathlib import Path
 
 import pytest
@@ -18,9 +21,14 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--text", type=Path, help="English lines for the tests marked `models`")
+    parser.addoption("--library", type=Path, help="another build of the operator library")
 
 
-def pytest_sessionstart():
+def pytest_sessionstart(session):
+    if other := session.config.getoption("--library"):
+        spec = ModuleSpec("octavo.server.runtime._kernels", None, origin=str(other.resolve()))
+        sys.modules[spec.name] = module_from_spec(spec)
+        assert library_path() == spec.origin
     if not library_path():
         pytest.exit("The operator library is not built: run `make dev`", returncode=1)
 

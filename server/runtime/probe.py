@@ -74,7 +74,10 @@ def probe_distance(
 
 def run_probe(runner: Probed, manifest: Manifest, stepwise: bool = False) -> None:
     probe = _probe_of(manifest)
-    distance = probe_distance(runner, manifest, probe, stepwise)
+    try:
+        distance = probe_distance(runner, manifest, probe, stepwise)
+    except Exception as error:  # a manifest that does not fit its graphs fails in many ways
+        raise BundleError(f"{manifest.name} cannot run its probe: {error}") from error
     if not distance <= probe.tolerance:  # NaN fails too
         raise BundleError(
             f"{manifest.name} failed its probe: its answers are {distance:.3g} from fp32's, and "

@@ -16,7 +16,7 @@ except ModuleNotFoundError as error:
 
 __all__ = ["open_session", "ort", "session_options", "start_threads"]
 
-_ERRORS_ONLY = 3
+_ERRORS_ONLY, _FATAL_ONLY = 3, 4
 _threads = 0
 
 
@@ -35,7 +35,7 @@ def session_options(kernels: Kernels) -> ort.SessionOptions:
     start_threads()
     options = ort.SessionOptions()
     options.use_per_session_threads = False
-    options.log_severity_level = _ERRORS_ONLY
+    options.log_severity_level = _FATAL_ONLY  # a session raises its errors, and we log them
     options.enable_mem_pattern = False  # it would keep a plan for every batch shape ever seen
     if (path := resolve_kernels(kernels)) != "off":
         choose_kernels(path)

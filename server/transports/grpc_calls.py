@@ -2,7 +2,9 @@
 
 import asyncio
 import random
+import traceback
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NoReturn, TypeVar, cast
 
@@ -25,15 +27,20 @@ T = TypeVar("T")
 Context = grpc.aio.ServicerContext[bytes, bytes]
 
 SERVICE = pb.DESCRIPTOR.services_by_name["InferenceService"].full_name
+# A draining server refuses calls for this long, while proxies read its health. Then it sends its
+# clients away. Three waits outlast that, so a fourth attempt always goes to another replica.
+REFUSAL_SECONDS = 1.0
+_DRAINING_PUSHBACK_MS = (450, 550)
 _PUSHBACK_MS = (50, 250)  # spread, so that refused clients do not return together
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Exchange:
     service: Service
     call: Call
     context: Context
     client_timeout: float
+    _first_write: asyncio.Future[None] | None = None
 
     async def receive(self, kind: type[Message]) -> Any:
         data = await self._waiting_for_client(self.context.read())
@@ -50,7 +57,21 @@ class _Exchange:
     async def send(self, reply: Any) -> None:
         if model := self.call.model:
             reply.model, reply.digest = model.name, model.manifest.digest
-        await self._waiting_for_client(self.context.write(reply.SerializeToString()))
+        write: Awaitable[None] = self.context.write(reply.SerializeToString())
+        if not self._first_write:  # it carries the headers, so no status can follow until it ends
+            self._first_write = asyncio.ensure_future(write)
+            # Reading its error keeps a hang-up out of the log.
+            self._first_write.add_done_callback(lambda done: done.cancelled() or done.exception())
+            write = asyncio.shield(self._first_write)
+        await self._waiting_for_client(write)
+
+    async def fail(self, error: CallError) -> None:
+        """A client that has stalled may leave this waiting, so it lets go of the call's data."""
+        traceback.clear_frames(error.__traceback__)
+        with suppress(grpc.aio.InternalError):  # the client has hung up
+            if self._first_write:
+                await self._first_write
+            await abort(self.context, error, (ID_HEADER, self.call.id))
 
     async def _waiting_for_client(self, transfer: Awaitable[Any]) -> Any:
         try:
@@ -142,19 +163,22 @@ def add_methods(server: grpc.aio.Server, service: Service, client_timeout: float
     def handler(name: str) -> "grpc.RpcMethodHandler[bytes, bytes]":
         (task, respond), kind = _METHODS[name], getattr(pb, f"{name}Request")
 
+        async def answer(exchange: _Exchange) -> None:
+            with service.serving(exchange.call):
+                request = await exchange.receive(kind)
+                if respond is not _list_models:
+                    service.route(exchange.call, request.model, task)
+                if (reply := await respond(exchange, request)) is not None:
+                    await exchange.send(reply)
+
         async def handle(_: object, context: Context) -> None:
             call = Call.arriving(name, headers_of(context), context.time_remaining())
             exchange = _Exchange(service, call, context, client_timeout)
             context.set_trailing_metadata(((ID_HEADER, call.id),))
             try:
-                with service.serving(call):
-                    request = await exchange.receive(kind)
-                    if respond is not _list_models:
-                        service.route(call, request.model, task)
-                    if (reply := await respond(exchange, request)) is not None:
-                        await exchange.send(reply)
+                await answer(exchange)
             except CallError as error:
-                await abort(context, error, (ID_HEADER, call.id))
+                await exchange.fail(error)
 
         for model in service.models.values():
             if task in model.tasks:
@@ -179,5 +203,6 @@ async def abort(context: Context, error: CallError, *trailers: tuple[str, str | 
     )
     trailers += (("grpc-status-details-bin", status.SerializeToString()),)
     if code is grpc.StatusCode.UNAVAILABLE:
-        trailers += (("grpc-retry-pushback-ms", str(random.randint(*_PUSHBACK_MS))),)
+        wait = _DRAINING_PUSHBACK_MS if error.reason == "DRAINING" else _PUSHBACK_MS
+        trailers += (("grpc-retry-pushback-ms", str(random.randint(*wait))),)
     await context.abort(code, str(error), trailers)

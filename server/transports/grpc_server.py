@@ -1,5 +1,6 @@
 """The gRPC port: its TLS, its connection settings, and standard health and reflection."""
 
+import asyncio
 import ssl
 from collections.abc import AsyncIterator
 from typing import Any
@@ -39,6 +40,7 @@ class GrpcServer:
         self._health = health.aio.HealthServicer()
         self._client_timeout = settings.client_timeout
         self._serving = False
+        self._closing: asyncio.Task[None] | None = None
         address, tls = join_address(settings.host, settings.grpc_port), _read_tls(settings)
         try:
             if tls:
@@ -67,9 +69,15 @@ class GrpcServer:
             for name in ("", SERVICE):
                 await self._health.set(name, states.SERVING if serving else states.NOT_SERVING)
 
+    def send_clients_away(self, grace: float) -> None:
+        """Closes the port and sends GOAWAY. Calls that are open go on for `grace` seconds."""
+        self._closing = asyncio.create_task(self._server.stop(grace))
+
     async def stop(self) -> None:
         # Enough to flush the last replies. An open health watch would hold it for any longer.
         await self._server.stop(grace=1)
+        if self._closing:
+            await self._closing
 
 
 class _Reflection:

@@ -121,11 +121,11 @@ def check_serving(folder, gpu, exact, half):
     pages = int(np.clip(budget // manifest.layout.page_bytes, 200, 2**22))
     runner.reserve(pages)
     engine, updates = Engine(runner, pages, runner.limits), SimpleQueue()
-    thread = EngineThread([engine], lambda batch: list(map(updates.put, batch)))
+    thread = EngineThread({engine: list}, lambda batch: list(map(updates.put, batch)), updates.put)
     thread.submit(engine, jobs)
     thread.start()
     ended = [updates.get(timeout=120) for _ in jobs]
-    thread.stop()
+    thread.stop(120)
     runner.close()
     ours, theirs = zip(*(errors(u.job, u.outputs[0], exact, half) for u in ended), strict=True)
     error, tolerance = float(np.mean(ours)), float(3 * np.nanmean(theirs) + 0.01)

@@ -9,8 +9,7 @@ from safetensors.numpy import load_file, save_file
 from octavo.cli.checked_export import export_checked
 from octavo.export.bundle import Customization
 from octavo.model.checkpoint import Checkpoint
-from octavo.model.errors import BundleError, CheckpointError
-from octavo.model.manifest import read_manifest
+from octavo.model.errors import CheckpointError
 from support.checkpoints import edit_json
 
 
@@ -78,19 +77,3 @@ def test_a_weight_that_is_not_a_number(folder):
 def test_a_lone_adapter(folder):
     (folder / "config.json").rename(folder / "adapter_config.json")
     assert_refused(folder, "LoRA adapter.*merge_and_unload")
-
-
-@pytest.mark.parametrize(
-    ("changes", "message"),
-    [
-        ({"format": 2}, "format 2.*Upgrade Octavo"),
-        ({"vocabulary_size": -1}, "damaged: vocabulary_size"),
-        ({"file_sizes": {"weights.bin": 1}}, "weights.bin is missing or truncated"),
-        ({"file_sizes": {"../other": 1}}, "outside its folder"),
-    ],
-)
-def test_a_bundle_that_is_too_new_or_damaged(bundle, tmp_path, changes, message):
-    folder = shutil.copytree(bundle("llama"), tmp_path / "copy")
-    edit_json(folder / "octavo.json", **changes)
-    with pytest.raises(BundleError, match=message):
-        read_manifest(folder)

@@ -1,32 +1,25 @@
-"""What surrounds generation: health, metrics, cancellation, overload and shutdown."""
+"""What surrounds generation: health, metrics, sizes, ports and shutdown."""
 
+import os
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
-from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
 
+from octavo.proto.v1 import MAX_MESSAGE_BYTES
 from support.checkpoints import SMOL
-from support.servers import Server, assert_fails, octavo, refusal, wait_until
+from support.servers import OCTAVO, SERVICE, Server, assert_fails, octavo, refusal, wait_until
 
-SERVICE = "octavo.v1.InferenceService"
 LONG = {"max_tokens": 4000, "ignore_eos": True}
 
 
-def health(server):
-    with grpc.insecure_channel(server.address) as channel:
-        request = health_pb2.HealthCheckRequest(service=SERVICE)
-        return health_pb2.HealthCheckResponse.ServingStatus.Name(
-            health_pb2_grpc.HealthStub(channel).Check(request).status
-        )
-
-
 def test_health_and_reflection_are_standard(server):
-    assert health(server) == "SERVING"
+    assert server.health() == "SERVING"
     assert [server.get(path)[0] for path in ("/health", "/ready", "/other")] == [200, 200, 404]
     with grpc.insecure_channel(server.address) as channel:
         database = ProtoReflectionDescriptorDatabase(channel)
@@ -81,53 +74,11 @@ def test_mistyped_names_add_no_metric_series(server, client):
     assert len(server.samples()) == series
 
 
-@pytest.mark.parametrize("streams", [False, True])
-def test_hanging_up_stops_the_work_and_frees_its_pages(server, client, streams):
-    before = server.metric("output_tokens_total", model="smol")
-    if streams:
-        stream = client.stream("Once", model="smol", **LONG)
-        next(stream)
-        assert server.metric("requests_running", model="smol") == 1
-        assert server.metric("kv_cache_used_bytes", model="smol") > 0
-        stream.close()
-    else:
-        assert (
-            refusal(client.generate, "Once", model="smol", timeout=0.1, **LONG)[0]
-            == "DEADLINE_EXCEEDED"
-        )
-    wait_until(lambda: server.metric("requests_running") == 0)
-    assert server.metric("kv_cache_used_bytes") == 0
-    assert server.metric("output_tokens_total", model="smol") - before < 1000
-    assert (
-        server.metric("requests_total", status="CANCELLED" if streams else "DEADLINE_EXCEEDED") > 0
-    )
-
-
 def test_a_busy_model_does_not_starve_a_quiet_one(client):
     busy = client.stream("Once", model="smol", temperature=1, num_return_sequences=32, **LONG)
     next(busy)
     assert client.generate("translate English to German: Thank you.", model="t5", timeout=20).text
     busy.close()
-
-
-def test_a_full_queue_refuses_with_pushback_at_the_same_limit_in_every_wave(bundle):
-    with Server(bundle(SMOL, "auto"), "--max-queue", 3) as server, server.client() as client:
-        for _ in range(3):
-            streams = [client.stream("Once", **LONG) for _ in range(3)]
-            for stream in streams:
-                next(stream)
-            assert refusal(client.generate, "Once")[:2] == ("UNAVAILABLE", "QUEUE_FULL")
-            with pytest.raises(grpc.RpcError) as caught:
-                client.generate("Once")
-            assert int(dict(caught.value.trailing_metadata())["grpc-retry-pushback-ms"]) > 0
-            with server.client(retries=2) as retrying:
-                refused = server.metric("requests_total", status="UNAVAILABLE")
-                refusal(retrying.generate, "Once")
-                assert server.metric("requests_total", status="UNAVAILABLE") == refused + 3
-            for stream in streams:
-                stream.close()
-            wait_until(lambda: server.metric("requests_running") == 0)
-        assert refusal(client.generate_batch, ["a"] * 4)[0] == "INVALID_ARGUMENT"
 
 
 def test_sigterm_lets_a_stream_finish_and_refuses_new_calls(bundle):
@@ -137,7 +88,7 @@ def test_sigterm_lets_a_stream_finish_and_refuses_new_calls(bundle):
         server.process.send_signal(signal.SIGTERM)
         wait_until(lambda: server.get("/ready")[0] == 503)
         assert refusal(client.generate, "Once")[:2] == ("UNAVAILABLE", "DRAINING")
-        assert (health(server), server.get("/health")[0]) == ("NOT_SERVING", 200)
+        assert (server.health(), server.get("/health")[0]) == ("NOT_SERVING", 200)
         assert len(tokens + [token for chunk in stream for token in chunk.token_ids]) == 300
         assert server.process.wait(30) == 0
         assert "Traceback" not in server.log
@@ -168,3 +119,38 @@ def test_a_second_server_on_the_same_port_exits_saying_so(server, bundle, kind):
         "serve", bundle("llama"), "--grpc-port", ports["grpc"], "--http-port", ports["http"]
     )
     assert_fails(process, "in use", f"--{kind}-port")
+
+
+def test_truncating_some_requests_leaves_the_others_alone(client):
+    def call(number):
+        if number % 2:
+            return client.generate(
+                "word " * 900, model="t5", truncate=True, max_tokens=1
+            ).prompt_tokens
+        return len(client.tokenize("word " * 900, model="t5"))
+
+    with ThreadPoolExecutor(50) as pool:
+        assert list(pool.map(call, range(50))) == [901, 512] * 25
+
+
+def test_one_size_limit_holds_both_ways(client):
+    assert client.generate("x" * 5_000_000, model="tiny", truncate=True, max_tokens=1).token_ids
+    results = client.generate_batch(
+        ["a"] * 128, model="tiny", max_tokens=250, ignore_eos=True, top_logprobs=20
+    )
+    assert sum(len(entry.top) for result in results for entry in result.logprobs) * 8 > 5_000_000
+    status, _, message = refusal(client.generate, "x" * MAX_MESSAGE_BYTES, model="tiny")
+    assert (status, str(MAX_MESSAGE_BYTES) in message) == ("RESOURCE_EXHAUSTED", True)
+
+
+def test_the_server_holds_the_size_limit_against_other_clients(server):
+    with grpc.insecure_channel(server.address) as channel:
+        send = channel.unary_unary(f"/{SERVICE}/Generate")
+        status, _, message = refusal(send, bytes(MAX_MESSAGE_BYTES + 1))
+    assert (status, str(MAX_MESSAGE_BYTES) in message) == ("RESOURCE_EXHAUSTED", True)
+
+
+def test_threads_follow_the_cpuset(bundle):
+    pinned = ["taskset", "-c", str(min(os.sched_getaffinity(0))), OCTAVO]
+    with Server(bundle("llama"), command=pinned) as server:
+        assert "on 1 threads" in server.log

@@ -232,5 +232,6 @@ TINY = {
     **GENERATORS,
     **ENCODERS,
     **SENTENCE_MODELS,
+    "llama-long": partial(llama, max_position_embeddings=8192),
     "llama-padded": partial(llama, vocab_size=600, eos_token_id=list(range(1, 290, 12))),
 }

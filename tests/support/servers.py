@@ -13,11 +13,13 @@ from pathlib import Path
 import grpc
 import pytest
 from google.rpc import error_details_pb2, status_pb2
+from grpc_health.v1 import health_pb2, health_pb2_grpc
 from prometheus_client.parser import text_string_to_metric_families
 
 from octavo.client import Client
 
 OCTAVO = str(Path(sys.executable).with_name("octavo"))
+SERVICE = "octavo.v1.InferenceService"
 FREE_PORTS = ["--grpc-port", "0", "--http-port", "0"]
 
 
@@ -105,3 +107,29 @@ class Server:
             for sample in self.samples()
             if sample.name == f"octavo_{name}" and labels.items() <= sample.labels.items()
         )
+
+    def health(self):
+        with grpc.insecure_channel(self.address) as channel:
+            request = health_pb2.HealthCheckRequest(service=SERVICE)
+            reply = health_pb2_grpc.HealthStub(channel).Check(request, timeout=30)
+        return health_pb2.HealthCheckResponse.ServingStatus.Name(reply.status)
+
+    def wait_until_idle(self):
+        gauges = "requests_running", "requests_waiting", "queue_used_requests", "queue_used_bytes"
+        wait_until(lambda: not any(map(self.metric, gauges)))
+        assert self.metric("kv_cache_used_bytes") == 0
+
+
+class FaultyServer(Server):
+    """See faults.py. A fault is "hang", "fail", "break", or the seconds to add to each step."""
+
+    def __init__(self, *arguments):
+        self._switches = tempfile.TemporaryDirectory()
+        self._switch = Path(self._switches.name) / "fault"
+        self.set_fault("")
+        command = sys.executable, "-P", Path(__file__).with_name("faults.py")
+        super().__init__(*arguments, command=command, env={"FAULT_SWITCH": str(self._switch)})
+
+    def set_fault(self, fault):
+        self._switch.with_name("next").write_text(str(fault))
+        self._switch.with_name("next").replace(self._switch)

@@ -219,14 +219,13 @@ def test_the_pool_evicts_the_end_of_the_oldest_prefix_first():
     assert [pool.find(key) for key in (b"a", b"ab", b"c")] == [pages[0], None, pages[2]]
 
 
-def test_a_step_that_raises_loses_no_answer_that_it_had():
+def test_a_request_that_raises_fails_alone():
     class Broken:
         def stops_at(self, token):
             raise KeyError
 
     engine, _ = make_engine()
-    engine.add(Job([1], Decoding(1)))
-    engine.add(Job([2], Decoding(5), stop=Broken()))
-    with pytest.raises(KeyError) as caught:
-        engine.step()
-    assert [update.error for update in engine.fail_running(caught.value)] == [None, caught.value]
+    for job in Job([1], Decoding(1)), Job([2], Decoding(5), stop=Broken()), Job([3], Decoding(1)):
+        engine.add(job)
+    assert [type(update.error) for update in engine.step()] == [type(None), KeyError, type(None)]
+    assert engine.scheduler.pool.available == engine.scheduler.pool.size

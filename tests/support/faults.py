@@ -1,0 +1,32 @@
+"""A real server whose steps go wrong on demand. Run as a program, it is that server."""
+
+import os
+import time
+from pathlib import Path
+
+from octavo.cli.main import main
+from octavo.server.runtime.cpu_runner import CpuRunner
+
+
+def inject(switch):
+    """`switch` is a file that names the fault, and is read before each step."""
+    run, logits = CpuRunner.run, CpuRunner.logits
+
+    def faulty_run(self, step, selection):
+        while (fault := switch.read_text()) == "hang":
+            time.sleep(0.01)
+        if fault in ("fail", "break"):
+            step.targets.tables[0] = [-1] * len(step.targets.tables[0])  # the kernels refuse it
+        elif fault:
+            time.sleep(float(fault))
+        return run(self, step, selection)
+
+    def faulty_logits(self, step):
+        return logits(self, step) * (switch.read_text() != "break")
+
+    CpuRunner.run, CpuRunner.logits = faulty_run, faulty_logits
+
+
+if __name__ == "__main__":
+    inject(Path(os.environ["FAULT_SWITCH"]))
+    main()
