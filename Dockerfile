@@ -1,0 +1,68 @@
+# Targets: cpu (the default), gpu, torch and baked. docs/deployment.md describes them.
+#
+# Behind a private index, pass pip's settings and its authority's certificates as build secrets:
+#   --secret id=pip,src=pip.conf --secret id=ca,src=ca-certificates.crt
+
+# Any Debian with Python 3.11 or later and its venv module.
+ARG BASE=docker.io/library/python:3.11-slim-bookworm
+# The target that `baked` adds a bundle to.
+ARG RUNTIME=cpu
+
+FROM ${BASE} AS wheel
+RUN apt-get update && apt-get install --yes --no-install-recommends g++
+RUN python3 -m venv /opt/tools && python3 -m venv --without-pip /opt/octavo
+COPY deploy/with-index /usr/local/bin/
+ENV OCTAVO_REQUIRE_KERNELS=1 PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 \
+    PATH=/opt/tools/bin:$PATH
+COPY . /source
+RUN --mount=type=secret,id=pip --mount=type=secret,id=ca \
+    with-index pip wheel --no-deps --wheel-dir /wheel /source
+
+FROM wheel AS cpu-packages
+RUN --mount=type=secret,id=pip --mount=type=secret,id=ca \
+    with-index pip --python /opt/octavo install "$(echo /wheel/*.whl)[cpu,tracing]"
+
+FROM wheel AS gpu-packages
+RUN --mount=type=secret,id=pip --mount=type=secret,id=ca \
+    with-index pip --python /opt/octavo install "$(echo /wheel/*.whl)[gpu,tracing]"
+
+FROM cpu-packages AS torch-packages
+ARG TORCH=torch==2.13.0
+RUN --mount=type=secret,id=pip --mount=type=secret,id=ca \
+    with-index pip --python /opt/octavo install "$TORCH" "$(echo /wheel/*.whl)[torch,plot]"
+
+FROM ${BASE} AS runtime
+# Docker gives a new volume the owner of the folder that it covers.
+RUN useradd --uid 10001 --user-group --create-home --home-dir /models octavo
+ENV PATH=/opt/octavo/bin:$PATH \
+    OCTAVO_HOST=0.0.0.0 \
+    OCTAVO_CACHE_DIR=/models/bundles \
+    HF_HOME=/models/huggingface
+# By number, so that Kubernetes can tell that it is not root.
+USER 10001:10001
+WORKDIR /models
+VOLUME /models
+EXPOSE 50051 8000
+# The first start downloads and exports the model.
+HEALTHCHECK --interval=10s --timeout=5s --start-period=15m CMD ["python", "-I", "-c", "import http.client as h, os; c = h.HTTPConnection('127.0.0.1', int(os.environ.get('OCTAVO_HTTP_PORT') or 8000)); c.request('GET', '/ready'); exit(c.getresponse().status != 200)"]
+# With no shell in between, the server is process 1 and gets SIGTERM itself.
+ENTRYPOINT ["octavo"]
+CMD ["serve"]
+
+FROM runtime AS cpu
+COPY --from=cpu-packages /opt/octavo /opt/octavo
+
+# CUDA's libraries come from pip. The host supplies only its driver.
+FROM runtime AS gpu
+COPY --from=gpu-packages /opt/octavo /opt/octavo
+ENV OCTAVO_DEVICE=cuda NVIDIA_DRIVER_CAPABILITIES=compute,utility
+
+FROM runtime AS torch
+COPY --from=torch-packages /opt/octavo /opt/octavo
+
+# Takes --build-context bundle=FOLDER.
+FROM ${RUNTIME} AS baked
+COPY --from=bundle --chown=10001:10001 / /bundle
+ENV OCTAVO_MODELS=/bundle HF_HUB_OFFLINE=1
+
+FROM cpu

@@ -1,0 +1,59 @@
+image:
+  repository: "" # where you pushed the image; required
+  tag: "" # the chart's appVersion unless set
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# Each is [NAME=]MODEL. With none, the image's own: a baked bundle, or t5-small.
+models: []
+# Flags of `octavo serve`, without their dashes.
+settings:
+  kv-cache-size: 1GiB
+  log-format: json
+  max-connection-age: 120 # then a client looks the replicas up again
+env: [] # further variables, as in a container's spec
+
+replicas: 2 # unless autoscaling is on
+# The server starts a thread for each whole CPU in its limit.
+resources:
+  requests: { cpu: 2, memory: 3Gi }
+  limits: { cpu: 2, memory: 3Gi }
+gpu:
+  enabled: false # needs the gpu image
+  resource: nvidia.com/gpu
+  runtimeClassName: ""
+
+# The names of Secrets that you have made.
+secrets:
+  apiKeys: "" # with the keys file as "keys"
+  tls: "" # with tls.crt and tls.key
+  clientCa: "" # with ca.crt, for mutual TLS
+  huggingFace: "" # with "token"
+
+# A claim that keeps downloads and exports, and that every replica can mount. Without one, each
+# pod fetches and exports its own.
+modelsClaim: ""
+
+startupSeconds: 900
+preStopSeconds: 10 # it serves on while DNS and proxies forget it
+drainSeconds: 30
+
+disruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+serviceMonitor:
+  enabled: false # needs the Prometheus Operator
+  interval: 15s
+  labels: {}
+
+autoscaling:
+  enabled: false # needs the metric in the custom metrics API: see docs/deployment.md
+  minReplicas: 2
+  maxReplicas: 10
+  queuePerReplica: 16 # requests waiting or running; keep it well under max-queue
+
+podAnnotations: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}

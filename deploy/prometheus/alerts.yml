@@ -1,0 +1,90 @@
+groups:
+  - name: octavo
+    rules:
+      - alert: OctavoDown
+        expr: absent(up{job="octavo"} == 1)
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: No server is serving.
+          action: >-
+            Read the last lines of a server's log, which name the cause. A first start is down
+            while it downloads and exports its models.
+
+      - alert: OctavoReplicaDown
+        expr: up{job="octavo"} == 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} is not serving."
+          action: Read its log. If it was killed for memory, lower --kv-cache-size or raise the limit.
+
+      - alert: OctavoEngineStalled
+        expr: >-
+          octavo_requests_running > 0
+          and increase(octavo_step_tokens_count[3m]) == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.model }} on {{ $labels.instance }} has work and makes no steps."
+          action: Restart it, as a liveness probe on /health would. On a GPU, check nvidia-smi and dmesg.
+
+      - alert: OctavoInternalErrors
+        expr: >-
+          sum by (model) (rate(octavo_requests_total{status="INTERNAL"}[5m]))
+          / sum by (model) (rate(octavo_requests_total[5m])) > 0.01
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "Over 1% of the calls to {{ $labels.model }} fail in the server."
+          action: The log has each cause. If an fp16 model overflows, export it as bf16.
+
+      - alert: OctavoOverloaded
+        expr: >-
+          sum by (model) (rate(octavo_requests_total{status="UNAVAILABLE"}[5m]))
+          / sum by (model) (rate(octavo_requests_total[5m])) > 0.05
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Over 5% of the calls to {{ $labels.model }} are refused."
+          action: Add replicas. A larger --max-queue would only turn refusals into waiting.
+
+      - alert: OctavoDeadlinesMissed
+        expr: >-
+          sum by (model) (rate(octavo_requests_total{status="DEADLINE_EXCEEDED"}[5m]))
+          / sum by (model) (rate(octavo_requests_total[5m])) > 0.05
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Over 5% of the calls to {{ $labels.model }} pass their deadline."
+          action: >-
+            Their work is wasted. Add replicas, and set --max-queue to what `octavo bench --sweep`
+            suggests for the callers' deadline.
+
+      - alert: OctavoSlowQueue
+        expr: >-
+          histogram_quantile(0.99,
+          sum by (model, le) (rate(octavo_queue_duration_seconds_bucket[5m]))) > 5
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Requests wait over 5 s for {{ $labels.model }} to start on them, at p99."
+          action: Add replicas. If only some are busy, set --max-connection-age so that clients spread.
+
+      - alert: OctavoCacheTooSmall
+        expr: >-
+          rate(octavo_preemptions_total[5m])
+          > 0.05 * rate(octavo_queue_duration_seconds_count[5m])
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.model }} on {{ $labels.instance }} pre-empts over 5% of its requests."
+          action: Each one's work is done twice. Raise --kv-cache-size, or lower --max-queue.
+
+      - alert: OctavoGpuFallback
+        expr: octavo_gpu_fused_graphs == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.model }} on {{ $labels.instance }} runs on the slower standard graphs."
+          action: Its start-up log says why. Run `octavo doctor` there, and check the driver.

@@ -1,0 +1,119 @@
+"""The Helm chart, against a real Kubernetes API server. No pod runs."""
+
+import json
+import secrets
+from functools import partial
+
+import pytest
+import trustme
+import yaml
+
+from support.programs import DEPLOY, attempt, free_port, is_listening, output_of, running
+from support.servers import Server, wait_until
+
+CHART = DEPLOY / "helm/octavo"
+EVERYTHING = {
+    "models": ["en-de=google-t5/t5-small"],
+    "settings": {"max-queue": 32, "max-queue-bytes": 64_000_000, "prefix-cache": False},
+    "env": [{"name": "OCTAVO_LOG_LEVEL", "value": "warning"}],
+    "gpu": {"enabled": True, "runtimeClassName": "nvidia"},
+    "secrets": {"apiKeys": "keys", "tls": "tls", "clientCa": "ca", "huggingFace": "hub"},
+    "modelsClaim": "models",
+    "serviceMonitor": {"enabled": True, "labels": {"release": "monitoring"}},
+    "autoscaling": {"enabled": True},
+}
+# It stands in for the Prometheus Operator's, so the API server checks no field of the spec.
+SERVICE_MONITORS = """
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: servicemonitors.monitoring.coreos.com}
+spec:
+  group: monitoring.coreos.com
+  names: {kind: ServiceMonitor, plural: servicemonitors}
+  scope: Namespaced
+  versions:
+    - {name: v1, served: true, storage: true,
+       schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}
+"""
+
+
+def render(values):
+    flags = "--set", "image.repository=example.test/octavo", "--values", "-"
+    return output_of("helm", "template", "octavo", CHART, *flags, input=json.dumps(values))
+
+
+def pod_of(manifests):
+    (deployment,) = (m for m in yaml.safe_load_all(manifests) if m["kind"] == "Deployment")
+    return deployment["spec"]["template"]["spec"]
+
+
+@pytest.fixture(scope="module")
+def kubectl(tmp_path_factory):
+    """Its command, for a namespace that warns of whatever the restricted policy forbids."""
+    folder, token = tmp_path_factory.mktemp("cluster"), secrets.token_hex()
+    (folder / "tokens").write_text(f"{token},admin,1,system:masters\n")
+    trustme.CA(key_type=trustme.KeyType.RSA).private_key_pem.write_to_path(folder / "signing.key")
+    store, peers, port = (
+        f"http://127.0.0.1:{free_port()}",
+        f"http://127.0.0.1:{free_port()}",
+        free_port(),
+    )
+    etcd = f"""etcd --listen-client-urls={store} --advertise-client-urls={store}
+        --listen-peer-urls={peers} --initial-advertise-peer-urls={peers}
+        --initial-cluster=default={peers}"""
+    api = f"""kube-apiserver --etcd-servers={store} --bind-address=127.0.0.1 --secure-port={port}
+        --advertise-address=127.0.0.1 --endpoint-reconciler-type=none --cert-dir=.
+        --token-auth-file=tokens --service-account-issuer=test
+        --service-account-key-file=signing.key --service-account-signing-key-file=signing.key"""
+    command = f"""kubectl --server=https://127.0.0.1:{port} --token={token} --namespace=test
+        --certificate-authority={folder}/apiserver.crt --cache-dir={folder}/cache
+        --kubeconfig=/dev/null""".split()
+    with running(*etcd.split(), cwd=folder), running(*api.split(), cwd=folder):
+        wait_until(partial(is_listening, port))
+        wait_until(lambda: not attempt(*command, "get", "--raw=/readyz").returncode)
+        output_of(*command, "create", "namespace", "test")
+        output_of(*command, "label", "namespace/test", "pod-security.kubernetes.io/warn=restricted")
+        output_of(*command, "apply", "-f-", input=SERVICE_MONITORS)
+        output_of(*command, "wait", "--for=condition=established", "crd", "--all")
+        yield command
+
+
+@pytest.mark.parametrize(("values", "objects"), [({}, 4), (EVERYTHING, 6)])
+def test_the_api_server_accepts_it_under_the_restricted_policy(kubectl, values, objects):
+    apply = (
+        *kubectl,
+        "apply",
+        "--dry-run=server",
+        "--validate=strict",
+        "--warnings-as-errors",
+        "-f-",
+    )
+    manifests = render(values)
+    assert output_of(*apply, input=manifests).count("created") == objects
+    as_root = manifests.replace("runAsNonRoot: true", "runAsNonRoot: false")
+    assert "violate PodSecurity" in attempt(*apply, input=as_root).stderr
+
+
+def test_it_lints_and_asks_for_its_image():
+    output_of("helm", "lint", "--strict", CHART, "--set", "image.repository=example.test/octavo")
+    assert "Set image.repository" in attempt("helm", "template", CHART).stderr
+
+
+def test_the_pod_has_what_the_server_needs():
+    pod = pod_of(render(EVERYTHING))
+    (container,) = pod["containers"]
+    assert pod["enableServiceLinks"] is False
+    assert pod["terminationGracePeriodSeconds"] > 10 + 30
+    assert container["resources"]["limits"] == {"cpu": 2, "memory": "3Gi", "nvidia.com/gpu": 1}
+    sources = pod["volumes"][-1]["projected"]["sources"]
+    mounted = {f"/secrets/{item['path']}" for each in sources for item in each["secret"]["items"]}
+    assert {flag.split("=")[1] for flag in container["args"] if "/secrets/" in flag} == mounted
+
+
+def test_a_real_server_takes_the_pods_arguments_and_passes_its_probes(bundle):
+    values = {"models": [f"mine={bundle('t5')}"], "settings": EVERYTHING["settings"]}
+    (container,) = pod_of(render(values))["containers"]
+    with Server(*container["args"][1:]) as server:
+        assert server.metric("queue_capacity_bytes", model="mine") == 64_000_000
+        for probe in ("startupProbe", "readinessProbe", "livenessProbe"):
+            assert server.get(container[probe]["httpGet"]["path"])[0] == 200

@@ -1,0 +1,152 @@
+"""Builds the Dockerfile with buildah and runs it in a chroot, so that no engine is needed."""
+
+import json
+import os
+import ssl
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+import pytest
+
+from support.checkpoints import T5_SMALL
+from support.programs import PROMPT, ROOT, TRANSLATION, attempt, output_of
+from support.servers import OCTAVO, Server, wait_until
+
+pytestmark = pytest.mark.slow
+LOOPBACK = "--env", "OCTAVO_HOST=127.0.0.1"
+
+
+class Buildah:
+    def __init__(self, folder):
+        self.command = [
+            "buildah",
+            "--storage-driver=vfs",
+            f"--root={folder}/images",
+            f"--runroot={folder}/run",
+        ]
+        # It stands in for the official Python image, which is on a registry.
+        base, packages = folder / "base.tar", "--include=python3,python3-venv,ca-certificates"
+        trimming = (
+            f"--dpkgopt=path-exclude=/usr/share/{name}/*" for name in ("doc", "man", "locale")
+        )
+        output_of("mmdebstrap", "--variant=apt", packages, *trimming, "bookworm", base)
+        container = self("from", "scratch")
+        self("add", container, base, "/")
+        self("config", "--env", "PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", container)
+        self("commit", "--rm", "--format=docker", container, "base")
+
+    def __call__(self, *arguments):
+        return output_of(*self.command, *arguments).strip()
+
+    def build(self, target, *flags):
+        roots = ssl.get_default_verify_paths().cafile
+        how = "--isolation=chroot --pull-never --format=docker --build-arg=BASE=localhost/base"
+        self(
+            "bud",
+            *how.split(),
+            f"--secret=id=ca,src={roots}",
+            f"--target={target}",
+            f"--tag={target}",
+            *flags,
+            ROOT,
+        )
+        return Image(self, target)
+
+
+class Image:
+    def __init__(self, buildah, name):
+        self._buildah, self._container = buildah, buildah("from", "--pull-never", name)
+        self.config = json.loads(buildah("inspect", "--type=image", name))["Docker"]["config"]
+        self.root = Path(buildah("mount", self._container))
+
+    def run(self, *flags):
+        return [*self._buildah.command, "run", "--isolation=chroot", *flags, self._container, "--"]
+
+    @contextmanager
+    def serving(self, *flags):
+        """Gives the server, and its own process inside buildah's."""
+        assert self.config["Cmd"] == ["serve"]
+        with Server(command=[*self.run(*LOOPBACK, *flags), *self.config["Entrypoint"]]) as server:
+            inside = psutil.Process(server.process.pid).children(recursive=True)
+            (process,) = (process for process in inside if process.name() == "octavo")
+            try:
+                yield server, process
+            finally:
+                if process.is_running():
+                    process.kill()
+
+
+@pytest.fixture(scope="module")
+def buildah(tmp_path_factory):
+    buildah = Buildah(tmp_path_factory.mktemp("buildah"))
+    yield buildah
+    buildah("rm", "--all")
+    buildah("rmi", "--all", "--force")
+
+
+@pytest.fixture(scope="module")
+def baked(buildah, bundle):
+    """The CPU image, under one more layer."""
+    return buildah.build("baked", f"--build-context=bundle={bundle(T5_SMALL, 'auto')}")
+
+
+def test_the_cpu_image_is_small_and_has_no_compiler_or_pytorch(baked):
+    size = int(output_of("du", "-sb", "--exclude=bundle", baked.root).split()[0])
+    print(f"The CPU image has {size / 1e6:.0f} MB")
+    assert size < 500e6
+    assert not [*baked.root.glob("usr/bin/*g++*"), *baked.root.glob("usr/bin/gcc*")]
+    assert not list(baked.root.glob("opt/octavo/lib/*/site-packages/torch"))
+    assert "FAULT" not in output_of(*baked.run(), "octavo", "doctor")
+
+
+def test_it_exports_onto_its_volume_translates_and_drains_without_root(baked, checkpoint, tmp_path):
+    os.chown(tmp_path, 10001, 10001)
+    output_of("cp", "-rL", "--no-preserve=mode", checkpoint(T5_SMALL), tmp_path / "t5")
+    flags = f"--volume={tmp_path}:/models", "--env=OCTAVO_MODELS=/models/t5"
+    with baked.serving(*flags) as (server, process), server.client() as client:
+        assert process.uids().effective == 10001
+        assert list(tmp_path.glob("bundles/*/octavo.json"))
+        assert client.generate(PROMPT).text == TRANSLATION
+        port = f"--env=OCTAVO_HTTP_PORT={server.http.split(':')[-1]}"
+        health_check = *baked.run(port), *baked.config["Healthcheck"]["Test"][1:]
+        output_of(*health_check)
+
+        stream = client.stream(PROMPT, max_tokens=500, ignore_eos=True)
+        tokens = next(stream).token_ids
+        process.terminate()
+        wait_until(lambda: server.get("/ready")[0] == 503)
+        assert len(tokens + [token for chunk in stream for token in chunk.token_ids]) == 500
+        assert server.process.wait(60) == 0
+        assert attempt(*health_check).returncode
+
+
+def test_a_baked_bundle_serves_with_no_network_and_stops_as_process_1(baked):
+    """In namespaces of its own, where there is only a loopback."""
+    chroot = ["chroot", "--userspec=10001:10001", baked.root, "env", *baked.config["Env"]]
+    inside = [*chroot, "OCTAVO_HOST=127.0.0.1", *baked.config["Entrypoint"]]
+    setup = f'ip link set lo up && mount --rbind /dev {baked.root}/dev && exec "$@"'
+    alone = "unshare", "--net", "--pid", "--mount", "--kill-child", "sh", "-c", setup, "sh"
+    with Server(command=[*map(str, (*alone, *inside))]) as server:
+        (process,) = psutil.Process(server.process.pid).children()
+        assert Path(f"/proc/{process.pid}/status").read_text().count(f"NSpid:\t{process.pid}\t1\n")
+        beside = "nsenter", "--net", f"--target={process.pid}", OCTAVO
+        assert (
+            output_of(*beside, "generate", "--server", server.address, PROMPT) == f"{TRANSLATION}\n"
+        )
+        process.terminate()
+        assert server.process.wait(60) == 0
+
+
+def test_the_gpu_image_refuses_to_start_without_a_gpu(buildah):
+    gpu = buildah.build("gpu")
+    flags = (
+        *LOOPBACK,
+        "--env=CUDA_VISIBLE_DEVICES=",
+        "--env=OCTAVO_GRPC_PORT=0",
+        "--env=OCTAVO_HTTP_PORT=0",
+    )
+    process = attempt(*gpu.run(*flags), *gpu.config["Entrypoint"], *gpu.config["Cmd"])
+    print(process.stderr)
+    assert process.returncode == 1
+    assert "CUDA cannot be used" in process.stderr and "NVIDIA driver" in process.stderr
