@@ -1,12 +1,10 @@
-# Targets: cpu (the default), gpu, torch and baked. docs/deployment.md describes them.
+# Targets: cpu (the default), gpu, torch, baked and baked-gpu. docs/deployment.md describes them.
 #
 # Behind a private index, pass pip's settings and its authority's certificates as build secrets:
 #   --secret id=pip,src=pip.conf --secret id=ca,src=ca-certificates.crt
 
 # Any Debian with Python 3.11 or later and its venv module.
 ARG BASE=docker.io/library/python:3.11-slim-bookworm
-# The target that `baked` adds a bundle to.
-ARG RUNTIME=cpu
 
 FROM ${BASE} AS wheel
 RUN apt-get update && apt-get install --yes --no-install-recommends g++
@@ -60,8 +58,12 @@ ENV OCTAVO_DEVICE=cuda NVIDIA_DRIVER_CAPABILITIES=compute,utility
 FROM runtime AS torch
 COPY --from=torch-packages /opt/octavo /opt/octavo
 
-# Takes --build-context bundle=FOLDER.
-FROM ${RUNTIME} AS baked
+# These two take --build-context bundle=FOLDER.
+FROM cpu AS baked
+COPY --from=bundle --chown=10001:10001 / /bundle
+ENV OCTAVO_MODELS=/bundle HF_HUB_OFFLINE=1
+
+FROM gpu AS baked-gpu
 COPY --from=bundle --chown=10001:10001 / /bundle
 ENV OCTAVO_MODELS=/bundle HF_HUB_OFFLINE=1
 
