@@ -11,7 +11,7 @@ TOOLS := $(CURDIR)/build/tools
 export OCTAVO_REQUIRE_KERNELS := 1
 
 .PHONY: run test test-models test-deploy test-deploy-quick soak sanitize bench bench-load gpu-check
-.PHONY: lint format stubs check-ort-api dev
+.PHONY: profile lint format stubs check-ort-api dev
 
 run: $(VENV)/cpu.installed $(KERNELS) ## Serve the default model and show a first translation
 	$(BIN)/python scripts/first_run.py
@@ -40,6 +40,9 @@ bench-load: dev ## Measure the server at ten times its capacity, and how its cos
 
 bench: dev ## Measure against the peers: make bench SOURCE=english.txt REFERENCE=german.txt
 	$(BIN)/python -m benchmarks --source "$(SOURCE)" --reference "$(REFERENCE)" $(ARGS)
+
+profile: dev ## Split each workload's time into its parts. It takes the same files
+	$(BIN)/python -m benchmarks.profile --source "$(SOURCE)" --reference "$(REFERENCE)" $(ARGS)
 
 gpu-check: build/typing ## Prove the CUDA path on this machine's GPU, with the packages of PYTHON
 	PYTHONPATH=build/typing:tests:$$PYTHONPATH $(PYTHON) -m gpu_check $(ARGS)
@@ -100,7 +103,8 @@ $(TOOLS)/installed:
 build/debian.installed:
 	apt-get update -qq
 	apt-get install -y -qq --no-install-recommends buildah mmdebstrap iproute2 golang-go \
-		protoc-gen-go protoc-gen-go-grpc golang-google-grpc-dev golang-google-protobuf-dev
+		protoc-gen-go protoc-gen-go-grpc golang-google-grpc-dev golang-google-protobuf-dev \
+		golang-github-golang-protobuf-1-5-dev
 	mkdir -p $(@D) && touch $@
 
 $(SANITIZED): $(KERNEL_SOURCES)

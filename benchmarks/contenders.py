@@ -2,13 +2,16 @@
 
 import asyncio
 import json
+import os
 import subprocess
 import sys
 import time
 from dataclasses import asdict
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
+from benchmarks.limits import Lengths
 from benchmarks.processes import Process, Server
 from benchmarks.workloads import Workload
 from octavo.client import AsyncClient
@@ -16,6 +19,10 @@ from octavo.client import AsyncClient
 _TEXTS_A_CALL = 32
 _PEERS = Path(__file__).parent / "peers"
 _BUILD = Path(__file__).parents[1] / "build" / "peers"
+# For CTranslate2's own kernels, and for the two libraries that it may multiply with.
+_HELD_TO_AVX2 = dict.fromkeys(
+    ["CT2_FORCE_CPU_ISA", "ONEDNN_MAX_CPU_ISA", "MKL_ENABLE_INSTRUCTIONS"], "AVX2"
+)
 
 
 class Octavo(Server):
@@ -23,17 +30,23 @@ class Octavo(Server):
 
     def __init__(self, workload: Workload, precision: str = "auto") -> None:
         self._workload = workload
+        self.lengths: list[Lengths] = []  # of the last run's requests
         # Every round sends the same prompts, and none may be answered from the cache.
-        super().__init__(workload.model, "--no-prefix-cache", "--precision", precision)
+        flags = ["--no-prefix-cache", "--precision", precision, "--kernels", workload.kernels]
+        super().__init__(workload.model, *flags, *([] if workload.guesses else ["--no-guess"]))
 
     def run(self) -> tuple[float, list[Any]]:
         """Does the workload once. Returns the seconds that it took, and the answers."""
         return asyncio.run(self._run())
 
+    def run_live(self, arrivals: list[float]) -> list[float]:
+        """Sends a prompt at each of these moments. Returns the seconds from there to its answer."""
+        return asyncio.run(self._run_live(arrivals))
+
     async def _run(self) -> tuple[float, list[Any]]:
         async with AsyncClient(self.address, retries=0) as client:
             await client.list_models()
-            prompts, started = self._workload.prompts, time.perf_counter()
+            prompts, started, self.lengths = self._workload.prompts, time.perf_counter(), []
             answers: list[Any]
             if self._workload.task == "embed":
                 calls = (
@@ -45,16 +58,35 @@ class Octavo(Server):
                 answers = [await self._ask(client, prompt) for prompt in prompts]
             else:
                 answers = await asyncio.gather(*(self._ask(client, prompt) for prompt in prompts))
-            return time.perf_counter() - started, answers
+            seconds = time.perf_counter() - started
+            if not self.lengths:
+                self.lengths = [Lengths(len(await client.tokenize(text)), 0) for text in prompts]
+            return seconds, answers
+
+    async def _run_live(self, arrivals: list[float]) -> list[float]:
+        async def wait_for_answer(prompt: str, due: float) -> float:
+            await self._ask(client, prompt)
+            return time.perf_counter() - due
+
+        async with AsyncClient(self.address, retries=0) as client:
+            await client.list_models()
+            started, calls = time.perf_counter(), []
+            for arrival, prompt in zip(arrivals, cycle(self._workload.prompts)):
+                await asyncio.sleep(started + arrival - time.perf_counter())
+                calls.append(asyncio.create_task(wait_for_answer(prompt, started + arrival)))
+            return await asyncio.gather(*calls)
 
     async def _ask(self, client: AsyncClient, prompt: Any) -> Any:
         workload = self._workload
         if workload.task == "chat":
             chunks = client.stream(prompt, max_tokens=workload.max_tokens, ignore_eos=True)
-            return [token async for chunk in chunks for token in chunk.token_ids]
+            tokens = [token async for chunk in chunks for token in chunk.token_ids]
+            self.lengths.append(Lengths(len(prompt), len(tokens)))
+            return tokens
         result = await client.generate(
             prompt, max_tokens=workload.max_tokens, num_beams=workload.beams
         )
+        self.lengths.append(Lengths(result.prompt_tokens, len(result.token_ids)))
         return result.text
 
 
@@ -70,19 +102,28 @@ class Peer(Process):
             subprocess.run([python, script, workload.model, partial], check=True, stdout=sys.stderr)
             partial.rename(folder)
         pipe = subprocess.PIPE
-        self._process = subprocess.Popen([python, script], stdin=pipe, stdout=pipe, text=True)
-        self._send(json.dumps(asdict(workload) | {"folder": str(folder), "settings": settings}))
+        env = os.environ | (_HELD_TO_AVX2 if workload.kernels == "avx2" else {})
+        self._process = subprocess.Popen(
+            [python, script], stdin=pipe, stdout=pipe, text=True, env=env
+        )
+        self._send(asdict(workload) | {"folder": str(folder), "settings": settings})
 
     def run(self) -> tuple[float, list[Any]]:
-        self._send("run")
+        return self._ask([])
+
+    def run_live(self, arrivals: list[float]) -> list[float]:
+        return self._ask([arrivals])[1]
+
+    def _ask(self, arguments: list[Any]) -> tuple[float, list[Any]]:
+        self._send(arguments)
         assert self._process.stdout
         if not (line := self._process.stdout.readline()):
             raise SystemExit("The peer stopped")
         seconds, answers = json.loads(line)
         return seconds, answers
 
-    def _send(self, line: str) -> None:
-        print(line, file=self._process.stdin, flush=True)
+    def _send(self, message: object) -> None:
+        print(json.dumps(message), file=self._process.stdin, flush=True)
 
 
 def _environment(peer: str) -> Path:

@@ -21,6 +21,7 @@ from octavo.server.settings import Settings
 from octavo.server.text.prompts import Prompts
 
 _CPU_CACHE_BYTES = 2 * 2**30
+_TILE_ROWS = 6  # the kernels multiply this many while they wait for the weights that one row needs
 
 
 @dataclass(eq=False)
@@ -86,7 +87,8 @@ def load_models(bundles: Mapping[str, Path], settings: Settings) -> list[ServedM
                 runner, limits = on_gpu, on_gpu.limits
                 runner.reserve(pages)
             else:
-                allowed, limits = prompts[name].allowed_tokens(), Limits(manifest.layout.page_size)
+                allowed = prompts[name].allowed_tokens()
+                limits = Limits(manifest.layout.page_size, guess_rows=_TILE_ROWS * settings.guess)
                 runner = CpuRunner(folder, manifest, pages, allowed, settings.kernels)
                 run_probe(runner, manifest)
             engine = Engine(runner, pages, replace(limits, prefix_cache=settings.prefix_cache))

@@ -44,6 +44,10 @@ class Settings(BaseSettings):
         "(default: 2GiB on the CPU, and most of what is free on a GPU)",
     )
     prefix_cache: bool = Field(True, description="reuse the keys and values of earlier prompts")
+    guess: bool = Field(
+        True,
+        description="on an idle CPU, check guessed tokens in spare rows; answers stay the same",
+    )
     max_queue: int = Field(
         1024, ge=1, description="the most requests that may be waiting or running, per model"
     )

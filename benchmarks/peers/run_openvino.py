@@ -23,7 +23,7 @@ def load(job: worker.Job) -> Callable[[], list[Any]]:
 
     scheduling = genai.SchedulerConfig()
     scheduling.enable_prefix_caching = False
-    scheduling.max_num_batched_tokens = 512
+    scheduling.max_num_batched_tokens = job["settings"].pop("step_tokens", 512)
     pipeline = genai.ContinuousBatchingPipeline(job["folder"], scheduling, "CPU", job["settings"])
     config = genai.GenerationConfig(max_new_tokens=job["max_tokens"], ignore_eos=True)
     prompts = [openvino.Tensor(np.array([ids], np.int64)) for ids in job["prompts"]]

@@ -10,7 +10,7 @@ Job = dict[str, Any]
 
 
 def main(
-    convert: Callable[[str, str], None], load: Callable[[Job], Callable[[], list[Any]]]
+    convert: Callable[[str, str], None], load: Callable[[Job], Callable[..., list[Any]]]
 ) -> None:
     """With a model and a folder as arguments, converts. Without, runs a workload on each line."""
     if sys.argv[1:]:
@@ -20,9 +20,9 @@ def main(
     hidden: dict[str, Any] = {"torch": None, "transformers": None}
     sys.modules.update(hidden)
     run = load(json.loads(input()))
-    for _ in sys.stdin:
+    for arguments in map(json.loads, sys.stdin):
         started = time.perf_counter()
-        answers = run()
+        answers = run(*arguments)
         print(
             json.dumps(
                 [time.perf_counter() - started, answers], default=lambda array: array.tolist()

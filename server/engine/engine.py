@@ -71,6 +71,7 @@ class Engine(BaseEngine[Job]):
         return super().fail_running(error)
 
     def _run_step(self, now: float) -> None:
+        guessing = self._guess()
         plan = self.scheduler.schedule()
         self._count(plan, now)
         selection = Selection()
@@ -78,6 +79,18 @@ class Engine(BaseEngine[Job]):
         for search in searches:
             search.describe(selection)
         self._record(searches, self._runner.run(plan.step, selection))
+        for request in guessing:
+            request.guesses = []
+
+    def _guess(self) -> list[Request]:
+        scheduler, guessing = self.scheduler, []
+        for request in scheduler.running if len(self._by_job) < scheduler.limits.guess_rows else ():
+            search = self._by_request[request]
+            if isinstance(search, SingleSearch) and search.generated:
+                if (room := scheduler.room_for_guesses(request)) > 0:
+                    search.guess(room)
+                    guessing.append(request)
+        return guessing
 
     def _record(self, searches: list[Search], choices: Choices) -> None:
         now, stats = time.monotonic(), self.stats
@@ -85,7 +98,7 @@ class Engine(BaseEngine[Job]):
             row for row, logprobs in enumerate(choices.logprobs) if math.isnan(logprobs[0])
         }
         previous_times = []
-        end = 0
+        end, before = 0, sum([search.generated for search in searches])
         for search in searches:
             if search.generated:
                 previous_times.append(search.last_token_time)
@@ -93,12 +106,14 @@ class Engine(BaseEngine[Job]):
                 search.first_token_time = now
                 stats.first_token_seconds.observe(now - search.job.arrival)
             search.last_token_time = now
-            row, end = end, end + len(search.request.sequences)
+            row, end = end, end + len(search.request.sequences) + len(search.request.guesses)
             if overflowed and overflowed.intersection(range(row, end)):
                 self._drop_overflowed(search)
             else:
                 self._advance(search, choices, row)
-        stats.output_tokens += len(searches)
+        gained = sum([search.generated for search in searches]) - before
+        stats.output_tokens += gained
+        stats.token_gap_seconds.observe(0, max(0, gained - len(searches)))  # the right guesses
         for previous, times in Counter(previous_times).items():
             stats.token_gap_seconds.observe(now - previous, times)
 

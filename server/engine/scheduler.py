@@ -20,6 +20,7 @@ class Limits:
     source_tokens: int = 1024  # a longer source is encoded in a run of its own
     rows: int = 256  # sequences running at once; at most step_tokens
     prefix_cache: bool = True
+    guess_rows: int = 0  # a step with fewer rows than this fills them with guesses
 
     def pages_for(self, tokens: int) -> int:
         return -(-tokens // self.page_size)
@@ -42,12 +43,13 @@ class Request:
     source: list[int] = field(default_factory=list)
     owner: bytes = b""
     source_pages: list[int] = field(default_factory=list)
+    guesses: list[int] = field(default_factory=list)  # to run after its one sequence, in one step
 
 
 @dataclass(slots=True)
 class Plan:
     step: Step = field(default_factory=Step)
-    choosing: list[Request] = field(default_factory=list)  # each has a row per sequence
+    choosing: list[Request] = field(default_factory=list)  # a row per sequence and per guess
     admitted: dict[Request, int] = field(default_factory=dict)  # with tokens found in the cache
     preempted: int = 0
 
@@ -93,6 +95,21 @@ class Scheduler:
         request.sequences = children
         return children
 
+    def room_for_guesses(self, request: Request) -> int:
+        """They stay within its last page, so a wrong one leaves nothing to undo."""
+        (sequence,) = request.sequences
+        if self.waiting or sequence.cached + 1 != len(sequence.tokens):
+            return 0
+        rows = min(self.limits.guess_rows, self.limits.step_tokens) // self._rows
+        return min(rows - 1, -len(sequence.tokens) % self.limits.page_size)
+
+    def confirm_guess(self, request: Request) -> None:
+        """Its last token was guessed right, and so is in the cache already."""
+        (sequence,), size = request.sequences, self.limits.page_size
+        sequence.cached += 1
+        if self.limits.prefix_cache and sequence.cached % size == 0:
+            self._publish(sequence, sequence.cached // size - 1, sequence.cached // size)
+
     def schedule(self) -> Plan:
         """Plans a step and counts it as done: if it fails, so must its requests."""
         plan = Plan()
@@ -137,7 +154,8 @@ class Scheduler:
         targets = step.targets
         first = len(targets.tokens)
         # Beams are compared with each other, so their last tokens wait to run in one step.
-        chooses = sum([len(s.tokens) - s.cached for s in request.sequences]) <= budget
+        uncached = sum([len(s.tokens) - s.cached for s in request.sequences])
+        chooses = uncached + len(request.guesses) <= budget
         for sequence in request.sequences:
             start, end = sequence.cached, len(sequence.tokens)
             if not chooses:
@@ -152,6 +170,13 @@ class Scheduler:
             sequence.cached = end
             if self.limits.prefix_cache and start // size < end // size:
                 self._publish(sequence, start // size, end // size)
+        if chooses and request.guesses:
+            count = len(request.guesses)
+            step.rows += range(len(targets.tokens), len(targets.tokens) + count)
+            targets.tokens += request.guesses
+            targets.counts[-1] += count
+            targets.lengths[-1] += count
+            budget -= count
         if request.source and len(targets.tokens) > first:
             step.crossings.add(
                 len(targets.tokens) - first, len(request.source), request.source_pages

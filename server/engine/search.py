@@ -4,6 +4,7 @@ import math
 import random
 from abc import ABC, abstractmethod
 
+from octavo.server.engine.guesses import Guesser
 from octavo.server.engine.jobs import FinishReason, Job, Logprobs, Output
 from octavo.server.engine.scheduler import Request, Scheduler, Sequence
 from octavo.server.engine.step import Choices, RowSettings, Selection
@@ -41,21 +42,21 @@ class Search(ABC):
         self._candidates = max(candidates, job.decoding.top_logprobs)
 
     def describe(self, selection: Selection) -> None:
-        """Adds a row for each sequence."""
-        decoding = self.decoding
+        """Adds its rows."""
+        for sequence in self.request.sequences:
+            self._add_row(selection, self._settings, sequence.tokens)
+
+    def _add_row(self, selection: Selection, settings: RowSettings, tokens: list[int]) -> None:
+        decoding, row = self.decoding, len(selection.settings)
+        selection.settings.append(settings)
         if self._candidates > selection.candidates:
             selection.candidates = self._candidates
-        for sequence in self.request.sequences:
-            row = len(selection.settings)
-            selection.settings.append(self._settings)
-            if decoding.repetition_penalty != 1:
-                selection.penalized[row] = set(sequence.tokens)
-            if decoding.no_repeat_ngram_size:
-                selection.banned[row] = repeating_tokens(
-                    sequence.tokens, decoding.no_repeat_ngram_size
-                )
-            if self.generated < decoding.min_tokens:
-                selection.banned.setdefault(row, set()).update(decoding.end_tokens)
+        if decoding.repetition_penalty != 1:
+            selection.penalized[row] = set(tokens)
+        if decoding.no_repeat_ngram_size:
+            selection.banned[row] = repeating_tokens(tokens, decoding.no_repeat_ngram_size)
+        if len(tokens) - len(self.job.prompt) < decoding.min_tokens:
+            selection.banned.setdefault(row, set()).update(decoding.end_tokens)
 
     @abstractmethod
     def advance(self, choices: Choices, row: int, scheduler: Scheduler) -> list[Output] | None:
@@ -92,15 +93,40 @@ class SingleSearch(Search):
         super().__init__(job, settings, candidates=1)
         # One draw a position, so the numbers depend on nothing but the seed.
         self._random = random.Random(job.seed) if decoding.temperature else None
+        self._draws: list[float] = []
+        self._guesser: Guesser | None = None
         self._reported = 0
         self._unreported_logprobs: list[Logprobs] = []
 
+    def guess(self, most: int) -> None:
+        self._guesser = self._guesser or Guesser(self.job.source)
+        most = min(most, self.decoding.max_tokens - self.generated - 1)
+        self.request.guesses = self._guesser.guess(self.request.sequences[0].tokens, most)
+
     def describe(self, selection: Selection) -> None:
-        if self._random:
-            self._settings = self._settings._replace(uniform=self._random.getrandbits(24) / 2**24)
-        super().describe(selection)
+        tokens, guesses = self.request.sequences[0].tokens, self.request.guesses
+        self._add_row(selection, self._settings_at(self.generated), tokens)
+        for count in range(1, 1 + len(guesses)):
+            settings = self._settings_at(self.generated + count)
+            self._add_row(selection, settings, tokens + guesses[:count])
 
     def advance(self, choices: Choices, row: int, scheduler: Scheduler) -> list[Output] | None:
+        outputs, request = self._take_token(choices, row), self.request
+        for guess in request.guesses:
+            if outputs or guess != request.sequences[0].tokens[-1]:
+                break
+            scheduler.confirm_guess(request)
+            outputs = self._take_token(choices, row := row + 1)
+        return outputs
+
+    def _settings_at(self, position: int) -> RowSettings:
+        if not self._random:
+            return self._settings
+        if position == len(self._draws):
+            self._draws.append(self._random.getrandbits(24) / 2**24)
+        return self._settings._replace(uniform=self._draws[position])
+
+    def _take_token(self, choices: Choices, row: int) -> list[Output] | None:
         self.generated += 1
         forced = self._forced_token()
         token = choices.tokens[row][0] if forced is None else forced

@@ -21,6 +21,7 @@ def library_path() -> str | None:
 def _library() -> ctypes.CDLL:
     library = ctypes.CDLL(library_path())
     library.octavo_supports.restype = ctypes.c_bool
+    library.octavo_seconds.restype = ctypes.c_double
     return library
 
 
@@ -46,3 +47,8 @@ def resolve_kernels(wanted: Kernels) -> Kernels:
 def choose_kernels(path: Kernels) -> None:
     """Applies to the sessions that are made from now on."""
     _library().octavo_choose(path.encode())
+
+
+def kernel_seconds(operator: str) -> float:
+    """The time that this process has spent in one of Octavo's operators."""
+    return float(_library().octavo_seconds(operator.encode()))

@@ -1,5 +1,7 @@
 // The library's entry points: choosing an instruction set, and registering the operators.
 #include <atomic>
+#include <chrono>
+#include <map>
 
 #include "operators.h"
 
@@ -28,6 +30,9 @@ const Kernels* best_kernels() {
 
 std::atomic<const Kernels*> chosen{nullptr};
 
+// By operator, for `make profile`. Its keys are all added while the domain is made.
+std::map<std::string, std::atomic<int64_t>> nanoseconds;
+
 // No exception may cross the C boundary.
 template <typename Body>
 ort::Status* guarded(Body body) {
@@ -48,6 +53,7 @@ const ort::CustomOp* describe() {
   using Self = const ort::CustomOp*;
   static const Signature s = Operator::signature();
   static ort::CustomOp op;
+  static std::atomic<int64_t>& spent = nanoseconds[s.name];
   op.GetName = [](Self) { return s.name; };
   op.GetExecutionProviderType = [](Self) { return "CPUExecutionProvider"; };
   op.GetInputTypeCount = [](Self) { return s.required.size() + s.optional.size(); };
@@ -65,7 +71,10 @@ const ort::CustomOp* describe() {
   };
   op.KernelComputeV2 = [](void* opaque, ort::KernelContext* context) {
     const Node* node = static_cast<Node*>(opaque);
-    return guarded([&] { node->op.run(Call(context), node->kernels); });
+    const auto start = std::chrono::steady_clock::now();
+    ort::Status* status = guarded([&] { node->op.run(Call(context), node->kernels); });
+    spent += std::chrono::nanoseconds(std::chrono::steady_clock::now() - start).count();
+    return status;
   };
   op.KernelDestroy = [](void* node) { delete static_cast<Node*>(node); };
   return &op;
@@ -88,6 +97,11 @@ OCTAVO_EXPORT bool octavo_supports(const char* name) { return find_kernels(name)
 
 // Applies to sessions made from now on. Without it they take the fastest path.
 OCTAVO_EXPORT void octavo_choose(const char* name) { chosen = find_kernels(name); }
+
+OCTAVO_EXPORT double octavo_seconds(const char* name) {
+  const auto found = nanoseconds.find(name);
+  return found == nanoseconds.end() ? 0 : found->second * 1e-9;
+}
 
 OCTAVO_EXPORT ort::Status* RegisterCustomOps(ort::SessionOptions* options, const ort::ApiBase* base) {
   ort::api = base->GetApi(ort::kApiVersion);

@@ -86,3 +86,28 @@ def test_every_instruction_set_gives_the_same_answer(bundle):
     folder = bundle(T5_SMALL, "auto")
     results = [answers(LocalModel(folder, kernels=path), CROWD[:3]) for path in supported_kernels()]
     assert all(result == results[-1] for result in results)
+
+
+@pytest.mark.parametrize("name", [T5_SMALL, SMOL])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"temperature": 0.4, "seed": 1, "repetition_penalty": 1.05},
+        {"no_repeat_ngram_size": 12, "min_tokens": 40},
+        {"stop": ["Ada Berg, Ben Cole, Cy"]},
+    ],
+)
+def test_guessing_saves_steps_and_changes_no_answer(bundle, name, options):
+    prompt = "translate English to German: " + "Ada Berg, Ben Cole, Cy Dunn, Di Eng, " * 3
+    results, steps = [], []
+    for guess_rows in (0, 6):
+        model = LocalModel(bundle(name, "auto"), guess_rows=guess_rows)
+        (output,) = model.outputs(model.add(prompt, max_tokens=45, logprobs=True, **options))
+        stats = model.engine.stats
+        assert stats.output_tokens == 1 + sum(stats.token_gap_seconds.counts) == len(output.tokens)
+        steps.append(sum(stats.step_tokens.counts))
+        again = model.add(prompt, max_tokens=45, logprobs=True, **options)  # from the prefix cache
+        results.append([output, *model.outputs(again)])
+    assert results[0] == results[1]
+    assert steps[1] < steps[0]

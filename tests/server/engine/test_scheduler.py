@@ -34,8 +34,8 @@ class TokenRunner:
             self.slots |= {(target, place): self.slots[source, place] for place in range(filled)}
         self._write(step.sources)
         self._write(step.targets)
-        contexts = self._contexts(step.targets)
-        sources = self._contexts(step.crossings) or [()] * len(contexts)
+        contexts = self._contexts(step.targets, causal=True)
+        sources = self._contexts(step.crossings, causal=False) or [()] * len(contexts)
         assert len(step.rows) == len(selection.settings)
         rows = [self._rank(sources[row], contexts[row]) for row in step.rows]
         tokens = [[token for _, token in row[:1] + row] for row in rows]
@@ -51,13 +51,13 @@ class TokenRunner:
                 written.add(slot)
                 self.slots[slot] = next(tokens)
 
-    def _contexts(self, packed):
+    def _contexts(self, packed, causal):
         return [
-            [self.slots[pages[position // PAGE], position % PAGE] for position in range(length)]
+            [self.slots[pages[position // PAGE], position % PAGE] for position in range(end)]
             for count, length, pages in zip(
                 packed.counts, packed.lengths, packed.tables, strict=True
             )
-            for _ in range(count)
+            for end in (range(length - count + 1, length + 1) if causal else [length] * count)
         ]
 
     def _rank(self, *seen):
@@ -109,9 +109,10 @@ requests = st.tuples(
     st.integers(0, 8),
     st.integers(4, 24),
     st.booleans(),
+    st.sampled_from([0, 6, 30]),
 )
 def test_every_request_ends_with_its_own_answer_and_no_page_leaks(
-    traffic, encodes, spare, budget, prefix_cache
+    traffic, encodes, spare, budget, prefix_cache, guess_rows
 ):
     arrivals, cancels, now = {}, {}, 0
     for text, max_tokens, beams, gap, cancel_after in traffic:
@@ -123,9 +124,8 @@ def test_every_request_ends_with_its_own_answer_and_no_page_leaks(
         if cancel_after is not None:
             cancels[job] = now + cancel_after
     pages = max(map(make_engine()[0].worst_case_pages, arrivals)) + spare
-    engine, runner = make_engine(
-        pages, step_tokens=budget, source_tokens=20, rows=min(budget, 8), prefix_cache=prefix_cache
-    )
+    limits = {"step_tokens": budget, "source_tokens": 20, "rows": min(budget, 8)}
+    engine, runner = make_engine(pages, **limits, prefix_cache=prefix_cache, guess_rows=guess_rows)
 
     answers = {}
     for tick in range(2000):

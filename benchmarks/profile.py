@@ -1,0 +1,97 @@
+"""`make profile`: where a workload's time goes, with each kernel beside its limit."""
+
+import time
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+from typing import Any
+from unittest.mock import patch
+
+from benchmarks.contenders import Octavo
+from benchmarks.limits import limit_of
+from benchmarks.workloads import Workload, chosen_workloads, new_parser
+from octavo.cli.export_cache import cached_bundle
+from octavo.server.engine.jobs import Encoding
+from octavo.server.generation import GenerateCall, Generation
+from octavo.server.options import Options, choose_strategy
+from octavo.server.runtime.library import kernel_seconds
+from octavo.server.runtime.sessions import ort
+from octavo.server.served_model import ServedModel, load_models
+from octavo.server.settings import Settings
+
+_KERNELS = "LinearV1", "PagedAttentionV1", "PackedAttentionV1", "WriteCacheV1", "CopyPagesV1"
+_KERNELS += ("SelectV1",)
+
+
+def main() -> None:
+    arguments, chosen = chosen_workloads(new_parser("python -m benchmarks.profile", __doc__))
+    for name, workload in chosen.items():
+        if not workload.is_live:
+            show(name, workload, arguments.rounds)
+
+
+def show(name: str, workload: Workload, rounds: int) -> None:
+    bundle: Path = cached_bundle(workload.model, "cpu", "auto")
+    settings = Settings(prefix_cache=False, kernels=workload.kernels, guess=workload.guesses)
+    (model,) = load_models({name: bundle}, settings)
+    with Octavo(workload) as server:
+        splits = []
+        for _ in range(1 + rounds):
+            split = run_in_process(model, workload)
+            split["text and gRPC"] = server.run()[0] - sum(split.values())
+            splits.append(split)
+    seconds = {part: median(split[part] for split in splits[1:]) for part in splits[0]}
+    limit, total = limit_of(workload, server.lengths), sum(seconds.values())
+    limits = {"LinearV1": limit.linear, "PagedAttentionV1": limit.attention, "all": limit.total}
+    print(f"\n{name}: {workload.amount / total:.1f} {workload.unit}")
+    for part, spent in (seconds | {"all": total}).items():
+        least = f"  limit {1000 * limits[part]:6.0f} ms" if limits.get(part) else ""
+        if spent:
+            print(f"  {part:32} {1000 * spent:6.0f} ms {spent / total:5.0%}{least}")
+
+
+def run_in_process(model: ServedModel, workload: Workload) -> dict[str, float]:
+    """The seconds in each part of the engine, with no text and no transport."""
+    jobs, engine, spent = make_jobs(model, workload), model.engine, Counter[str]()
+
+    def timed(method: str) -> Any:
+        original: Callable[..., Any] = getattr(ort.InferenceSession, method)
+
+        def run(*arguments: Any) -> Any:
+            started = time.perf_counter_ns()
+            result = original(*arguments)
+            spent["running"] += time.perf_counter_ns() - started
+            return result
+
+        return patch.object(ort.InferenceSession, method, run)
+
+    before, started = {name: kernel_seconds(name) for name in _KERNELS}, time.perf_counter()
+    with timed("run"), timed("run_with_iobinding"):
+        for batch in [[job] for job in jobs] if workload.one_at_a_time else [jobs]:
+            for job in batch:
+                engine.add(job)
+            while engine.is_busy:
+                engine.step()
+    total, running = time.perf_counter() - started, spent["running"] / 1e9
+    kernels = {name: kernel_seconds(name) - before[name] for name in _KERNELS}
+    return kernels | {
+        "ONNX Runtime and its operators": running - sum(kernels.values()),
+        "Python in the step": total - running,
+    }
+
+
+def make_jobs(model: ServedModel, workload: Workload) -> list[Any]:
+    if workload.task == "embed":
+        inputs = (model.prompts.encode_texts("text", [text], False) for text in workload.prompts)
+        return [Encoding(given.ids, given.types) for given in inputs]
+    options = Options(
+        max_tokens=workload.max_tokens, num_beams=workload.beams, ignore_eos=workload.task == "chat"
+    )
+    strategy = choose_strategy(options, model.manifest.generation, streams=False)
+    call = GenerateCall(workload.prompts, options, streams=False)
+    return list(Generation(model, call, strategy, 0.0, float("inf")).jobs)
+
+
+if __name__ == "__main__":
+    main()
