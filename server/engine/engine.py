@@ -83,14 +83,13 @@ class Engine(BaseEngine[Job]):
             request.guesses = []
 
     def _guess(self) -> list[Request]:
-        scheduler, guessing = self.scheduler, []
-        for request in scheduler.running if len(self._by_job) < scheduler.limits.guess_rows else ():
-            search = self._by_request[request]
+        scheduler = self.scheduler
+        if len(self._by_job) >= scheduler.limits.guess_rows:
+            return []
+        for request, search in self._by_request.items():
             if isinstance(search, SingleSearch) and search.generated:
-                if (room := scheduler.room_for_guesses(request)) > 0:
-                    search.guess(room)
-                    guessing.append(request)
-        return guessing
+                search.guess(scheduler.room_for_guesses(request))
+        return list(self._by_request)
 
     def _record(self, searches: list[Search], choices: Choices) -> None:
         now, stats = time.monotonic(), self.stats

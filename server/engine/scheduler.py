@@ -101,7 +101,7 @@ class Scheduler:
         if self.waiting or sequence.cached + 1 != len(sequence.tokens):
             return 0
         rows = min(self.limits.guess_rows, self.limits.step_tokens) // self._rows
-        return min(rows - 1, -len(sequence.tokens) % self.limits.page_size)
+        return min(max(0, rows - 1), -len(sequence.tokens) % self.limits.page_size)
 
     def confirm_guess(self, request: Request) -> None:
         """Its last token was guessed right, and so is in the cache already."""

@@ -4,8 +4,8 @@
 //   Floats           16 lanes, with the operations used below. `max` and `min` return their second
 //                    argument where either is NaN, and `sum` adds halves: lane i and lane i + 8 first.
 //   TileGroup        a QuantizedGroup, or a type derived from it, and `prepare`, which completes one
-//   multiply_group   sums[r][c] += scale[r] * (row r's group . channel c's weights), calling
-//                    `prefetch` 16 times on the way
+//   multiply_panel   sums[r][c] = the sum, in order of groups, of scale[r] * (row r's group . channel
+//                    c's weights). It calls `prefetch` once for each cache line of weights.
 //   kAccumulators, kTileRows
 //
 // Tile sizes decide only what is computed together. The order of each row's own arithmetic is

@@ -109,11 +109,7 @@ OCTAVO_INLINE void prepare(TileGroup& group) {
   }
 }
 
-OCTAVO_INLINE __m256i splat_four(const int8_t* values) {
-  int32_t four;
-  std::memcpy(&four, values, 4);
-  return _mm256_set1_epi32(four);
-}
+OCTAVO_INLINE __m256i splat_four(const int8_t* values) { return _mm256_set1_epi32(four_values(values)); }
 
 // Given the intrinsics, GCC reorders the additions and spills the tile.
 OCTAVO_INLINE __m256i add_products(__m256i sums, __m256i weights, __m256i activations) {
@@ -146,7 +142,7 @@ OCTAVO_INLINE void multiply_group(const TileGroup* rows, const uint8_t* weight, 
     OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) tile[r][0] = starts[r][v], tile[r][1] = starts[r][v + 1];
     asm volatile("" : : : "memory");  // or GCC hoists every broadcast onto the stack
     OCTAVO_UNROLL for (int k = 0; k < kGroup; k += 4) {
-      if (k % 16 == 0) prefetch();
+      prefetch();
       const uint8_t* from = weight + k * kPanel + v * 32;
       const __m256i w[2] = {load_vector(from), load_vector(from + 32)};
       OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) {
@@ -159,6 +155,14 @@ OCTAVO_INLINE void multiply_group(const TileGroup* rows, const uint8_t* weight, 
       store(sums[r] + v * 8, fma(products, splat(rows[r].scale), load(sums[r] + v * 8)));
     }
   }
+}
+
+template <int Rows, typename Prefetch>
+OCTAVO_INLINE void multiply_panel(const TileGroup* tile, const uint8_t* panel, int64_t groups,
+                                  float (*sums)[kPanel], Prefetch& prefetch) {
+  std::memset(sums, 0, Rows * sizeof *sums);
+  for (int64_t g = 0; g < groups; ++g)
+    multiply_group<Rows>(tile + g * kTileRows, panel + g * kGroupBytes, sums, prefetch);
 }
 
 #include "algorithms.h"

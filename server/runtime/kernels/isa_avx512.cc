@@ -63,29 +63,39 @@ OCTAVO_INLINE __m512i add_products(__m512i sums, __m512i weights, __m512i activa
   return sums;
 }
 
+// The sums stay in registers too, since storing them for each group would cost a fifth of the time.
+// So a tall tile takes the panel's channels in two passes.
 template <int Rows, typename Prefetch>
-OCTAVO_INLINE void multiply_group(const TileGroup* rows, const uint8_t* weight,
+OCTAVO_INLINE void multiply_panel(const TileGroup* tile, const uint8_t* panel, int64_t groups,
                                   float (*sums)[kPanel], Prefetch& prefetch) {
-  __m512i tile[Rows][4];
-  OCTAVO_UNROLL for (int r = 0; r < Rows; ++r)
-    OCTAVO_UNROLL for (int c = 0; c < 4; ++c) tile[r][c] = _mm512_set1_epi32(rows[r].correction);
-  OCTAVO_PRAGMA(GCC unroll 1) for (int k = 0; k < kGroup; k += 4) {
-    prefetch();
-    __m512i w[4];
-    OCTAVO_UNROLL for (int c = 0; c < 4; ++c) w[c] = _mm512_loadu_si512(weight + (k + c) * kPanel);
-    OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) {
-      int32_t four;
-      std::memcpy(&four, rows[r].values + k, 4);
-      __m512i x = _mm512_set1_epi32(four);
-      OCTAVO_UNROLL for (int c = 0; c < 4; ++c) tile[r][c] = add_products(tile[r][c], w[c], x);
+  constexpr int kVectors = Rows > 3 ? 2 : 4, kWidth = kVectors * kLanes;
+  OCTAVO_PRAGMA(GCC unroll 1) for (int channel = 0; channel < kPanel; channel += kWidth) {
+    Floats totals[Rows][kVectors];
+    OCTAVO_UNROLL for (int r = 0; r < Rows; ++r)
+      OCTAVO_UNROLL for (int v = 0; v < kVectors; ++v) totals[r][v] = splat(0);
+    for (int64_t g = 0; g < groups; ++g) {
+      const TileGroup* rows = tile + g * kTileRows;
+      const uint8_t* weight = panel + g * kGroupBytes + 4 * channel;
+      __m512i products[Rows][kVectors], w[kVectors];
+      OCTAVO_UNROLL for (int r = 0; r < Rows; ++r)
+        OCTAVO_UNROLL for (int v = 0; v < kVectors; ++v) products[r][v] = _mm512_set1_epi32(rows[r].correction);
+      OCTAVO_UNROLL for (int k = 0; k < kGroup; k += 4) {
+        OCTAVO_UNROLL for (int v = 0; v < kVectors; ++v) {
+          prefetch();
+          w[v] = _mm512_loadu_si512(weight + (k + v) * kPanel);
+        }
+        OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) {
+          const __m512i x = _mm512_set1_epi32(four_values(rows[r].values + k));
+          OCTAVO_UNROLL for (int v = 0; v < kVectors; ++v) products[r][v] = add_products(products[r][v], w[v], x);
+        }
+      }
+      OCTAVO_UNROLL for (int r = 0; r < Rows; ++r)
+        OCTAVO_UNROLL for (int v = 0; v < kVectors; ++v)
+          totals[r][v] = fma({_mm512_cvtepi32_ps(products[r][v])}, splat(rows[r].scale), totals[r][v]);
     }
+    OCTAVO_UNROLL for (int r = 0; r < Rows; ++r)
+      OCTAVO_UNROLL for (int v = 0; v < kVectors; ++v) store(sums[r] + channel + v * kLanes, totals[r][v]);
   }
-  asm volatile("" : : "r"(sums) : "memory");  // keeps the sums from competing for registers
-  OCTAVO_UNROLL for (int r = 0; r < Rows; ++r)
-    OCTAVO_UNROLL for (int c = 0; c < 4; ++c) {
-      float* to = sums[r] + c * kLanes;
-      store(to, fma({_mm512_cvtepi32_ps(tile[r][c])}, splat(rows[r].scale), load(to)));
-    }
 }
 
 #include "algorithms.h"

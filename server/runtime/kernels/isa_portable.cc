@@ -85,23 +85,26 @@ using TileGroup = QuantizedGroup;
 inline void prepare(TileGroup&) {}
 
 template <int Rows, typename Prefetch>
-inline void multiply_group(const TileGroup* rows, const uint8_t* weight, float (*sums)[kPanel],
-                           Prefetch& prefetch) {
-  int32_t tile[Rows][kPanel] = {};
-  for (int k = 0; k < kGroup; k += 4, weight += 4 * kPanel) {
-    prefetch();
-    for (int r = 0; r < Rows; ++r) {
-      const int8_t* x = rows[r].values + k;
-      for (int c = 0; c < kPanel; ++c) {
-        const uint8_t* w = weight + 4 * c;
-        tile[r][c] += int16_t(w[0] * x[0]) + int16_t(w[1] * x[1]) + int16_t(w[2] * x[2]) +
-                      int16_t(w[3] * x[3]);
+inline void multiply_panel(const TileGroup* rows, const uint8_t* weight, int64_t groups,
+                           float (*sums)[kPanel], Prefetch& prefetch) {
+  std::memset(sums, 0, Rows * sizeof *sums);
+  for (int64_t g = 0; g < groups; ++g, rows += kTileRows) {
+    int32_t tile[Rows][kPanel] = {};
+    for (int k = 0; k < kGroup; k += 4, weight += 4 * kPanel) {
+      for (int line = 0; line < 4; ++line) prefetch();
+      for (int r = 0; r < Rows; ++r) {
+        const int8_t* x = rows[r].values + k;
+        for (int c = 0; c < kPanel; ++c) {
+          const uint8_t* w = weight + 4 * c;
+          tile[r][c] += int16_t(w[0] * x[0]) + int16_t(w[1] * x[1]) + int16_t(w[2] * x[2]) +
+                        int16_t(w[3] * x[3]);
+        }
       }
     }
+    for (int r = 0; r < Rows; ++r)
+      for (int c = 0; c < kPanel; ++c)
+        sums[r][c] = fused(float(tile[r][c] + rows[r].correction), rows[r].scale, sums[r][c]);
   }
-  for (int r = 0; r < Rows; ++r)
-    for (int c = 0; c < kPanel; ++c)
-      sums[r][c] = fused(float(tile[r][c] + rows[r].correction), rows[r].scale, sums[r][c]);
 }
 
 #include "algorithms.h"

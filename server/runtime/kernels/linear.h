@@ -1,7 +1,6 @@
 // The int8 linear layer: norm, quantize, multiply, activate, add the residual.
 
-constexpr int kGroupBytes = kGroup * kPanel;  // of weights
-constexpr int kTilesPerTask = 24;             // their activations stay in the level 2 cache
+constexpr int kTilesPerTask = 24;  // their activations stay in the level 2 cache
 
 // A row's mean, and what its centred values are multiplied by.
 struct Normalizer {
@@ -68,8 +67,8 @@ struct PanelPrefetch {
   int64_t stride;
 
   OCTAVO_INLINE void operator()() {
-    OCTAVO_UNROLL for (int i = 0; i < 4; ++i, address += stride)
-      __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+    __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+    address += stride;
   }
 };
 
@@ -98,8 +97,6 @@ template <int Rows>
 void multiply_tile(const LinearProblem& p, const TileGroup* tile, int64_t row, int64_t panel,
                    PanelPrefetch prefetch) {
   alignas(kCacheLine) float sums[Rows][kPanel];
-  OCTAVO_UNROLL for (int r = 0; r < Rows; ++r)
-    OCTAVO_UNROLL for (int c = 0; c < kPanel; c += kLanes) store(sums[r] + c, splat(0));
   // The tile's place in y, and its residual, arrive from memory while it is multiplied.
   const int width = p.gated ? kPanel / 2 : kPanel;
   for (int r = 0; r < Rows; ++r)
@@ -108,9 +105,7 @@ void multiply_tile(const LinearProblem& p, const TileGroup* tile, int64_t row, i
       __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(p.y) + at), 1);
       if (p.residual) __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(p.residual) + at));
     }
-  const uint8_t* weight = p.weight + panel * p.groups * kGroupBytes;
-  for (int64_t g = 0; g < p.groups; ++g)
-    multiply_group<Rows>(tile + g * kTileRows, weight + g * kGroupBytes, sums, prefetch);
+  multiply_panel<Rows>(tile, p.weight + panel * p.groups * kGroupBytes, p.groups, sums, prefetch);
   finish_tile(p, sums, row, Rows, panel);
 }
 
@@ -130,9 +125,10 @@ inline void linear(const LinearProblem& p, const Call& call) {
   call.parallel(blocks * p.panels, [&](int64_t task) {
     const int64_t block = task / p.panels, panel = task % p.panels;
     const int64_t first = tiles * block / blocks, count = tiles * (block + 1) / blocks - first;
-    const uintptr_t next_panel = uintptr_t(p.weight) + (panel + 1) * panel_bytes;
+    // A lone tile uses weights as fast as they arrive, so it fetches just ahead of itself.
+    const uintptr_t ahead = uintptr_t(p.weight) + panel * panel_bytes + (count > 1 ? panel_bytes : kGroupBytes);
     for (int64_t t = 0; t < count; ++t) {
-      const PanelPrefetch prefetch{next_panel + panel_bytes * t / count, divide_up(kCacheLine, count)};
+      const PanelPrefetch prefetch{ahead + panel_bytes * t / count, divide_up(kCacheLine, count)};
       const int64_t row = (first + t) * kTileRows;
       with_constant<kTileRows>(p.rows - row, [&](auto rows) {
         multiply_tile<rows()>(p, quantized + (first + t) * tile_size, row, panel, prefetch);

@@ -20,6 +20,7 @@ constexpr int kLanes = 16;     // floats in a vector, on every instruction set
 constexpr int kPageSize = 16;  // tokens in a page, so a page's scores are one vector
 constexpr int kPanel = 64;     // output channels stored together
 constexpr int kGroup = 64;     // input channels that share an activation scale
+constexpr int kGroupBytes = kGroup * kPanel;  // of weights
 
 constexpr int64_t divide_up(int64_t value, int64_t by) { return (value + by - 1) / by; }
 
@@ -48,6 +49,12 @@ struct QuantizedGroup {
   float scale;
   int32_t correction;  // -128 * sum(values): cancels the weights' offset
 };
+
+inline int32_t four_values(const int8_t* values) {
+  int32_t four;
+  std::memcpy(&four, values, sizeof four);
+  return four;
+}
 
 struct Cache {
   void* keys;    // [pages, heads, head_size, 16]

@@ -58,15 +58,14 @@ OCTAVO_INLINE Floats exp(Floats x) {
 
 OCTAVO_INLINE Floats times_sigmoid(Floats x, Floats of) { return x / (splat(1) + exp(splat(0) - of)); }
 
-// x * P(N < x) for a standard normal N, by formula 7.1.26 of Abramowitz and Stegun.
+// x * P(N < x) for a standard normal N, by formula 26.2.19 of Abramowitz and Stegun.
 OCTAVO_INLINE Floats gelu(Floats x) {
-  Floats z = abs(x) * splat(0.7071067811865476f);
-  Floats t = splat(1) / fma(z, splat(0.3275911f), splat(1));
-  Floats series = splat(1.061405429f);
-  for (float term : {-1.453152027f, 1.421413741f, -0.284496736f, 0.254829592f})
-    series = fma(series, t, splat(term));
-  Floats tail = splat(0.5f) * series * t * exp(splat(0) - z * z);
-  return x * if_less(x, splat(0), tail, splat(1) - tail);
+  const Floats z = min(abs(x), splat(10));
+  Floats series = splat(0.0000053830f);
+  for (float term : {0.0000488906f, 0.0000380036f, 0.0032776263f, 0.0211410061f, 0.0498673470f, 1.f})
+    series = fma(series, z, splat(term));
+  OCTAVO_UNROLL for (int squaring = 0; squaring < 4; ++squaring) series = series * series;
+  return fma(splat(-0.5f), z / series, max(splat(0), x));
 }
 
 OCTAVO_INLINE Floats activate(Floats x, Activation activation) {
