@@ -4,6 +4,7 @@ import logging
 import math
 import shutil
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Literal, get_args
@@ -12,7 +13,7 @@ from octavo.cli.reference import Measurement, Reference
 from octavo.cli.samples import built_in_lines
 from octavo.cli.staging import move_into_place, staging_for
 from octavo.export.bundle import Customization, write_bundle
-from octavo.export.dense import Role
+from octavo.export.dense import NO_REMEDIES, Remedies, Role
 from octavo.model.checkpoint import Checkpoint
 from octavo.model.errors import CheckpointError
 from octavo.model.manifest import Device, Manifest, Precision
@@ -21,7 +22,7 @@ logger = logging.getLogger(__name__)
 
 FP16_LIMIT = 65_504
 _FP16_MARGIN = 2  # for input that drives the model harder than the samples do
-_WORTH_WIDENING = 0.8  # a kind of layer stays in fp32 if that leaves less of the distance than this
+_WORTH_KEEPING = 0.8  # a remedy is kept if it leaves less of the distance than this
 _MOST_WIDE_ROLES = 3  # past that, int8 saves too little
 # What `auto` tries, and what it falls back to.
 _AUTO: dict[Device, tuple[Precision, Precision]] = {
@@ -76,36 +77,38 @@ class _Trials:
         return self._staging / manifest.digest.replace(":", "-")
 
     def best_at(self, precision: Precision) -> Measurement:
-        """Where int8 costs too much, tries each kind of layer in fp32 and keeps what helps."""
+        """Where int8 costs too much, tries each remedy and keeps those that help."""
         if precision == "fp32":
             return self._reference.exact
-        wide: frozenset[Role] = frozenset()
-        best = self._measure(precision, wide)
-        for role in get_args(Role) if precision == "int8" else ():
-            if best.distance.is_close or len(wide) == _MOST_WIDE_ROLES:
+        kept = NO_REMEDIES
+        best = self._measure(precision, kept)
+        for role in (None, *get_args(Role)) if precision == "int8" else ():
+            if best.distance.is_close or len(kept.wide) == _MOST_WIDE_ROLES:
                 break
             if role == "output head" and best.manifest.task:  # an encoder's is never quantized
                 continue
-            other = self._measure(precision, wide | {role})
+            # Balancing comes first, since it costs no speed.
+            tried = replace(kept, wide=kept.wide | {role}) if role else Remedies(balanced=True)
+            other = self._measure(precision, tried)
             if (
                 other.distance.is_close
-                or other.distance.value < best.distance.value * _WORTH_WIDENING
+                or other.distance.value < best.distance.value * _WORTH_KEEPING
             ):
-                best, other, wide = other, best, wide | {role}
+                best, other, kept = other, best, tried
             shutil.rmtree(self.folder_of(other.manifest))
         return best
 
-    def _measure(self, precision: Precision, wide: frozenset[Role]) -> Measurement:
+    def _measure(self, precision: Precision, remedies: Remedies) -> Measurement:
         return self._reference.measure(
-            *self._write(precision, wide), partial(self._report, "Measuring")
+            *self._write(precision, remedies), partial(self._report, "Measuring")
         )
 
     def _write(
-        self, precision: Precision, wide: frozenset[Role] = frozenset()
+        self, precision: Precision, remedies: Remedies = NO_REMEDIES
     ) -> tuple[Path, Manifest]:
         folder, progress = self._staging / "new", partial(self._report, f"Writing {precision}")
         manifest = write_bundle(
-            self._checkpoint, folder, precision, self._customization, progress, wide
+            self._checkpoint, folder, precision, self._customization, progress, remedies
         )
         return folder.rename(self.folder_of(manifest)), manifest
 

@@ -94,6 +94,8 @@ def run(arguments: argparse.Namespace) -> None:
     size = decimal(sum(manifest.file_sizes.values()))
     print(f"Exported {manifest.name} to {output}")
     print(f"  {manifest.precision} for {manifest.device}, {size}")
+    if manifest.balanced:
+        print("  balanced, since a few large weights cost too much in int8")
     if manifest.wide_layers:
         print(f"  kept in fp32, since int8 cost too much there: {', '.join(manifest.wide_layers)}")
     which = f"lines of {arguments.check.name}" if arguments.check else "built-in lines"

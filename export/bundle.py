@@ -9,7 +9,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from octavo.export.dense import Role
+from octavo.export.dense import NO_REMEDIES, Remedies
 from octavo.export.graphs import Graphs
 from octavo.export.weights_file import WeightsFile
 from octavo.model import families
@@ -45,7 +45,7 @@ def write_bundle(
     precision: Precision,
     customization: Customization,
     on_progress: Callable[[float], None] = lambda share: None,
-    wide_roles: frozenset[Role] = frozenset(),
+    remedies: Remedies = NO_REMEDIES,
 ) -> Manifest:
     spec = _limit_sources(families.describe(checkpoint), customization.max_source_tokens)
     generation = _generation_defaults(checkpoint, spec, customization.generation_config)
@@ -61,7 +61,7 @@ def write_bundle(
             checkpoint,
             WeightsFile(file),
             precision,
-            wide_roles,
+            remedies,
             lambda: on_progress(min(1, next(done) / layers)),
         )
         for name, graph in graphs.build():
@@ -75,7 +75,8 @@ def write_bundle(
         family=family,
         device=DEVICES[precision],
         precision=precision,
-        wide_layers=tuple(sorted(wide_roles)),
+        balanced=remedies.balanced,
+        wide_layers=tuple(sorted(remedies.wide)),
         vocabulary_size=spec.vocabulary,
         max_source_tokens=spec.encoder.max_length if spec.encoder else 0,
         context_length=spec.decoder.max_length if spec.decoder else 0,

@@ -1,6 +1,7 @@
 """The parts of a graph that hold weights: embeddings, norms and linear layers."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal
 
@@ -27,6 +28,17 @@ Role = Literal[
 _NARROW_TYPES: dict[Precision, Any] = {"fp16": np.float16, "bf16": ml_dtypes.bfloat16}
 
 
+@dataclass(frozen=True)
+class Remedies:
+    """For a model that plain int8 takes too far from fp32."""
+
+    balanced: bool = False
+    wide: frozenset[Role] = frozenset()  # these stay in fp32
+
+
+NO_REMEDIES = Remedies()
+
+
 class Dense:
     """On a GPU, products are 16 bits wide. Norms and the residual stream are always fp32."""
 
@@ -36,12 +48,12 @@ class Dense:
         checkpoint: Checkpoint,
         weights: WeightsFile,
         precision: Precision,
-        wide_roles: frozenset[Role],
+        remedies: Remedies,
     ) -> None:
         self._g = g
         self._weights = weights
         self._precision = precision
-        self._wide_roles = wide_roles
+        self._remedies = remedies
         self._narrow_type = _NARROW_TYPES.get(precision)
         self.read = checkpoint.read
 
@@ -106,7 +118,9 @@ class Dense:
             activation=activation,
             gated=int(gated),
         )
-        quantizes = self._precision == "int8" and role is not None and role not in self._wide_roles
+        quantizes = (
+            self._precision == "int8" and role is not None and role not in self._remedies.wide
+        )
         build = self._quantized if quantizes else self._standard
         return build(x, parts, norm, attributes, residual)
 
@@ -151,7 +165,21 @@ class Dense:
         residual: Value | None,
     ) -> Value:
         name, gated = parts[0].weight.key, bool(attributes.gated)
-        quantized = cache(lambda: int8.quantize(int8.arrange(self._matrix(parts), gated)))
+        factors = cache(lambda: int8.balance(self._matrix(parts)))
+        balanced = self._remedies.balanced
+        quantized = cache(
+            lambda: int8.quantize(
+                int8.arrange(self._matrix(parts), gated), factors() if balanced else 1
+            )
+        )
+
+        def on_input(kind: str, weight: Weight | None) -> Value | None:
+            if not balanced:
+                return self.weight(weight)
+            return self.constant(
+                f"{name}/{kind}", lambda: factors() * (self.read(weight) if weight else 1)
+            )
+
         bias = None
         if any(part.bias for part in parts):
             bias = self.constant(f"{name}/bias", lambda: int8.arrange(self._bias(parts), gated))
@@ -159,8 +187,8 @@ class Dense:
             self._g,
             attributes,
             x,
-            gain=self.weight(norm.gain) if norm else None,
-            shift=self.weight(norm.shift) if norm else None,
+            gain=on_input("gain", norm.gain if norm else None),
+            shift=on_input("shift", norm.shift) if norm and norm.shift else None,
             scales=self.constant(f"{name}/scales", lambda: quantized()[1]),
             weight=self.constant(f"{name}/int8", lambda: quantized()[0]),
             bias=bias,

@@ -9,7 +9,7 @@ import numpy as np
 from octavo.export.builder import FLOAT, INT32, Builder, Value
 from octavo.export.cpu_attention import CpuAttention, cpu_layout
 from octavo.export.cuda_attention import FusedAttention, StandardAttention, can_fuse, cuda_layout
-from octavo.export.dense import Dense, Role
+from octavo.export.dense import Dense, Remedies
 from octavo.export.operators.select import add_selection, add_standard_selection
 from octavo.export.stack import run_stack
 from octavo.export.stack_attention import StackAttention
@@ -27,7 +27,7 @@ class Graphs:
     checkpoint: Checkpoint
     weights: WeightsFile
     precision: Precision
-    wide_roles: frozenset[Role]
+    remedies: Remedies
     on_layer: Callable[[], None]
 
     @cached_property
@@ -105,7 +105,7 @@ class Graphs:
 
     def _start(self) -> tuple[Builder, Dense]:
         g = Builder()
-        return g, Dense(g, self.checkpoint, self.weights, self.precision, self.wide_roles)
+        return g, Dense(g, self.checkpoint, self.weights, self.precision, self.remedies)
 
 
 def _apply_head(g: Builder, dense: Dense, x: Value, head: EncoderHead) -> Value:

@@ -124,6 +124,7 @@ class Manifest(_Record):
     family: str
     device: Device
     precision: Precision
+    balanced: bool = False  # whether its int8 layers moved outliers from weights to activations
     wide_layers: tuple[str, ...] = ()  # the kinds of layer that an int8 bundle keeps in fp32
     vocabulary_size: int = Field(gt=0, le=2**24)
     max_source_tokens: Length  # 0 without an encoder

@@ -70,7 +70,13 @@ def test_a_generator_matches_in_fp32_and_stays_close_in_int8(
         expected = reference.logprobs(*fed)
         np.testing.assert_allclose(exact.logprobs(*fed), expected, atol=5e-3)
         divergences += list((np.exp(expected) * (expected - quantized.logprobs(*fed))).sum(axis=1))
-    print(name, "KL", np.mean(divergences), quantized.manifest.wide_layers)
+    print(
+        name,
+        "KL",
+        np.mean(divergences),
+        quantized.manifest.balanced,
+        quantized.manifest.wide_layers,
+    )
     assert np.mean(divergences) < 0.02
 
 
@@ -127,7 +133,13 @@ def test_an_encoder_matches_in_fp32_and_stays_close_in_int8(checkpoint, bundle, 
         figure = np.mean(
             np.concatenate([choose(a) == choose(b) for a, b in zip(expected, actual, strict=True)])
         )
-    print(name, "cosine or equal labels", figure, quantized.manifest.wide_layers)
+    print(
+        name,
+        "cosine or equal labels",
+        figure,
+        quantized.manifest.balanced,
+        quantized.manifest.wide_layers,
+    )
     assert figure > 0.995 if name in (MINILM, ROBERTA) else figure >= 0.99
 
 

@@ -50,14 +50,29 @@ def arrange(channels: NDArray[np.float32], gated: bool) -> NDArray[np.float32]:
     return runs.swapaxes(0, 1).reshape(-1, *channels.shape[1:])
 
 
-def quantize(matrix: NDArray[np.float32]) -> tuple[NDArray[np.uint8], NDArray[np.float32]]:
+def balance(matrix: NDArray[np.float32]) -> NDArray[np.float32]:
+    """What to divide each input's weights by, and to multiply its activations by.
+
+    A few inputs with large weights would set every channel's scale. Half of their excess moves to
+    the activations, whose scales are finer.
+    """
+    peaks = np.maximum(matrix.max(axis=0), -matrix.min(axis=0))
+    factors: NDArray[np.float32] = np.sqrt(np.maximum(peaks / (np.median(peaks) or np.inf), 1))
+    return factors
+
+
+def quantize(
+    matrix: NDArray[np.float32], divisors: NDArray[np.float32] | float = 1
+) -> tuple[NDArray[np.uint8], NDArray[np.float32]]:
     """Arranged [channels, inputs] to weights [panels, inputs / 4, 64, 4] and a scale a channel."""
     channels, inputs = matrix.shape
-    scales = np.maximum(np.maximum(matrix.max(axis=1), -matrix.min(axis=1)), 1e-30) / 127
+    scales = np.empty(channels, np.float32)
     whole = np.full((channels, inputs + -inputs % GROUP), _OFFSET, np.uint8)
     for start in range(0, channels, 16 * PANEL):  # in slices, to bound the temporaries
         rows = slice(start, start + 16 * PANEL)
-        whole[rows, :inputs] = np.rint(matrix[rows] / scales[rows, None]) + _OFFSET
+        divided = matrix[rows] / divisors
+        scales[rows] = np.maximum(np.abs(divided).max(axis=1), 1e-30) / 127
+        whole[rows, :inputs] = np.rint(divided / scales[rows, None]) + _OFFSET
     return whole.reshape(channels // PANEL, PANEL, -1, 4).swapaxes(1, 2), scales
 
 
