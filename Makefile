@@ -6,12 +6,13 @@ PACKAGES := cli client export model proto server
 KERNELS := server/runtime/_kernels.abi3.so
 KERNEL_SOURCES := $(wildcard server/runtime/kernels/*)
 SANITIZED := build/sanitized/kernels.so
+ARM := $(CURDIR)/build/arm
 TOOLS := $(CURDIR)/build/tools
 # Without this a compile error would only leave the kernels out.
 export OCTAVO_REQUIRE_KERNELS := 1
 
 .PHONY: run test test-models test-deploy test-deploy-quick soak sanitize bench bench-load gpu-check
-.PHONY: profile lint format stubs check-ort-api dev
+.PHONY: test-arm profile lint format stubs check-ort-api dev
 
 run: $(VENV)/cpu.installed $(KERNELS) ## Serve the default model and show a first translation
 	$(BIN)/python scripts/first_run.py
@@ -28,6 +29,13 @@ soak: dev ## Send a server 20,000 mixed requests, and check every answer and its
 sanitize: dev $(SANITIZED) ## Run the kernels' tests and fuzzers under AddressSanitizer and UBSan
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 		ASAN_OPTIONS=detect_leaks=0 $(BIN)/pytest --capture=sys --library $(SANITIZED) tests/kernels
+
+test-arm: dev $(ARM)/installed ## Check that an Arm build gives the same bits, under qemu; needs root
+	rm -rf $(ARM)/packages/octavo && mkdir $(ARM)/packages/octavo
+	cp -r $(PACKAGES) $(ARM)/packages/octavo
+	aarch64-linux-gnu-g++ -std=c++17 -O3 -ffp-contract=off -fno-math-errno -shared -fPIC \
+		$(filter %.cc,$(KERNEL_SOURCES)) -o $(ARM)/packages/octavo/$(KERNELS)
+	$(BIN)/pytest -m arm
 
 test-deploy: dev $(TOOLS)/installed build/debian.installed ## Build and run all of deploy/; needs root
 	PATH=$(TOOLS)/bin:$$PATH $(BIN)/pytest tests/deploy -rP --show-capture=stdout
@@ -98,6 +106,16 @@ $(TOOLS)/installed:
 		kubernetes-client kubernetes-helm kubernetes-server 'traefik>=3'
 	cd $(TOOLS) && apt-get update -qq && apt-get download -qq prometheus && dpkg -x prometheus_*.deb debian
 	ln -sf $(TOOLS)/debian/usr/bin/prom* $(TOOLS)/bin
+	touch $@
+
+# Arm's Python and Octavo's dependencies, which pip can fetch for it only as wheels.
+$(ARM)/installed: pyproject.toml | dev
+	apt-get update -qq
+	apt-get install -y -qq --no-install-recommends g++-aarch64-linux-gnu qemu-user
+	rm -rf $(ARM)
+	micromamba create -y -q -p $(ARM)/python --platform linux-aarch64 -c conda-forge python=3.11
+	$(BIN)/pip install --quiet --target $(ARM)/packages --python-version 3.11 --only-binary :all: \
+		--platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 '.[cpu]'
 	touch $@
 
 build/debian.installed:
