@@ -1,5 +1,6 @@
 """Opens ONNX Runtime sessions, which all share one pool of threads."""
 
+import os
 from pathlib import Path
 
 from octavo.model.errors import BundleError
@@ -7,6 +8,8 @@ from octavo.server.runtime.cpus import usable_cores
 from octavo.server.runtime.errors import DeviceError
 from octavo.server.runtime.library import Kernels, choose_kernels, library_path, resolve_kernels
 
+# Read on import. Without it ONNX Runtime stores a device id and uploads events to its makers.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 try:
     import onnxruntime as ort
 except ModuleNotFoundError as error:
@@ -27,7 +30,6 @@ def start_threads(count: int | None = None) -> int:
         _threads = count or usable_cores()
         ort.set_global_thread_pool_sizes(_threads, 1)
         ort.set_default_logger_severity(_ERRORS_ONLY)
-        ort.disable_telemetry_events()
     return _threads
 
 

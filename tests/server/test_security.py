@@ -181,3 +181,9 @@ def test_an_endless_template_fails_only_its_own_call(bundle, tmp_path):
         assert (status, "2 s at most" in message) == ("INVALID_ARGUMENT", True)
         assert client.generate("a", max_tokens=1).token_ids
         assert all(map(json.loads, server.log.splitlines()))
+
+
+def test_onnx_runtimes_telemetry_is_off(monkeypatch, tmp_path):
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
+    octavo("doctor", env={"HOME": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path)})
+    assert not list(tmp_path.rglob("*onnxruntime*")), "it stored its device id and its events"
