@@ -15,6 +15,8 @@ from octavo.server.runtime.feeds import Feeds, page_table, selection_feeds, toke
 from octavo.server.runtime.library import Kernels
 from octavo.server.runtime.sessions import open_session, ort, session_options
 
+_CHOSEN = {"chosen_tokens": np.int32, "chosen_scores": np.float32, "chosen_logprobs": np.float32}
+
 
 class CpuRunner:
     def __init__(
@@ -38,6 +40,7 @@ class CpuRunner:
         self._encoder = load("encoder") if manifest.max_source_tokens else None
         self._decoder = load("decoder")
         self._copier = load("copy")
+        self._chosen: Feeds = {}
 
     def run(self, step: Step, selection: Selection) -> Choices:
         # A step of unfinished prompts wants no row, but the graph needs one.
@@ -45,13 +48,11 @@ class CpuRunner:
         selection = selection if step.rows else Selection([RowSettings()])
         candidates = min(selection.candidates, self._manifest.vocabulary_size)
         shape = len(rows), 1 + candidates
-        outputs: Feeds = {
-            "chosen_tokens": np.empty(shape, np.int32),
-            "chosen_scores": np.empty(shape, np.float32),
-            "chosen_logprobs": np.empty(shape, np.float32),
-        }
-        self._decoder.run(self._prepare(step, rows, selection, candidates), outputs)
-        return Choices(*(array.tolist() for array in outputs.values()))
+        if not self._chosen or self._chosen["chosen_tokens"].shape != shape:
+            self._chosen = {name: np.empty(shape, dtype) for name, dtype in _CHOSEN.items()}
+            self._decoder.bind_outputs(self._chosen)
+        self._decoder.run(self._prepare(step, rows, selection, candidates))
+        return Choices(*[array.tolist() for array in self._chosen.values()])
 
     def clear(self, pages: list[int]) -> None:
         """Nothing to do: values are clamped as they are written."""
@@ -60,18 +61,20 @@ class CpuRunner:
         """[rows, vocabulary], for checks: serving never brings logits into Python."""
         logits = np.empty((len(step.rows), self._manifest.vocabulary_size), np.float32)
         feeds = self._prepare(step, step.rows, Selection([RowSettings()] * len(step.rows)), 1)
-        _Graph(self._decoder.session, self.cache).run(feeds, {"logits": logits})
+        graph = _Graph(self._decoder.session, self.cache)
+        graph.bind_outputs({"logits": logits})
+        graph.run(feeds)
         return logits
 
     def _prepare(self, step: Step, rows: list[int], selection: Selection, candidates: int) -> Feeds:
         """Makes the copies and encodes the sources. Returns the decoder's inputs."""
         page_size = self._manifest.layout.page_size
         if step.copies:
-            self._copier.run({"copies": np.array(step.copies, np.int32)}, {})
+            self._copier.run({"copies": np.array(step.copies, np.int32)})
         feeds = token_feeds(step.targets, page_size) | selection_feeds(selection)
         if self._encoder:
             if step.sources.tokens:
-                self._encoder.run(token_feeds(step.sources, page_size), {})
+                self._encoder.run(token_feeds(step.sources, page_size))
             feeds |= page_table(step.crossings, "source_")
         feeds["rows"] = np.array(rows, np.int32)
         feeds["allowed"] = self._allowed
@@ -86,20 +89,28 @@ class _Graph:
         self.session = session
         self._binding = session.io_binding()
         names = [node.name for node in session.get_inputs()]
-        self._inputs = [name for name in names if name not in cache]
+        self._inputs: dict[str, NDArray[Any] | None] = {n: None for n in names if n not in cache}
         for name in cache.keys() & names:
             self._binding.bind_cpu_input(name, cache[name])
-            self._bind_output(written(name), cache[name])
+            self.bind_outputs({written(name): cache[name]})
 
-    def run(self, feeds: Feeds, outputs: Feeds) -> None:
-        for name in self._inputs:
-            self._binding.bind_cpu_input(name, feeds[name])
+    def bind_outputs(self, outputs: Feeds) -> None:
+        """The caller keeps the arrays alive."""
         for name, array in outputs.items():
-            self._bind_output(name, array)
-        self.session.run_with_iobinding(self._binding)
+            self._binding.bind_output(
+                name, "cpu", 0, array.dtype.type, array.shape, array.ctypes.data
+            )
 
-    def _bind_output(self, name: str, array: NDArray[Any]) -> None:
-        self._binding.bind_output(name, "cpu", 0, array.dtype.type, array.shape, array.ctypes.data)
+    def run(self, feeds: Feeds) -> None:
+        """Keeps the feeds, and may overwrite them later: that is cheaper than binding others."""
+        for name, bound in self._inputs.items():
+            array = feeds[name]
+            if bound is None or bound.shape != array.shape:
+                self._binding.bind_cpu_input(name, array)
+                self._inputs[name] = array
+            elif bound is not array:
+                bound[...] = array
+        self.session.run_with_iobinding(self._binding)
 
 
 def _reserve_cache(layout: CacheLayout, pages: int) -> Feeds:

@@ -26,21 +26,28 @@ def page_table(packed: Packed, prefix: str = "") -> Feeds:
     return {f"{prefix}table": table, **_extents(packed, prefix)}
 
 
+# Lists, since NumPy's code has left the CPU's caches by the time that a small step needs it again.
 def text_feeds(packed: Packed) -> Feeds:
-    feeds = _extents(packed)
-    # A sequence's last token stands at its last key.
-    shift = feeds["lengths"] - feeds["offsets"][1:]
-    feeds["positions"] = np.arange(len(packed.tokens), dtype=np.int32) + shift.repeat(packed.counts)
-    feeds["tokens"] = np.array(packed.tokens, np.int32)
-    return feeds
+    positions = [*chain.from_iterable(_positions(packed))]
+    return _extents(packed) | {
+        "positions": np.array(positions, np.int32),
+        "tokens": np.array(packed.tokens, np.int32),
+    }
 
 
 def token_feeds(packed: Packed, page_size: int) -> Feeds:
-    feeds = text_feeds(packed) | page_table(packed)
-    page, place = np.divmod(feeds["positions"], page_size)
-    sequence_of = np.arange(len(packed.counts)).repeat(packed.counts)
-    feeds["slots"] = feeds["table"][sequence_of, page] * page_size + place
-    return feeds
+    slots = [
+        pages[position // page_size] * page_size + position % page_size
+        for pages, positions in zip(packed.tables, _positions(packed), strict=True)
+        for position in positions
+    ]
+    return text_feeds(packed) | page_table(packed) | {"slots": np.array(slots, np.int32)}
+
+
+def _positions(packed: Packed) -> list[range]:
+    """A sequence's last token stands at its last key."""
+    pairs = zip(packed.counts, packed.lengths, strict=True)
+    return [range(length - count, length) for count, length in pairs]
 
 
 def split_encoded(
