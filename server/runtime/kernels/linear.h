@@ -72,25 +72,41 @@ struct PanelPrefetch {
   }
 };
 
-// `p` is a copy, or every store would make the compiler read its fields again.
-inline void finish_tile(const LinearProblem p, const float (*sums)[kPanel], int64_t first_row, int rows,
-                        int64_t panel) {
-  const int width = p.gated ? kPanel / 2 : kPanel;
-  const int64_t channel = panel * kPanel;
-  for (int c = 0; c < width && panel * width + c < p.outputs; c += kLanes) {
-    const int64_t column = panel * width + c, lanes = p.outputs - column;
-    for (int r = 0; r < rows; ++r) {
-      auto channels = [&](int c) {
-        Floats scaled = load(sums[r] + c) * load(p.scales + channel + c);
-        return p.bias ? scaled + load(p.bias + channel + c) : scaled;
-      };
-      const int64_t at = (first_row + r) * p.outputs + column;
-      Floats value = activate(channels(c), p.activation);
-      if (p.gated) value = value * channels(c + width);
-      if (p.residual) value = value + load(p.residual + at, lanes);
-      store(p.y + at, value, lanes);
+// Turns a tile's sums into outputs. `Ragged` marks a last panel that is not full.
+template <Activation kActivation, bool Gated, bool Ragged>
+void finish_rows(const LinearProblem& p, const float (*sums)[kPanel], int64_t first_row, int rows,
+                 int64_t panel) {
+  constexpr int kWidth = Gated ? kPanel / 2 : kPanel;
+  Floats scales[kPanel / kLanes], biases[kPanel / kLanes];
+  OCTAVO_UNROLL for (int c = 0; c < kPanel; c += kLanes) {
+    scales[c / kLanes] = load(p.scales + panel * kPanel + c);
+    biases[c / kLanes] = p.bias ? load(p.bias + panel * kPanel + c) : splat(0);
+  }
+  const int64_t outputs = p.outputs, left = Ragged ? outputs - panel * kWidth : kWidth;
+  const float* residual = p.residual;
+  float* y = p.y;
+  for (int r = 0; r < rows; ++r) {
+    auto channels = [&](int c) { return fma(load(sums[r] + c), scales[c / kLanes], biases[c / kLanes]); };
+    const int64_t at = (first_row + r) * outputs + panel * kWidth;
+    OCTAVO_UNROLL for (int c = 0; c < kWidth; c += kLanes) {
+      if (c >= left) break;
+      Floats value = activate(channels(c), kActivation);
+      if constexpr (Gated) value = value * channels(c + kWidth);
+      if (residual) value = value + load(residual + at + c, left - c);
+      store(y + at + c, value, left - c);
     }
   }
+}
+
+inline void finish_tile(const LinearProblem& p, const float (*sums)[kPanel], int64_t row, int rows,
+                        int64_t panel) {
+  const bool ragged = (panel + 1) * (p.gated ? kPanel / 2 : kPanel) > p.outputs;
+  with_constant<int(Activation::kSilu) + 1>(int(p.activation) + 1, [&](auto number) {
+    constexpr auto kKind = Activation(number() - 1);
+    constexpr std::array kGated{finish_rows<kKind, true, false>, finish_rows<kKind, true, true>};
+    constexpr std::array kPlain{finish_rows<kKind, false, false>, finish_rows<kKind, false, true>};
+    (p.gated ? kGated : kPlain)[ragged](p, sums, row, rows, panel);
+  });
 }
 
 template <int Rows>

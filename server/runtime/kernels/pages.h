@@ -43,13 +43,19 @@ void write_tokens(const WriteProblem& p, int64_t begin, int64_t end) {
   thread_local std::vector<char> memory;
   const Cache& cache = p.cache;
   float* rotated = scratch<float>(memory, cache.head_size);
-  for (int64_t token = begin; token < end; ++token)
+  const int64_t head_stride = cache.head_size * kPageSize;
+  T *keys = static_cast<T*>(cache.keys), *values = static_cast<T*>(cache.values);
+  for (int64_t token = begin; token < end; ++token) {
+    const int64_t page = p.slots[token] / kPageSize, place = p.slots[token] % kPageSize;
+    const int64_t next_page = token + 1 < end ? p.slots[token + 1] / kPageSize : page;
     for (int64_t head = 0; head < cache.heads; ++head) {
-      const int64_t page = p.slots[token] / kPageSize, place = p.slots[token] % kPageSize;
-      const int64_t at = (page * cache.heads + head) * cache.head_size * kPageSize;
-      write_head(p.projected, cache, token, head, place, static_cast<T*>(cache.keys) + at,
-                 static_cast<T*>(cache.values) + at, rotated);
+      // One token's keys touch every cache line of their page.
+      for (int64_t i = 0; next_page != page && i < head_stride; i += kCacheLine / sizeof(T))
+        __builtin_prefetch(keys + (next_page * cache.heads + head) * head_stride + i, 1);
+      const int64_t at = (page * cache.heads + head) * head_stride;
+      write_head(p.projected, cache, token, head, place, keys + at, values + at, rotated);
     }
+  }
 }
 
 inline void write_cache(const WriteProblem& p, const Call& call) {

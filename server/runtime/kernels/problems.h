@@ -4,6 +4,7 @@
 // The algorithms' standard headers come in here, ahead of any target pragma: a library function
 // compiled for AVX-512 could otherwise be the copy that the linker keeps for every path.
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstring>
 #include <limits>
