@@ -33,7 +33,9 @@ def main() -> None:
 
 def show(name: str, workload: Workload, rounds: int) -> None:
     bundle: Path = cached_bundle(workload.model, "cpu", "auto")
-    settings = Settings(prefix_cache=False, kernels=workload.kernels, guess=workload.guesses)
+    settings = Settings.model_validate(
+        {"prefix_cache": False, "kernels": workload.kernels, "guess": workload.guesses}
+    )
     (model,) = load_models({name: bundle}, settings)
     with Octavo(workload) as server:
         splits = []
