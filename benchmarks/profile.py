@@ -20,8 +20,14 @@ from octavo.server.runtime.sessions import ort
 from octavo.server.served_model import ServedModel, load_models
 from octavo.server.settings import Settings
 
-_KERNELS = "LinearV1", "PagedAttentionV1", "PackedAttentionV1", "WriteCacheV1", "CopyPagesV1"
-_KERNELS += ("SelectV1",)
+_KERNELS = (
+    "LinearV1",
+    "PagedAttentionV1",
+    "PackedAttentionV1",
+    "WriteCacheV1",
+    "CopyPagesV1",
+    "SelectV1",
+)
 
 
 def main() -> None:
