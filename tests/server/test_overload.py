@@ -16,7 +16,8 @@ LONG = {"max_tokens": 8000, "ignore_eos": True}
 @pytest.fixture(scope="module")
 def running(bundle):
     flags = "--max-queue", 300, "--max-queue-bytes", "3MB", "--client-timeout", 2
-    with FaultyServer(bundle("llama-long"), *flags) as server:
+    # Without guesses, a stream's tokens count its steps.
+    with FaultyServer(bundle("llama-long"), *flags, "--no-guess") as server:
         yield server
 
 

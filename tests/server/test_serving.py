@@ -45,7 +45,7 @@ def test_models_are_listed_with_their_limits_and_defaults(client):
     )
 
 
-def test_metrics_count_what_was_served(server, client):
+def test_metrics_count_what_was_served(bundle):
     expected = {
         "requests_total": 2,
         "request_duration_seconds_count": 2,
@@ -59,10 +59,12 @@ def test_metrics_count_what_was_served(server, client):
         "step_tokens_sum": 40 + 8 + 12,
         "kv_cache_used_bytes": 0,
     }
-    before = {name: server.metric(name, model="tiny") for name in expected}
-    for _ in range(2):
-        client.generate([77] * 40, model="tiny", max_tokens=7, ignore_eos=True)
-    assert {name: server.metric(name, model="tiny") - before[name] for name in expected} == expected
+    # Without guesses, each token takes one step.
+    with Server(f"tiny={bundle('llama')}", "--no-guess") as server, server.client() as client:
+        for _ in range(2):
+            client.generate([77] * 40, max_tokens=7, ignore_eos=True)
+        server.wait_until_idle()
+        assert {name: server.metric(name, model="tiny") for name in expected} == expected
 
 
 def test_mistyped_names_add_no_metric_series(server, client):
