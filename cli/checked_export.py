@@ -3,6 +3,7 @@
 import logging
 import math
 import shutil
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -82,19 +83,25 @@ class _Trials:
             return self._reference.exact
         kept = NO_REMEDIES
         best = self._measure(precision, kept)
-        for role in (None, *get_args(Role)) if precision == "int8" else ():
-            if best.distance.is_close or len(kept.wide) == _MOST_WIDE_ROLES:
-                break
-            if role == "output head" and best.manifest.task:  # an encoder's is never quantized
-                continue
-            # Balancing comes first, since it costs no speed.
-            tried = replace(kept, wide=kept.wide | {role}) if role else Remedies(balanced=True)
+        if precision != "int8":
+            return best
+        # An encoder's head is never quantized.
+        roles = [r for r in get_args(Role) if r != "output head" or not best.manifest.task]
+        untried = deque([None, *roles])  # None is balancing, which costs no speed and comes first
+        rejected: list[Role | None] = []
+        while untried and not best.distance.is_close and len(kept.wide) < _MOST_WIDE_ROLES:
+            role = untried.popleft()
+            tried = replace(kept, wide=kept.wide | {role}) if role else replace(kept, balanced=True)
             other = self._measure(precision, tried)
             if (
                 other.distance.is_close
                 or other.distance.value < best.distance.value * _WORTH_KEEPING
             ):
                 best, other, kept = other, best, tried
+                untried += rejected  # the error that is now gone may have hidden their gain
+                rejected = []
+            else:
+                rejected.append(role)
             shutil.rmtree(self.folder_of(other.manifest))
         return best
 

@@ -106,9 +106,10 @@ def test_flan_matches_as_transformers_5_saves_it_again(checkpoint, tmp_path):
 def test_an_encoder_matches_in_fp32_and_stays_close_in_int8(checkpoint, bundle, lines, name):
     exact, quantized, reference = (
         LocalEncoder(bundle(name)),
-        LocalEncoder(bundle(name, "int8")),
+        LocalEncoder(bundle(name, "auto")),
         oracle(checkpoint(name)),
     )
+    assert quantized.manifest.precision == "int8"
     texts = [[line] for line in lines[:500]]
     if name in (SQUAD, RERANKER):
         texts = [[" ".join(line.split()[:5]) + "?", line] for line in lines[:500]]
@@ -145,7 +146,7 @@ def test_an_encoder_matches_in_fp32_and_stays_close_in_int8(checkpoint, bundle, 
 
 def test_each_task_gives_a_sensible_answer(bundle):
     names = ROBERTA, SENTIMENT, ENTITIES, SQUAD, RERANKER
-    with Server(*(bundle(name, "int8") for name in names)) as server, server.client() as client:
+    with Server(*(bundle(name, "auto") for name in names)) as server, server.client() as client:
         assert client.classify(["It works."], model=SENTIMENT)[0][0].label == "POSITIVE"
         pairs = [("Where is Lyon?", text) for text in ("Lyon is in France.", "Cats sleep a lot.")]
         near, far = client.classify(pairs, model=RERANKER)
