@@ -19,6 +19,8 @@ RUN --mount=type=secret,id=pip --mount=type=secret,id=ca \
 FROM wheel AS cpu-packages
 RUN --mount=type=secret,id=pip --mount=type=secret,id=ca \
     with-index pip --python /opt/octavo install "$(echo /wheel/*.whl)[cpu,tracing]"
+# SymPy and NumPy ship 50 MB of their own tests.
+RUN find /opt/octavo -type d -name tests -prune -exec rm -r {} +
 
 FROM wheel AS gpu-packages
 RUN --mount=type=secret,id=pip --mount=type=secret,id=ca \

@@ -1,7 +1,6 @@
 """Builds the Dockerfile with buildah and runs it in a chroot, so that no engine is needed."""
 
 import json
-import os
 import ssl
 from contextlib import contextmanager
 from pathlib import Path
@@ -101,12 +100,12 @@ def test_the_cpu_image_is_small_and_has_no_compiler_or_pytorch(baked):
 
 
 def test_it_exports_onto_its_volume_translates_and_drains_without_root(baked, checkpoint, tmp_path):
-    os.chown(tmp_path, 10001, 10001)
     output_of("cp", "-rL", "--no-preserve=mode", checkpoint(T5_SMALL), tmp_path / "t5")
-    flags = f"--volume={tmp_path}:/models", "--env=OCTAVO_MODELS=/models/t5"
+    flags = f"--volume={tmp_path}/t5:/t5:ro", "--env=OCTAVO_MODELS=/t5"
     with baked.serving(*flags) as (server, process), server.client() as client:
         assert process.uids().effective == 10001
-        assert list(tmp_path.glob("bundles/*/octavo.json"))
+        assert output_of(*baked.run(), "find", "/models/bundles", "-name", "octavo.json")
+        assert not list(baked.root.glob("models/bundles"))
         assert client.generate(PROMPT).text == TRANSLATION
         port = f"--env=OCTAVO_HTTP_PORT={server.http.split(':')[-1]}"
         health_check = *baked.run(port), *baked.config["Healthcheck"]["Test"][1:]
@@ -125,7 +124,8 @@ def test_a_baked_bundle_serves_with_no_network_and_stops_as_process_1(baked):
     """In namespaces of its own, where there is only a loopback."""
     chroot = ["chroot", "--userspec=10001:10001", baked.root, "env", *baked.config["Env"]]
     inside = [*chroot, "OCTAVO_HOST=127.0.0.1", *baked.config["Entrypoint"]]
-    setup = f'ip link set lo up && mount --rbind /dev {baked.root}/dev && exec "$@"'
+    mounts = f"mount --rbind /dev {baked.root}/dev && mount -t proc proc {baked.root}/proc"
+    setup = f'ip link set lo up && {mounts} && exec "$@"'
     alone = "unshare", "--net", "--pid", "--mount", "--kill-child", "sh", "-c", setup, "sh"
     with Server(command=[*map(str, (*alone, *inside))]) as server:
         (process,) = psutil.Process(server.process.pid).children()
