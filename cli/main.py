@@ -6,7 +6,8 @@ import os
 import signal
 import sys
 from importlib.metadata import version
-from typing import NoReturn
+from io import TextIOWrapper
+from typing import NoReturn, cast
 
 from octavo.cli import bench, chat, doctor, export, generate, serve
 from octavo.cli.errors import EXPECTED
@@ -35,6 +36,7 @@ def main() -> NoReturn:
         )
     arguments = parser.parse_args()
 
+    cast(TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8")  # as input is, in any locale
     # These libraries' own thread pools would compete with the kernels'.
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -112,6 +112,13 @@ def test_generate_prints_text_a_stream_or_json(server):
     assert_fails(octavo(*command, PROMPT, "--top-p", 2), "INVALID_ARGUMENT: top_p")
 
 
+def test_generate_writes_utf8_in_an_ascii_locale(server):
+    env = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    flags = "--server", server.address, "--model", "t5"
+    process = octavo("generate", *flags, "translate English to German: The door.", env=env)
+    assert "Tür" in process.stdout
+
+
 def test_generate_says_when_no_server_answers(bundle):
     with Server(bundle("llama")) as stopped:
         pass
