@@ -7,7 +7,7 @@ import signal
 import sys
 from importlib.metadata import version
 from io import TextIOWrapper
-from typing import NoReturn, cast
+from typing import NoReturn
 
 from octavo.cli import bench, chat, doctor, export, generate, serve
 from octavo.cli.errors import EXPECTED
@@ -36,7 +36,8 @@ def main() -> NoReturn:
         )
     arguments = parser.parse_args()
 
-    cast(TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8")  # as input is, in any locale
+    if isinstance(sys.stdout, TextIOWrapper):  # it is None when closed
+        sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors)  # in any locale
     # These libraries' own thread pools would compete with the kernels'.
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
