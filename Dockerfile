@@ -29,7 +29,7 @@ RUN --mount=type=secret,id=pip --mount=type=secret,id=ca \
 FROM cpu-packages AS torch-packages
 ARG TORCH=torch==2.13.0
 RUN --mount=type=secret,id=pip --mount=type=secret,id=ca \
-    with-index pip --python /opt/octavo install "$TORCH" "$(echo /wheel/*.whl)[torch,plot]"
+    with-index pip --python /opt/octavo install "$TORCH" "$(echo /wheel/*.whl)[train]"
 
 FROM ${BASE} AS runtime
 # Docker gives a new volume the owner of the folder that it covers.

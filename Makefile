@@ -12,7 +12,7 @@ TOOLS := $(CURDIR)/build/tools
 export OCTAVO_REQUIRE_KERNELS := 1
 
 .PHONY: run test test-models test-deploy test-deploy-quick soak sanitize bench bench-load gpu-check
-.PHONY: test-arm profile lint format stubs check-ort-api dev
+.PHONY: test-arm bench-against profile lint format stubs check-ort-api dev
 
 run: $(VENV)/cpu.installed $(KERNELS) ## Serve the default model and show a first translation
 	$(BIN)/python scripts/first_run.py
@@ -21,7 +21,8 @@ test: lint $(GPU_VENV)/installed ## Lint, type-check and test
 	$(BIN)/pytest
 
 test-models: dev ## Compare real checkpoints with transformers on TEXT, a file of English lines
-	$(BIN)/pytest -m models $(if $(TEXT),--text=$(TEXT))
+	$(BIN)/pytest -m models $(if $(TEXT),--text=$(TEXT)) \
+		$(if $(DOCUMENTS),--documents=$(DOCUMENTS) --reference=$(REFERENCE)) $(ARGS)
 
 soak: dev ## Send a server 20,000 mixed requests, and check every answer and its memory
 	$(BIN)/pytest -m soak -s
@@ -48,6 +49,10 @@ bench-load: dev ## Measure the server at ten times its capacity, and how its cos
 
 bench: dev ## Measure against the peers: make bench SOURCE=english.txt REFERENCE=german.txt
 	$(BIN)/python -m benchmarks --source "$(SOURCE)" --reference "$(REFERENCE)" $(ARGS)
+
+bench-against: dev ## Measure against another Octavo: the same files, and OTHER=path/to/bin/octavo
+	$(BIN)/python -m benchmarks.against --source "$(SOURCE)" --reference "$(REFERENCE)" \
+		--other "$(OTHER)" $(ARGS)
 
 profile: dev ## Split each workload's time into its parts. It takes the same files
 	$(BIN)/python -m benchmarks.profile --source "$(SOURCE)" --reference "$(REFERENCE)" $(ARGS)

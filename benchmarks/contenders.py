@@ -6,13 +6,14 @@ import os
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from dataclasses import asdict
 from itertools import cycle
 from pathlib import Path
 from typing import Any
 
 from benchmarks.limits import Lengths
-from benchmarks.processes import Process, Server
+from benchmarks.processes import OCTAVO, Process, Server
 from benchmarks.workloads import Workload
 from octavo.client import AsyncClient
 
@@ -28,12 +29,15 @@ _HELD_TO_AVX2 = dict.fromkeys(
 class Octavo(Server):
     """This process is its load generator, on the same cores."""
 
-    def __init__(self, workload: Workload, precision: str = "auto") -> None:
+    def __init__(
+        self, workload: Workload, precision: str = "auto", program: Sequence[str] = OCTAVO
+    ) -> None:
         self._workload = workload
         self.lengths: list[Lengths] = []  # of the last run's requests
         # Every round sends the same prompts, and none may be answered from the cache.
         flags = ["--no-prefix-cache", "--precision", precision, "--kernels", workload.kernels]
-        super().__init__(workload.model, *flags, *([] if workload.guesses else ["--no-guess"]))
+        flags += [] if workload.guesses else ["--no-guess"]
+        super().__init__(workload.model, *flags, program=program)
 
     def run(self) -> tuple[float, list[Any]]:
         """Does the workload once. Returns the seconds that it took, and the answers."""

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 from collections import deque
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 from urllib.request import urlopen
@@ -32,8 +33,8 @@ class Process:
 class Server(Process):
     """A real server, which logs each call as it would in use."""
 
-    def __init__(self, *arguments: str) -> None:
-        command = [*OCTAVO, "serve", "--grpc-port", "0", "--http-port", "0", *arguments]
+    def __init__(self, *arguments: str, program: Sequence[str] = OCTAVO) -> None:
+        command = [*program, "serve", "--grpc-port", "0", "--http-port", "0", *arguments]
         self._process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
         lines, log = self._process.stderr or (), ""
         for line in lines:

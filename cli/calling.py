@@ -26,6 +26,11 @@ _OPTIONS: dict[str, tuple[type, str]] = {
 
 
 def add_call_arguments(parser: argparse.ArgumentParser) -> None:
+    add_server_arguments(parser)
+    add_option_arguments(parser)
+
+
+def add_server_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the server").add_argument
     server = os.environ.get("OCTAVO_SERVER") or "127.0.0.1:50051"
     add("--server", default=server, help="its address (default: OCTAVO_SERVER or 127.0.0.1:50051)")
@@ -37,7 +42,10 @@ def add_call_arguments(parser: argparse.ArgumentParser) -> None:
     add("--tls-ca", metavar="FILE", help="trust the authorities in this PEM file")
     add("--tls-cert", metavar="FILE", help="this client's certificate, for mutual TLS")
     add("--tls-key", metavar="FILE", help="the key of that certificate")
-    add = parser.add_argument_group("generation").add_argument
+
+
+def add_option_arguments(parser: argparse.ArgumentParser, for_sentences: bool = False) -> None:
+    add = parser.add_argument_group("each sentence" if for_sentences else "generation").add_argument
     for name, (kind, about) in _OPTIONS.items():
         add(
             "--" + name.replace("_", "-"),
@@ -45,14 +53,28 @@ def add_call_arguments(parser: argparse.ArgumentParser) -> None:
             metavar="N" if kind is int else "X",
             help=about,
         )
+    if for_sentences:
+        return
     add("--stop", action="append", metavar="TEXT", help="end before this text; may be repeated")
+    add("--json-schema", metavar="JSON", help="write JSON that fits this schema")
+    add("--regex", metavar="PATTERN", help="write text that matches all of this")
+    add("--choice", action="append", dest="choices", metavar="TEXT", help="write one of these")
     add("--truncate", action="store_true", help="cut input that is too long")
 
 
 def call_options(arguments: argparse.Namespace) -> dict[str, Any]:
     return {
-        name: getattr(arguments, name)
-        for name in (*_OPTIONS, "stop", "truncate", "model", "timeout")
+        name: getattr(arguments, name, None)
+        for name in (
+            *_OPTIONS,
+            "stop",
+            "json_schema",
+            "regex",
+            "choices",
+            "truncate",
+            "model",
+            "timeout",
+        )
     }
 
 

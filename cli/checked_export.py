@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Literal, get_args
 
+from octavo.cli.import_check import check_import
 from octavo.cli.reference import Measurement, Reference
 from octavo.cli.samples import built_in_lines
 from octavo.cli.staging import move_into_place, staging_for
@@ -70,9 +71,10 @@ class _Trials:
     ) -> None:
         self._checkpoint, self._customization = checkpoint, customization
         self._staging, self._report = staging, report
-        self._reference = Reference(
-            *self._write("fp32"), lines, staging, partial(report, "Running fp32")
-        )
+        exact = self._write("fp32")
+        if checkpoint.is_imported:
+            check_import(checkpoint, *exact)
+        self._reference = Reference(*exact, lines, staging, partial(report, "Running fp32"))
 
     def folder_of(self, manifest: Manifest) -> Path:
         return self._staging / manifest.digest.replace(":", "-")

@@ -37,6 +37,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--tokenizer", metavar="MODEL", help="take the tokenizer from this id or folder")
     add("--prefix", metavar="TEXT", help="put this before every text, such as 'summarize: '")
     add(
+        "--languages",
+        action="append",
+        metavar="SOURCE:TARGET[=PREFIX]",
+        help="a direction that it translates in, such as en:de; may be repeated",
+    )
+    add(
         "--check", type=Path, metavar="FILE", help="measure against fp32 on these lines of your own"
     )
     add("--max-source-tokens", type=int, metavar="N", help="the longest source of an encoder")
@@ -60,6 +66,7 @@ def run(arguments: argparse.Namespace) -> None:
     from octavo.export.bundle import Customization
     from octavo.model.checkpoint import Checkpoint, read_json
     from octavo.model.hub import locate
+    from octavo.model.languages import parse_direction
     from octavo.server.runtime.devices import choose_device
 
     output: Path = arguments.output
@@ -70,6 +77,7 @@ def run(arguments: argparse.Namespace) -> None:
     customization = Customization(
         tokenizer=locate(arguments.tokenizer, weights=False) if arguments.tokenizer else None,
         prefix=arguments.prefix,
+        languages=[parse_direction(each) for each in arguments.languages or ()],
         name=arguments.name or default_name(arguments.model),
         max_source_tokens=arguments.max_source_tokens,
         generation_config=read_json(arguments.generation_config)
@@ -94,6 +102,8 @@ def run(arguments: argparse.Namespace) -> None:
     size = decimal(sum(manifest.file_sizes.values()))
     print(f"Exported {manifest.name} to {output}")
     print(f"  {manifest.precision} for {manifest.device}, {size}")
+    if checkpoint.is_imported:
+        print("  in fp32 it gives the outputs of your samples")
     if manifest.balanced:
         print("  balanced, since a few large weights cost too much in int8")
     if manifest.wide_layers:

@@ -110,7 +110,9 @@ def _choose_model(models: list[pb.Model], name: str | None) -> pb.Model:
 def _describe_workload(arguments: argparse.Namespace, model: pb.Model) -> Workload:
     task = arguments.task or model.tasks[0]
     if task not in model.tasks:
-        raise CommandError(printable(f"{model.name} can only {' and '.join(model.tasks)}"))
+        raise CommandError(
+            printable(f"{model.name} has no task {task!r}. It has {', '.join(model.tasks)}.")
+        )
     if task == "answer" and arguments.batch_size > 1:
         raise CommandError("A call to answer has one question, so --batch-size does not apply")
     given = call_options(arguments) | {"model": None, "timeout": None}

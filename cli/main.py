@@ -9,7 +9,7 @@ from importlib.metadata import version
 from io import TextIOWrapper
 from typing import NoReturn
 
-from octavo.cli import bench, chat, doctor, export, generate, serve
+from octavo.cli import attention, bench, chat, doctor, export, generate, serve, train, translate
 from octavo.cli.errors import EXPECTED
 
 # Each imports what it needs when it runs, so that serving never loads the exporter.
@@ -18,12 +18,15 @@ _COMMANDS = {
     "export": export,
     "generate": generate,
     "chat": chat,
+    "translate": translate,
+    "attention": attention,
     "bench": bench,
+    "train": train,
     "doctor": doctor,
 }
 
 
-def main() -> NoReturn:
+def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="octavo", description="An inference server for Transformers."
     )
@@ -34,8 +37,11 @@ def main() -> NoReturn:
         command.add_arguments(
             commands.add_parser(name, help=about, description=about, allow_abbrev=False)
         )
-    arguments = parser.parse_args()
+    return parser
 
+
+def main() -> NoReturn:
+    arguments = make_parser().parse_args()
     if isinstance(sys.stdout, TextIOWrapper):  # it is None when closed
         sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors)  # in any locale
     # These libraries' own thread pools would compete with the kernels'.

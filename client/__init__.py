@@ -3,16 +3,35 @@
 from octavo.client._async_client import AsyncClient
 from octavo.client._client import Client
 from octavo.client._connection import Tls
-from octavo.client._results import Label, ModelInfo, Result, Sequence, Span, TokenLogprobs
+from octavo.client._results import (
+    Alignment,
+    Attention,
+    AttentionMap,
+    Label,
+    ModelInfo,
+    Result,
+    Sentence,
+    Sequence,
+    Span,
+    Token,
+    TokenLogprobs,
+    Translation,
+)
 
 __all__ = [
+    "Alignment",
     "AsyncClient",
+    "Attention",
+    "AttentionMap",
     "Client",
     "Label",
     "ModelInfo",
     "Result",
+    "Sentence",
     "Sequence",
     "Span",
     "Tls",
+    "Token",
     "TokenLogprobs",
+    "Translation",
 ]

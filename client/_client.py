@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from octavo.client import _requests, _results
 from octavo.client._connection import DEFAULT_RETRIES, DEFAULT_SERVER, Tls, open_channel, open_stub
 from octavo.client._requests import Messages, Options, Prompt
-from octavo.client._results import Label, ModelInfo, Result, Sequence, Span
+from octavo.client._results import Attention, Label, ModelInfo, Result, Sequence, Span, Translation
 from octavo.proto.v1 import inference_pb2 as pb
 
 
@@ -82,6 +82,37 @@ class Client:
                 yield _results.read_sequence(response.chunk)
         finally:
             call.cancel()
+
+    def translate(
+        self,
+        text: str,
+        *,
+        target: str | None = None,
+        source: str | None = None,
+        align: bool = False,
+        model: str | None = None,
+        timeout: float | None = None,
+        **options: Unpack[Options],
+    ) -> Translation:
+        """A whole document, with its layout kept. The options apply to each sentence."""
+        request = _requests.translation(text, source, target, align, model, options)
+        return _results.read_translation(self._stub.Translate(request, timeout=timeout))
+
+    def attention(
+        self,
+        prompt: Prompt | None = None,
+        *,
+        messages: Messages | None = None,
+        target: str | None = None,
+        kinds: abc.Sequence[str] = (),
+        layers: abc.Sequence[int] = (),
+        heads: abc.Sequence[int] = (),
+        model: str | None = None,
+        timeout: float | None = None,
+    ) -> Attention:
+        """A map for each kind, layer and head that is chosen. No choice means all."""
+        request = _requests.attention(prompt, messages, target, kinds, layers, heads, model)
+        return _results.read_attention(self._stub.Attention(request, timeout=timeout))
 
     def embed(
         self,

@@ -1,5 +1,6 @@
 """Builds the requests that both clients use."""
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict, TypeVar
 
@@ -32,6 +33,9 @@ class Options(TypedDict, total=False):
     top_logprobs: int | None
     truncate: bool | None
     skip_special_tokens: bool | None
+    json_schema: str | Mapping[str, Any] | None
+    regex: str | None
+    choices: Sequence[str] | None
 
 
 def one_prompt(prompt: Prompt | None, messages: Messages | None) -> list[Prompt]:
@@ -45,6 +49,35 @@ def generation_fields(
     prompts: Sequence[Prompt], model: str | None, options: Options
 ) -> dict[str, Any]:
     return {"model": model, "prompts": write_prompts(prompts), "options": _write_options(options)}
+
+
+def translation(
+    text: str,
+    source: str | None,
+    target: str | None,
+    align: bool,
+    model: str | None,
+    options: Options,
+) -> pb.TranslateRequest:
+    given = _write_options(options)
+    return pb.TranslateRequest(
+        model=model, text=text, source=source, target=target, align=align, options=given
+    )
+
+
+def attention(
+    prompt: Prompt | None,
+    messages: Messages | None,
+    target: str | None,
+    kinds: Sequence[str],
+    layers: Sequence[int],
+    heads: Sequence[int],
+    model: str | None,
+) -> pb.AttentionRequest:
+    (given,) = write_prompts(one_prompt(prompt, messages))
+    return pb.AttentionRequest(
+        model=model, prompt=given, target=target, kinds=several(kinds), layers=layers, heads=heads
+    )
 
 
 def write_prompts(prompts: Sequence[Prompt]) -> list[pb.Prompt]:
@@ -80,8 +113,15 @@ def _write_options(options: Options) -> pb.GenerationOptions:
                 f"{name!r} is not an option. These are: {', '.join(Options.__annotations__)}"
             )
         try:
-            given: Any = [value] if name == "stop" and isinstance(value, str) else value
-            message.MergeFrom(pb.GenerationOptions(**{name: given}))
+            message.MergeFrom(pb.GenerationOptions(**{name: _as_field(name, value)}))
         except (TypeError, ValueError) as error:  # protobuf's message does not name the field
             raise type(error)(f"{name}: {error}") from None
     return message
+
+
+def _as_field(name: str, value: Any) -> Any:
+    if name == "choices" and value is not None and not several(value):
+        raise ValueError("must have at least one")  # the wire cannot tell none from no limit
+    if name == "json_schema" and isinstance(value, Mapping):
+        return json.dumps(value, ensure_ascii=False)
+    return [value] if name == "stop" and isinstance(value, str) else value

@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from octavo.proto.v1 import inference_pb2 as pb
+
+T = TypeVar("T")
 
 FinishReason = Literal["stop", "length"]
 _FINISH_REASONS: dict[int, FinishReason] = {
@@ -60,6 +62,7 @@ class ModelInfo:
     defaults: dict[str, Any]
     labels: list[str]
     embedding_size: int
+    languages: list[tuple[str, str]]  # each a source and a target
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,6 +82,96 @@ class Span:
     score: float
 
 
+@dataclass(frozen=True, kw_only=True)
+class Alignment:
+    """A word of the caller's text, and the word of the translation that came from it."""
+
+    source_start: int
+    source_end: int
+    start: int
+    end: int
+    score: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sentence:
+    """Where it is in the caller's text, and in the translation."""
+
+    source_start: int
+    source_end: int
+    start: int
+    end: int
+    finish_reason: FinishReason
+    alignments: list[Alignment]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Translation:
+    text: str
+    source: str
+    target: str
+    sentences: list[Sentence]
+    input_tokens: int
+    output_tokens: int
+    model: str
+    digest: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Token:
+    id: int
+    text: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class AttentionMap:
+    kind: Literal["encoder", "decoder", "cross"]
+    layer: int
+    head: int
+    weights: NDArray[np.float32]  # a row for each token that looks
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attention:
+    encoder_tokens: list[Token]
+    decoder_tokens: list[Token]  # its inputs: the row of each is the one that chose the next
+    maps: list[AttentionMap]
+    model: str
+    digest: str
+
+
+def _copied(kind: type[T], message: object, **converted: object) -> T:
+    """A record with the message's fields of the same names."""
+    names = kind.__annotations__.keys() - converted.keys()
+    return kind(**{name: getattr(message, name) for name in names}, **converted)
+
+
+def read_translation(response: pb.TranslateResponse) -> Translation:
+    sentences = [
+        _copied(
+            Sentence,
+            sentence,
+            finish_reason=_FINISH_REASONS[sentence.finish_reason],
+            alignments=[_copied(Alignment, each) for each in sentence.alignments],
+        )
+        for sentence in response.sentences
+    ]
+    return _copied(Translation, response, sentences=sentences)
+
+
+def read_attention(response: pb.AttentionResponse) -> Attention:
+    def weights(each: pb.AttentionMap) -> NDArray[np.float32]:
+        return np.array(list(each.weights), np.float32).reshape(each.rows, each.columns)
+
+    return _copied(
+        Attention,
+        response,
+        encoder_tokens=[_copied(Token, token) for token in response.encoder_tokens],
+        decoder_tokens=[_copied(Token, token) for token in response.decoder_tokens],
+        maps=[_copied(AttentionMap, each, weights=weights(each)) for each in response.maps],
+    )
+
+
 def read_embeddings(response: pb.EmbedResponse) -> NDArray[np.float32]:
     return np.array([list(embedding.values) for embedding in response.embeddings], np.float32)
 
@@ -91,7 +184,7 @@ def read_labels(response: pb.ClassifyResponse) -> list[list[Label]]:
 
 
 def read_span(span: pb.Span) -> Span:
-    return Span(label=span.label, text=span.text, start=span.start, end=span.end, score=span.score)
+    return _copied(Span, span)
 
 
 def read_spans(response: pb.TagResponse) -> list[list[Span]]:
@@ -124,10 +217,14 @@ def read_results(response: pb.GenerateResponse) -> list[Result]:
 
 
 def read_models(response: pb.ListModelsResponse) -> list[ModelInfo]:
-    def read(model: pb.Model) -> ModelInfo:
-        fields = {name: getattr(model, name) for name in ModelInfo.__annotations__}
-        fields["tasks"], fields["labels"] = list(model.tasks), list(model.labels)
-        fields["defaults"] = {field.name: value for field, value in model.defaults.ListFields()}
-        return ModelInfo(**fields)
-
-    return [read(model) for model in response.models]
+    return [
+        _copied(
+            ModelInfo,
+            model,
+            tasks=list(model.tasks),
+            labels=list(model.labels),
+            defaults={field.name: value for field, value in model.defaults.ListFields()},
+            languages=[(each.source, each.target) for each in model.languages],
+        )
+        for model in response.models
+    ]

@@ -2,7 +2,7 @@
 
 import hashlib
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -16,15 +16,20 @@ from octavo.model import families
 from octavo.model.checkpoint import Checkpoint
 from octavo.model.errors import CheckpointError
 from octavo.model.generation_config import read_defaults
+from octavo.model.languages import find_directions
 from octavo.model.manifest import (
     DEVICES,
+    SOURCE_TOKENIZER_FILE,
     TOKENIZER_FILE,
     WEIGHTS_FILE,
+    Direction,
     GenerationDefaults,
     Manifest,
+    MapCounts,
+    MapKind,
     Precision,
 )
-from octavo.model.spec import EncoderHead, Learned, Transformer
+from octavo.model.spec import EncoderHead, Learned, Stack, Transformer
 from octavo.model.tokenizers import TokenizerFiles
 
 
@@ -37,6 +42,7 @@ class Customization:
     generation_config: Mapping[str, Any] = field(default_factory=dict)
     tokenizer: Path | None = None
     prefix: str | None = None
+    languages: Sequence[Direction] = ()
 
 
 def write_bundle(
@@ -51,9 +57,23 @@ def write_bundle(
     generation = _generation_defaults(checkpoint, spec, customization.generation_config)
     family = checkpoint.config["model_type"]
     text = TokenizerFiles(customization.tokenizer or checkpoint.folder, family)
+    translates = spec.encoder and spec.decoder
+    if customization.languages and not translates:
+        raise CheckpointError("--languages applies to encoder-decoders")
+    languages = find_directions(checkpoint, text, customization.languages) if translates else ()
+    sizes = [stack.embedding.shape[0] for stack in spec.stacks]
+    if sizes[0] != sizes[-1] and not text.source_tokenizer:
+        raise CheckpointError(
+            f"The embeddings have {sizes[0]} and {sizes[-1]} tokens: name a source_tokenizer"
+        )
 
     folder.mkdir()
-    (folder / TOKENIZER_FILE).write_text(text.tokenizer.to_str(), encoding="utf-8")
+    for name, tokenizer in (
+        (TOKENIZER_FILE, text.tokenizer),
+        (SOURCE_TOKENIZER_FILE, text.source_tokenizer),
+    ):
+        if tokenizer:
+            (folder / name).write_text(tokenizer.to_str(), encoding="utf-8")
     layers, done = sum(len(stack.layers) for stack in spec.stacks), itertools.count(1)
     with (folder / WEIGHTS_FILE).open("wb") as file:
         graphs = Graphs(
@@ -78,6 +98,7 @@ def write_bundle(
         balanced=remedies.balanced,
         wide_layers=tuple(sorted(remedies.wide)),
         vocabulary_size=spec.vocabulary,
+        source_vocabulary_size=sizes[0] if text.source_tokenizer else None,
         max_source_tokens=spec.encoder.max_length if spec.encoder else 0,
         context_length=spec.decoder.max_length if spec.decoder else 0,
         cache=graphs.layout,
@@ -89,6 +110,8 @@ def write_bundle(
         chat_template=text.chat_template,
         special_tokens=text.special_tokens,
         language_tags=tuple(text.language_tags),
+        languages=languages,
+        attention=_count_maps(spec),
         file_sizes={path.name: path.stat().st_size for path in files},
     )
     digest = hashlib.sha256(manifest.model_dump_json(exclude={"name"}).encode())
@@ -98,6 +121,19 @@ def write_bundle(
     manifest = manifest.model_copy(update={"digest": f"sha256:{digest.hexdigest()}"})
     manifest.write(folder)
     return manifest
+
+
+def _count_maps(spec: Transformer) -> dict[MapKind, MapCounts]:
+    stacks: dict[MapKind, Stack | None] = {
+        "encoder": spec.encoder,
+        "decoder": spec.decoder,
+        "cross": spec.encoder and spec.decoder,
+    }
+    return {
+        kind: MapCounts(layers=len(stack.layers), heads=stack.heads.count)
+        for kind, stack in stacks.items()
+        if stack
+    }
 
 
 def _limit_sources(spec: Transformer, length: int | None) -> Transformer:

@@ -92,7 +92,9 @@ class Dense:
         gain = self.weight(norm.gain)
         if norm.kind == "rms":
             return self._g.RMSNormalization(x, gain, epsilon=norm.epsilon)
-        return self._g.LayerNormalization(x, gain, self.weight(norm.shift), epsilon=norm.epsilon)
+        # ONNX Runtime's fusions crash on a shift that is given as an empty input.
+        shift = [self.weight(norm.shift)] if norm.shift else []
+        return self._g.LayerNormalization(x, gain, *shift, epsilon=norm.epsilon)
 
     def linear(
         self,
@@ -206,6 +208,16 @@ class Dense:
                 for part in parts
             ]
         )
+
+
+class WideDense(Dense):
+    """Computes in fp32 from a bundle's own weights, so that a CPU can run a CUDA bundle's."""
+
+    def narrow(self, x: Value) -> Value:
+        return x
+
+    def narrow_constant(self, name: str, make: Callable[[], NDArray[np.float32]]) -> Value:
+        return self.widen(super().narrow_constant(name, make))
 
 
 def _divided(matrix: NDArray[np.float32], unit: np.float32) -> NDArray[np.float32]:

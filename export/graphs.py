@@ -9,10 +9,11 @@ import numpy as np
 from octavo.export.builder import FLOAT, INT32, Builder, Value
 from octavo.export.cpu_attention import CpuAttention, cpu_layout
 from octavo.export.cuda_attention import FusedAttention, StandardAttention, can_fuse, cuda_layout
-from octavo.export.dense import Dense, Remedies
+from octavo.export.dense import Dense, Remedies, WideDense
 from octavo.export.operators.select import add_selection, add_standard_selection
 from octavo.export.stack import run_stack
 from octavo.export.stack_attention import StackAttention
+from octavo.export.watched_attention import WatchedAttention
 from octavo.export.weights_file import WeightsFile
 from octavo.model.checkpoint import Checkpoint
 from octavo.model.manifest import DEVICES, CacheLayout, Precision
@@ -54,6 +55,7 @@ class Graphs:
             # Apart from the decoder, whose shapes must be few if it is to be replayed.
             yield "select", self._selection(samples=False)
             yield "sample", self._selection(samples=True)
+        yield "attention", self._attention()
 
     def _encoder(self, encoder: Stack, attend: Attend) -> Builder:
         """Encodes whole texts, into the head's output or into every decoder layer's pages."""
@@ -66,13 +68,28 @@ class Graphs:
             g.output(_apply_head(g, dense, x, head), "encoded", FLOAT, ["rows", head.task.size])
             return g
         assert self.spec.decoder
-        cache = attend(g, dense, self.spec.decoder, self.layout)
+        self._store_source(dense, x, attend(g, dense, self.spec.decoder, self.layout))
+        return g
+
+    def _store_source(self, dense: Dense, encoded: Value, cache: StackAttention) -> None:
+        assert self.spec.encoder and self.spec.decoder
+        norm = self.spec.encoder.final_norm
         for index, layer in enumerate(self.spec.decoder.layers):
             assert layer.cross_attention
             parts = layer.cross_attention.key, layer.cross_attention.value
-            cache.store_source(
-                index, dense.linear(x, parts, "attention input", norm=encoder.final_norm)
-            )
+            cache.store_source(index, dense.linear(encoded, parts, "attention input", norm=norm))
+
+    def _attention(self) -> Builder:
+        """Every layer's weights for one input. The graphs that serve have no such output."""
+        (g, dense), encoded = self._start(WideDense), None
+        if encoder := self.spec.encoder:
+            watched = WatchedAttention(g, dense, encoder, is_decoder=False)
+            encoded = run_stack(g, dense, watched, encoder, lambda: None)
+        if decoder := self.spec.decoder:
+            watched = WatchedAttention(g, dense, decoder, is_decoder=True)
+            if encoded is not None:
+                self._store_source(dense, encoded, watched)
+            run_stack(g, dense, watched, decoder, lambda: None)
         return g
 
     def _decoder(self, decoder: Stack, attend: Attend, selects: bool) -> Builder:
@@ -103,9 +120,9 @@ class Graphs:
             cache.copy_pages(index)
         return g
 
-    def _start(self) -> tuple[Builder, Dense]:
+    def _start(self, kind: type[Dense] = Dense) -> tuple[Builder, Dense]:
         g = Builder()
-        return g, Dense(g, self.checkpoint, self.weights, self.precision, self.remedies)
+        return g, kind(g, self.checkpoint, self.weights, self.precision, self.remedies)
 
 
 def _apply_head(g: Builder, dense: Dense, x: Value, head: EncoderHead) -> Value:

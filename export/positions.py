@@ -28,8 +28,7 @@ def bias_by_distance(buckets: NDArray[np.float32], reach: int, causal: bool) -> 
     return buckets[bucket if causal else bucket + count * (offset > 0)].T
 
 
-def sinusoids(length: int, width: int) -> NDArray[np.float32]:
+def sinusoids(length: int, width: int, interleaved: bool) -> NDArray[np.float32]:
     angles = np.outer(np.arange(length), 10_000.0 ** (-np.arange(0, width, 2) / width))
-    return np.concatenate([np.sin(angles), np.cos(angles[:, : width // 2])], axis=1).astype(
-        np.float32
-    )
+    both = np.stack([np.sin(angles), np.cos(angles)], axis=2 if interleaved else 1)
+    return both.reshape(length, -1)[:, :width].astype(np.float32)

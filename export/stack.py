@@ -1,11 +1,10 @@
 """The layers of an encoder or a decoder."""
 
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 
-from octavo.export.builder import INT32, Builder, Value
+from octavo.export.builder import Builder, Value
 from octavo.export.dense import Dense, Role
 from octavo.export.positions import sinusoids
 from octavo.export.stack_attention import StackAttention
@@ -24,7 +23,7 @@ def run_stack(
         x = dense.linear(inner, [output], role, residual=x)
         return x if stack.norm_first else dense.norm(x, norm)
 
-    x = _embed(g, dense, stack)
+    x = _embed(g, dense, stack, attention.per_token)
     for index, layer in enumerate(stack.layers):
         own = layer.attention
         projected = dense.linear(
@@ -63,8 +62,7 @@ def run_stack(
     return x
 
 
-def _embed(g: Builder, dense: Dense, stack: Stack) -> Value:
-    per_token = partial(g.input, dtype=INT32, shape=["tokens"])
+def _embed(g: Builder, dense: Dense, stack: Stack, per_token: Callable[[str], Value]) -> Value:
     x = dense.embed(stack.embedding, per_token("tokens"))
     if stack.embedding_scale != 1:
         x = g.Mul(x, stack.embedding_scale)
@@ -74,8 +72,13 @@ def _embed(g: Builder, dense: Dense, stack: Stack) -> Value:
     if isinstance(stack.positions, Learned):
         x = g.Add(x, g.Gather(dense.weight(stack.positions.table), per_token("positions")))
     elif isinstance(stack.positions, Sinusoidal):
-        shape = stack.max_length, stack.embedding.shape[1]
-        table = dense.constant(f"sinusoids{shape}", lambda: sinusoids(*shape))
+        shape, interleaved = (
+            (stack.max_length, stack.embedding.shape[1]),
+            stack.positions.interleaved,
+        )
+        table = dense.constant(
+            f"sinusoids{shape}{interleaved}", lambda: sinusoids(*shape, interleaved)
+        )
         x = g.Add(x, g.Gather(table, per_token("positions")))
     return dense.norm(x, stack.embedding_norm)
 

@@ -46,6 +46,10 @@ class StackAttention(ABC):
     @abstractmethod
     def copy_pages(self, layer: int) -> None: ...
 
+    def per_token(self, name: str) -> Value:
+        """The graph input that has a number for each token."""
+        return self._integers(name, "tokens")
+
     def _integers(self, name: str, *shape: int | str) -> Value:
         return self._g.input(name, INT32, shape)
 
@@ -79,7 +83,7 @@ class StackAttention(ABC):
         if not isinstance(rotary, Rotary):
             return None
         table = self._dense.constant("rotation", lambda: positions.rotation_table(rotary, length))
-        return self._g.Gather(table, self._integers("positions", "tokens"))
+        return self._g.Gather(table, self.per_token("positions"))
 
     @cached_property
     def _bias(self) -> Value | None:

@@ -1,5 +1,6 @@
 """Reads a Hugging Face checkpoint: its JSON files, and its tensors one at a time."""
 
+import difflib
 import hashlib
 import json
 from collections.abc import Iterable
@@ -28,6 +29,8 @@ SMALL_FILES = (
     ),
 )
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")  # in order of preference
+IMPORTED = "torch.nn.Transformer"  # the family whose config names its own files
+_NAMED_FILES = ("tokenizer", "source_tokenizer", "samples")
 _OLD_NAMES = {"LayerNorm.gamma": "LayerNorm.weight", "LayerNorm.beta": "LayerNorm.bias"}
 
 
@@ -70,6 +73,28 @@ class Checkpoint:
     def json(self, name: str) -> dict[str, Any]:
         return optional_json(self.folder / name)
 
+    @property
+    def is_imported(self) -> bool:
+        return self.config.get("model_type") == IMPORTED
+
+    def named_file(self, setting: str) -> Path:
+        name = self.config.get(setting)
+        if (
+            not isinstance(name, str)
+            or Path(name).name != name
+            or not (self.folder / name).is_file()
+        ):
+            raise CheckpointError(
+                f"config.json: {setting} must name a file beside it, not {name!r}"
+            )
+        return self.folder / name
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        if name not in self or not self._tensors[name].shape:
+            like = difflib.get_close_matches(name, self._tensors, cutoff=0)
+            raise CheckpointError(f"The weights have no {name}. They have {', '.join(like)}.")
+        return self._tensors[name].shape
+
     def __contains__(self, name: str) -> bool:
         return name in self._tensors
 
@@ -106,6 +131,8 @@ class Checkpoint:
         """Names the content of every file that export reads."""
         digest = hashlib.sha256()
         small = sorted(path for pattern in SMALL_FILES for path in self.folder.glob(pattern))
+        if self.is_imported:
+            small += [self.named_file(name) for name in _NAMED_FILES if self.config.get(name)]
         for path in filter(Path.is_file, [*small, *self._weight_files]):
             with path.open("rb") as file:
                 digest.update(bytes(path.relative_to(self.folder)))
@@ -114,6 +141,8 @@ class Checkpoint:
 
     @cached_property
     def _weight_files(self) -> list[Path]:
+        if self.is_imported:
+            return [self.named_file("weights")]
         if not (files := weight_files(self.folder)):
             raise CheckpointError(f"{self.folder} has no {' or '.join(WEIGHT_FILES)}")
         return files + [

@@ -7,3 +7,7 @@ class CheckpointError(Exception):
 
 class BundleError(Exception):
     """A bundle is damaged, too new, or does not give the answers that it should."""
+
+
+class TrainingError(Exception):
+    """The text cannot be trained on, or the run cannot go on as it was asked to."""

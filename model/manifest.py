@@ -21,11 +21,13 @@ FORMAT = 1
 MANIFEST_FILE = "octavo.json"
 WEIGHTS_FILE = "weights.bin"
 TOKENIZER_FILE = "tokenizer.json"
+SOURCE_TOKENIZER_FILE = "source_tokenizer.json"  # where the source has a vocabulary of its own
 
 Device = Literal["cpu", "cuda"]
 Precision = Literal["fp32", "fp16", "bf16", "int8"]
 Length = Annotated[int, Field(ge=0, lt=2**31)]
 Scoring = Literal["softmax", "sigmoid", "none"]
+MapKind = Literal["encoder", "decoder", "cross"]
 DEVICES: dict[Precision, Device] = {"fp32": "cpu", "int8": "cpu", "fp16": "cuda", "bf16": "cuda"}
 
 
@@ -64,6 +66,16 @@ def cache_names(layer: int) -> tuple[str, str]:
 
 def written(name: str) -> str:
     return f"{name}.written"
+
+
+def map_name(kind: MapKind, layer: int) -> str:
+    """The output of attention.onnx that has a layer's weights, as [heads, queries, keys]."""
+    return f"{kind}.{layer}"
+
+
+class MapCounts(_Record):
+    layers: int = Field(gt=0, le=4096)
+    heads: int = Field(gt=0, le=4096)
 
 
 class GenerationDefaults(_Record):
@@ -108,6 +120,15 @@ class EncoderTask(_Record):
         return self.name in ("tag", "answer")
 
 
+class Direction(_Record):
+    """One pair of languages that a model translates, and how it is asked for that."""
+
+    source: str  # empty where the checkpoint does not say
+    target: str
+    prefix: str = ""  # goes before each sentence
+    first_token: NonNegativeInt | None = None  # starts each translation
+
+
 class Probe(_Record):
     """An input, and some of the fp32 model's outputs for it."""
 
@@ -127,6 +148,7 @@ class Manifest(_Record):
     balanced: bool = False  # whether its int8 layers moved outliers from weights to activations
     wide_layers: tuple[str, ...] = ()  # the kinds of layer that an int8 bundle keeps in fp32
     vocabulary_size: int = Field(gt=0, le=2**24)
+    source_vocabulary_size: PositiveInt | None = None  # with a source tokenizer
     max_source_tokens: Length  # 0 without an encoder
     context_length: Length  # 0 without a decoder
     cache: CacheLayout | None  # with a decoder
@@ -134,6 +156,8 @@ class Manifest(_Record):
     generation: GenerationDefaults
     prefix: str = ""  # goes before each text
     language_tags: tuple[str, ...] = ()  # such as >>it<<, with which a source may start
+    languages: tuple[Direction, ...] = ()
+    attention: dict[MapKind, MapCounts] = {}  # what attention.onnx gives
     chat_template: str | None = None
     special_tokens: dict[str, str] = {}  # such as bos_token, for the chat template
     file_sizes: dict[str, NonNegativeInt] = {}
@@ -147,7 +171,8 @@ class Manifest(_Record):
             raise ValueError(
                 "it needs either a cache or a task, and a precision that its device has"
             )
-        for token in self.generation.named_tokens():
+        firsts = [each.first_token for each in self.languages if each.first_token]
+        for token in (*self.generation.named_tokens(), *firsts):
             if token >= self.vocabulary_size:
                 raise ValueError(f"its generation defaults name token {token}, which it lacks")
         if self.cache and self.max_source_tokens and self.generation.start_token is None:

@@ -122,7 +122,9 @@ class Learned:
 
 @dataclass(frozen=True)
 class Sinusoidal:
-    """Added to the embedding: all the sines, and then all the cosines."""
+    """Added to the embedding: all the sines and then all the cosines, or the two in turn."""
+
+    interleaved: bool = False
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import pickle
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -57,7 +57,8 @@ def _list_pickled(path: Path) -> dict[str, StoredTensor]:
         content = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
     except pickle.UnpicklingError as error:
         raise CheckpointError(
-            f"{path} is damaged, or holds more than weights. Octavo never runs a pickle's code."
+            f"{path} is damaged, or holds more than weights. Octavo never runs a pickle's code: "
+            "save the model's state_dict()."
         ) from error
     if not isinstance(content, dict):
         raise CheckpointError(f"{path} does not hold a state dict")
@@ -71,6 +72,15 @@ def _list_pickled(path: Path) -> dict[str, StoredTensor]:
             tensor.is_floating_point() and tensor.itemsize > 1,
             partial(read, tensor),
         )
-        for name, tensor in content.items()
+        for name, tensor in _flattened(content)
         if isinstance(tensor, torch.Tensor)
     }
+
+
+def _flattened(content: dict[Any, Any]) -> Iterator[tuple[str, Any]]:
+    """A state dict is often saved under a key, beside the optimizer's."""
+    for name, value in content.items():
+        if isinstance(value, dict):
+            yield from ((f"{name}.{inner}", tensor) for inner, tensor in value.items())
+        else:
+            yield str(name), value

@@ -20,6 +20,10 @@ class Queue:
         self.capacity = capacity
         self.used = Share()
 
+    @property
+    def free_places(self) -> int:
+        return self.capacity.requests - self.used.requests
+
     def take(self, held: Share, requests: int = 0, size: int = 0) -> None:
         """Adds to what a call holds."""
         capacity, used = self.capacity, self.used

@@ -8,6 +8,7 @@ Reason = Literal[
     "INPUT_TOO_LONG",
     "EXCEEDS_CACHE",
     "EXCEEDS_QUEUE",
+    "MESSAGE_TOO_LARGE",
     "UNSUPPORTED_TASK",
     "UNKNOWN_MODEL",
     "INVALID_KEY",
@@ -25,6 +26,7 @@ STATUSES: dict[Reason, str] = {
     "INPUT_TOO_LONG": "INVALID_ARGUMENT",
     "EXCEEDS_CACHE": "INVALID_ARGUMENT",
     "EXCEEDS_QUEUE": "INVALID_ARGUMENT",
+    "MESSAGE_TOO_LARGE": "RESOURCE_EXHAUSTED",
     "UNSUPPORTED_TASK": "INVALID_ARGUMENT",
     "UNKNOWN_MODEL": "NOT_FOUND",
     "INVALID_KEY": "UNAUTHENTICATED",
@@ -36,6 +38,16 @@ STATUSES: dict[Reason, str] = {
     "STEP_FAILED": "INTERNAL",
     "INTERNAL_ERROR": "INTERNAL",
 }
+HTTP_STATUSES = {
+    "INVALID_ARGUMENT": 400,
+    "UNAUTHENTICATED": 401,
+    "NOT_FOUND": 404,
+    "CANCELLED": 408,
+    "RESOURCE_EXHAUSTED": 413,
+    "INTERNAL": 500,
+    "UNAVAILABLE": 503,
+    "DEADLINE_EXCEEDED": 504,
+}
 
 _QUOTER = reprlib.Repr()
 _QUOTER.maxstring = 200
@@ -45,6 +57,7 @@ class CallError(Exception):
     def __init__(self, reason: Reason, message: str, field: str | None = None) -> None:
         super().__init__(f"{field}: {message}" if field else message)
         self.reason = reason
+        self.detail = message
         self.field = field
         self.status = STATUSES[reason]
 

@@ -1,17 +1,18 @@
 """One generation call: its jobs on the way in, and its sequences' text on the way out."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass, field
 
 from octavo.server.engine.engine import Engine
-from octavo.server.engine.jobs import FinishReason, Job, Logprobs, Output, Update
+from octavo.server.engine.jobs import Decoding, FinishReason, Job, Logprobs, Output, Update
 from octavo.server.errors import CallError, invalid
 from octavo.server.limits import MAX_LOGPROBS
 from octavo.server.mailbox import Mailbox
 from octavo.server.options import Options, Strategy, input_room, resolve
 from octavo.server.served_model import ServedModel
 from octavo.server.text.chat import Conversation
+from octavo.server.text.grammars import Grammar
 from octavo.server.text.prompts import Prompt
 from octavo.server.text.stream import TextStream
 
@@ -23,6 +24,7 @@ class GenerateCall:
     prompts: Sequence[Prompt]
     options: Options
     streams: bool
+    adjust: Callable[[Decoding, list[int]], Decoding] | None = None  # for each source
 
 
 @dataclass(slots=True)
@@ -66,6 +68,7 @@ class Generation:
 
         options, manifest = call.options, model.manifest
         room = input_room(options, manifest)
+        grammars: dict[bool, Grammar] = {}  # by whether the output starts a text
         for number, prompt in enumerate(call.prompts):
             ids = model.prompts.encode(f"prompts[{number}]", prompt, room, options.truncate)
             start = manifest.generation.start_token
@@ -73,14 +76,32 @@ class Generation:
                 (ids, [start]) if manifest.max_source_tokens and start is not None else ([], ids)
             )
             decoding = resolve(options, strategy, manifest, len(ids))
+            decoding = call.adjust(decoding, source) if call.adjust else decoding
             continued = [] if source or isinstance(prompt, Conversation) else ids
             text = TextStream(
-                model.prompts.tokenizer, continued, options.skip_special_tokens, options.stop
+                model.prompts.output_tokenizer, continued, options.skip_special_tokens, options.stop
             )
+            if options.structures and (not continued) not in grammars:
+                assert model.grammars
+                grammars[not continued] = model.grammars.compile(
+                    *options.structures[0], not continued
+                )
+            grammar = grammars.get(not continued)
             for sample in range(strategy.jobs_per_prompt):
                 seed = None if options.seed is None else options.seed + (sample << 64)
                 stop = text.fork() if options.stop else None
-                job = Job(ids, decoding, source, seed, stop, call.streams, arrival, deadline, owner)
+                job = Job(
+                    ids,
+                    decoding,
+                    source,
+                    seed,
+                    stop,
+                    call.streams,
+                    arrival,
+                    deadline,
+                    owner,
+                    grammar and grammar.fork(),
+                )
                 _check_fit(model, job)
                 self.jobs[job] = len(self._sequences)
                 self._sequences += [_Progress(text.fork()) for _ in range(decoding.num_results)]

@@ -23,7 +23,8 @@ from octavo.server.service import Service
 from octavo.server.settings import Settings
 from octavo.server.transports.grpc_calls import REFUSAL_SECONDS
 from octavo.server.transports.grpc_server import GrpcServer
-from octavo.server.transports.http import HttpServer
+from octavo.server.transports.operations import OperationsServer
+from octavo.server.transports.tls import read_tls
 
 logger = logging.getLogger(__name__)
 
@@ -42,15 +43,25 @@ async def _serve(settings: Settings, find_bundles: Callable[[], Mapping[str, Pat
         keys = _read_keys(settings)
         if tracing := open_tracing(settings):
             stack.callback(tracing.close)
+        tls = read_tls(settings)
         grpc_server = GrpcServer(settings)
-        http_server = HttpServer(settings.host, settings.http_port)
-        stack.callback(http_server.stop)
+        operations = OperationsServer(
+            settings.host, settings.http_port, tls if settings.http_api else None
+        )
+        stack.callback(operations.stop)
         # The loop has nothing else to do yet, and an interrupt should reach this work at once.
         signal.signal(signal.SIGINT, signal.default_int_handler)
         models = _load_models(settings, find_bundles)
         reporter = Reporter(models, tracing, settings.log_prompts)
         service = Service(models, reporter, keys, settings.stall_seconds)
         stack.callback(_close, service)
+        if settings.http_api:
+            from octavo.server.transports.http.server import start_http_api
+
+            stack.push_async_callback((await start_http_api(service, operations, settings)).cleanup)
+            logger.info(
+                "OpenAI's API is at %s/v1, and the playground at %s/", *[operations.url] * 2
+            )
         gc.freeze()  # collections stop every stream, so spare them all that was loaded
 
         signals: list[int] = []
@@ -58,12 +69,8 @@ async def _serve(settings: Settings, find_bundles: Callable[[], Mapping[str, Pat
             asyncio.get_running_loop().add_signal_handler(number, signals.append, number)
         await grpc_server.start(service)
         stack.push_async_callback(grpc_server.stop)
-        http_server.service = service
-        logger.info(
-            "Ready: gRPC on %s, metrics on http://%s/metrics",
-            grpc_server.address,
-            http_server.address,
-        )
+        operations.service = service
+        logger.info("Ready: gRPC on %s, metrics on %s/metrics", grpc_server.address, operations.url)
         await _watch(service, grpc_server, lambda: bool(signals or service.failure))
 
         logger.info("Draining %d calls. A second signal stops them.", service.open_calls)

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass
 from typing import Generic
 
-from octavo.server.engine.jobs import DeadlinePassedError, J, Update
+from octavo.server.engine.jobs import ConstraintError, DeadlinePassedError, J, Update
 from octavo.server.errors import CallError
 
 OVERFLOW = "The model overflowed on this input. If it is fp16, export it as bf16."
@@ -58,6 +58,8 @@ def _as_call_error(error: Exception) -> CallError:
         return error
     if isinstance(error, DeadlinePassedError):
         return CallError("DEADLINE_PASSED", "The deadline passed")
+    if isinstance(error, ConstraintError):
+        return CallError("INVALID_FIELD", f"The output's grammar cannot go on: {error}")
     if isinstance(error, FloatingPointError):
         return CallError("STEP_FAILED", OVERFLOW)
     return CallError("STEP_FAILED", "The model failed to run. The server's log has the cause.")

@@ -13,6 +13,7 @@ T = TypeVar("T")
 
 DEFAULT_MAX_TOKENS = 256
 _INT32 = 2**31 - 1
+_UNSTRUCTURED = ("min_tokens", "no_repeat_ngram_size", "ignore_eos")
 _RANGES: dict[str, tuple[float, float]] = {
     "max_tokens": (1, _INT32),
     "min_tokens": (0, _INT32),
@@ -50,6 +51,15 @@ class Options:
     top_logprobs: int = 0
     truncate: bool = False
     skip_special_tokens: bool = True
+    json_schema: str | None = None
+    regex: str | None = None
+    choices: Sequence[str] | None = None
+
+    @property
+    def structures(self) -> list[tuple[str, str | Sequence[str]]]:
+        """Each field that constrains the output, with its value."""
+        given = ("json_schema", self.json_schema), ("regex", self.regex), ("choices", self.choices)
+        return [(field, value) for field, value in given if value is not None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +73,7 @@ def choose_strategy(options: Options, defaults: GenerationDefaults, streams: boo
     _check(options)
     beams, temperature = options.num_beams, options.temperature
     if beams is None:
-        beams = 1 if streams or temperature else defaults.num_beams
+        beams = 1 if streams or temperature or options.structures else defaults.num_beams
     if temperature is None:
         temperature = defaults.temperature if beams == 1 else 0.0
     if beams > 1 and streams:
@@ -103,6 +113,9 @@ def resolve(
     inherited = default_max_tokens(defaults, prompt_length)
     max_tokens = options.max_tokens or min(max(inherited, options.min_tokens or 0), room)
     min_tokens = _given(defaults.min_tokens, max(0, defaults.min_length - prompt_length))
+    ngram_size = defaults.no_repeat_ngram_size
+    if options.structures:  # these bans could leave a grammar no token
+        min_tokens = ngram_size = 0
     return Decoding(
         max_tokens=max_tokens,
         min_tokens=_given(options.min_tokens, min_tokens),
@@ -113,7 +126,7 @@ def resolve(
         top_k=_given(options.top_k, defaults.top_k),
         top_p=_given(options.top_p, defaults.top_p),
         repetition_penalty=_given(options.repetition_penalty, defaults.repetition_penalty),
-        no_repeat_ngram_size=_given(options.no_repeat_ngram_size, defaults.no_repeat_ngram_size),
+        no_repeat_ngram_size=_given(options.no_repeat_ngram_size, ngram_size),
         num_beams=strategy.num_beams,
         num_results=options.num_return_sequences // strategy.jobs_per_prompt,
         length_penalty=_given(options.length_penalty, defaults.length_penalty),
@@ -138,6 +151,11 @@ def _check(options: Options) -> None:
         if value is not None and not least <= value <= most:  # NaN fails too
             bounds = f"at least {least}" if most == _INT32 else f"from {least} to {most}"
             raise invalid(field, f"must be {bounds}, not {value}")
+    if structures := options.structures:
+        clashes = [field for field, _ in structures[1:]]
+        clashes += [name for name in _UNSTRUCTURED if getattr(options, name)]
+        if clashes := clashes + ["num_beams"] * ((options.num_beams or 1) > 1):
+            raise invalid(clashes[0], f"cannot be combined with {structures[0][0]}")
     if options.top_p == 0:
         raise invalid("top_p", "must be above 0")
     limits.check_count("stop", options.stop, limits.MAX_STOP_STRINGS, least=0)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from octavo.model.manifest import Manifest, read_manifest
@@ -17,7 +18,9 @@ from octavo.server.runtime.cuda.opening import GPU_CACHE_SHARE, open_cuda_runner
 from octavo.server.runtime.cuda.runner import CudaRunner
 from octavo.server.runtime.devices import open_gpu
 from octavo.server.runtime.probe import probe_pages, run_probe
+from octavo.server.runtime.watcher import Watcher
 from octavo.server.settings import Settings
+from octavo.server.text.grammars import Grammars
 from octavo.server.text.prompts import Prompts
 
 _CPU_CACHE_BYTES = 2 * 2**30
@@ -32,16 +35,23 @@ class ServedModel:
     engine: Engine | EncodingEngine
     runner: CpuRunner | CudaRunner | CpuEncoder | CudaEncoder
     queue: Queue
+    watcher: Watcher
+    grammars: Grammars | None = None  # of a model that generates
 
     @property
     def gpu_runner(self) -> CudaRunner | CudaEncoder | None:
         return self.runner if isinstance(self.runner, CudaRunner | CudaEncoder) else None
 
-    @property
+    @cached_property
     def tasks(self) -> list[str]:
-        if self.manifest.task:
-            return [self.manifest.task.name]
-        return ["generate", "chat"] if self.manifest.chat_template else ["generate"]
+        manifest = self.manifest
+        others = {
+            "chat": manifest.chat_template and not manifest.task,
+            "translate": manifest.languages,
+            "attention": manifest.attention,
+        }
+        main = manifest.task.name if manifest.task else "generate"
+        return [main, *(task for task, is_offered in others.items() if is_offered)]
 
     def probe(self) -> None:
         run_probe(self.runner, self.manifest)
@@ -93,7 +103,19 @@ def load_models(bundles: Mapping[str, Path], settings: Settings) -> list[ServedM
                 run_probe(runner, manifest)
             engine = Engine(runner, pages, replace(limits, prefix_cache=settings.prefix_cache))
         queue = Queue(Share(settings.max_queue, settings.max_queue_bytes))
-        models.append(ServedModel(name, manifest, prompts[name], engine, runner, queue))
+        watcher = Watcher(folder, settings.kernels)
+        models.append(
+            ServedModel(
+                name,
+                manifest,
+                prompts[name],
+                engine,
+                runner,
+                queue,
+                watcher,
+                None if manifest.task else Grammars(prompts[name], manifest),
+            )
+        )
     return models
 
 

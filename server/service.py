@@ -6,10 +6,12 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
+from octavo.server.attention import AttendCall, Inspection, Maps
 from octavo.server.calls import Call
 from octavo.server.engine.base import BaseEngine
 from octavo.server.engine.jobs import Encoding, J, Job, Update
@@ -19,11 +21,12 @@ from octavo.server.generation import GenerateCall, Generation, Piece
 from octavo.server.keys import ANYONE, ApiKeys, Key
 from octavo.server.limits import MAX_TOKENIZED
 from octavo.server.mailbox import OVERFLOW, Mailbox
-from octavo.server.options import choose_strategy
+from octavo.server.options import Options, Strategy, choose_strategy
 from octavo.server.reporting import Reporter
 from octavo.server.served_model import ServedModel
 from octavo.server.tasks.task import Task
 from octavo.server.text.prompts import Prompt
+from octavo.server.translation import TranslateCall, Translated, Translation
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -31,6 +34,7 @@ Reply = TypeVar("Reply")
 
 # One prompt this short is tokenized in less time than it takes to reach another thread.
 _SHORT_PROMPT = 512
+_WAVE = 256  # sentences of one document that run at once
 
 
 class Service:
@@ -54,6 +58,8 @@ class Service:
         self._loop = asyncio.get_running_loop()
         self._receivers: dict[Job | Encoding, Mailbox[Any]] = {}
         self._workers = ThreadPoolExecutor(4, thread_name_prefix="octavo-worker")
+        # Apart, so that slow grammars keep no other prompt waiting, and take one core at most.
+        self._compiler = ThreadPoolExecutor(1, thread_name_prefix="octavo-grammars")
         self._engines = EngineThread(
             {model.engine: model.probe for model in models},
             lambda updates: self._loop.call_soon_threadsafe(self._dispatch, updates),
@@ -63,7 +69,10 @@ class Service:
 
     def close(self) -> bool:
         """False if a step is stuck, and its thread is still running."""
-        self._workers.shutdown(cancel_futures=True)
+        for model in self.models.values():
+            model.watcher.stop()
+        for threads in (self._workers, self._compiler):
+            threads.shutdown(cancel_futures=True)
         return self._engines.stop(self._stall_seconds)
 
     @property
@@ -104,13 +113,12 @@ class Service:
 
     def route(self, call: Call, name: str, task: str | None) -> None:
         """Finds the call's model, and takes room in its queue for the call's bytes."""
-        call.model = model = self._find(name)
+        call.model = model = self.find(name)
         if task and task not in model.tasks:
-            raise CallError(
-                "UNSUPPORTED_TASK",
-                f"{model.name} cannot {task}. It can {' and '.join(model.tasks)}.",
-                "model",
-            )
+            message = f"{model.name} has no task {task!r}. It has {', '.join(model.tasks)}."
+            if task == "translate" and model.manifest.kind == "encoder-decoder":
+                message += " If it translates, export it with --languages."
+            raise CallError("UNSUPPORTED_TASK", message, "model")
         if not self.is_alive:
             raise _engine_down()
         if self.draining:
@@ -122,18 +130,49 @@ class Service:
         self, call: Call, request: GenerateCall
     ) -> AsyncIterator[AsyncIterator[Piece]]:
         """Leaving the block, for any reason, stops the work."""
-        model, call.prompts = call.served, request.prompts
-        strategy = choose_strategy(request.options, model.manifest.generation, request.streams)
-        model.queue.take(call.held, len(request.prompts) * strategy.jobs_per_prompt)
-        generation = await self._off_loop(
-            call,
-            lambda: Generation(
-                model, request, strategy, call.arrival, call.deadline, call.key.digest
-            ),
+        call.prompts = request.prompts
+        strategy = choose_strategy(
+            request.options, call.served.manifest.generation, request.streams
         )
-        call.usage.input_tokens = sum(len(job.source or job.prompt) for job in generation.jobs)
+        call.served.queue.take(call.held, len(request.prompts) * strategy.jobs_per_prompt)
+        generation = await self._start(call, request, strategy)
         with self._submitted(call, list(generation.jobs)) as mailbox:
             yield generation.pieces(mailbox)
+
+    async def translate(
+        self, call: Call, request: TranslateCall, write_reply: Callable[[Translated], Reply]
+    ) -> Reply:
+        """A long document goes in waves, so it needs only the places that the queue has free."""
+        model, call.prompts = call.served, [request.text]
+        strategy = choose_strategy(request.options, model.manifest.generation, streams=False)
+        model.queue.take(call.held, 1)
+        translation = await self._off_loop(call, lambda: Translation(model, request))
+        sources, pieces = translation.sources, []
+        more = min(len(sources), _WAVE) - 1, model.queue.free_places // 2
+        model.queue.take(call.held, max(0, min(more)))
+        for start in range(0, len(sources), call.held.requests):
+            wave = translation.generate_call(sources[start : start + call.held.requests])
+            pieces += await self._complete(call, wave, strategy)
+        translated = await self._off_loop(call, lambda: translation.finish(pieces))
+        if request.aligns:
+            await translation.align(translated, pieces)
+        return await self._off_loop(call, lambda: write_reply(translated))
+
+    async def attend(
+        self, call: Call, request: AttendCall, write_reply: Callable[[Maps], Reply]
+    ) -> Reply:
+        model, call.prompts = call.served, [request.prompt]
+        model.queue.take(call.held, 1)
+        inspection = await self.in_worker(lambda: Inspection(model, request))
+        if inspection.needs_target:
+            options = Options(temperature=0, max_tokens=min(inspection.target_room, 256))
+            strategy = choose_strategy(options, model.manifest.generation, streams=False)
+            own = GenerateCall([inspection.source], options, streams=False)
+            (piece,) = await self._complete(call, own, strategy)
+            inspection.set_target(piece.token_ids)
+        call.usage.input_tokens = len(inspection.source or inspection.decoded)
+        maps = await inspection.maps()
+        return await self.in_worker(lambda: write_reply(maps))
 
     async def encode(self, call: Call, task: Task[T], write_reply: Callable[[T], Reply]) -> Reply:
         """Runs an encoder-only model's task. A large reply is written off the event loop."""
@@ -168,6 +207,23 @@ class Service:
         call.served.queue.take(call.held, 1)
         return await self._off_loop(call, encode)
 
+    async def _start(self, call: Call, request: GenerateCall, strategy: Strategy) -> Generation:
+        times = call.arrival, call.deadline
+        make = partial(Generation, call.served, request, strategy, *times, call.key.digest)
+        if request.options.structures:
+            generation = await self._loop.run_in_executor(self._compiler, make)
+        else:
+            generation = await self._off_loop(call, make)
+        call.usage.input_tokens += sum(len(job.source or job.prompt) for job in generation.jobs)
+        return generation
+
+    async def _complete(self, call: Call, request: GenerateCall, strategy: Strategy) -> list[Piece]:
+        """For a call that already has its places in the queue."""
+        generation = await self._start(call, request, strategy)
+        with self._submitted(call, list(generation.jobs)) as mailbox:
+            pieces = [piece async for piece in generation.pieces(mailbox)]
+        return sorted(pieces, key=lambda piece: piece.index)
+
     @contextmanager
     def _submitted(self, call: Call, jobs: list[J]) -> Iterator[Mailbox[J]]:
         if self.failure:
@@ -184,7 +240,7 @@ class Service:
             if mailbox.unfinished:
                 self._engines.cancel(engine, list(mailbox.unfinished))
 
-    def _find(self, name: str) -> ServedModel:
+    def find(self, name: str) -> ServedModel:
         if not name and len(self.models) == 1:
             return next(iter(self.models.values()))
         if name in self.models:
@@ -198,6 +254,9 @@ class Service:
         prompt = call.prompts[0]
         if len(call.prompts) == 1 and isinstance(prompt, str) and len(prompt) <= _SHORT_PROMPT:
             return work()
+        return await self.in_worker(work)
+
+    async def in_worker(self, work: Callable[[], T]) -> T:
         return await self._loop.run_in_executor(self._workers, work)
 
     def _dispatch(self, updates: list[Update[Any]]) -> None:

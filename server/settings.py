@@ -25,6 +25,9 @@ class Settings(BaseSettings):
     host: str = Field("127.0.0.1", description="the address to listen on")
     grpc_port: Port = Field(50051, description="the gRPC port; 0 picks a free one")
     http_port: Port = Field(8000, description="the port of /metrics, /health and /ready")
+    http_api: bool = Field(
+        False, description="also serve OpenAI's API, JSON routes and a playground on the HTTP port"
+    )
     device: str = Field(
         "auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$", description="auto, cpu, cuda or cuda:N"
     )
@@ -73,7 +76,9 @@ class Settings(BaseSettings):
     api_keys_file: Path | None = Field(
         None, description="a name and a key on each line; every call but health then needs a key"
     )
-    tls_cert: Path | None = Field(None, description="the gRPC port's PEM certificate chain")
+    tls_cert: Path | None = Field(
+        None, description="a PEM certificate chain, for gRPC and --http-api"
+    )
     tls_key: Path | None = Field(None, description="the PEM key of that certificate")
     tls_client_ca: Path | None = Field(
         None, description="clients then need a certificate from one of the authorities in this file"

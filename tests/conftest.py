@@ -1,3 +1,5 @@
+import os
+import shutil
 import sys
 from functools import cache
 from importlib.machinery import ModuleSpec
@@ -6,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from playwright.sync_api import sync_playwright
 
 from octavo.cli.checked_export import export_checked
 from octavo.export.bundle import Customization
@@ -21,6 +24,8 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--text", type=Path, help="English lines for the tests marked `models`")
+    parser.addoption("--reference", type=Path, help="those lines in German")
+    parser.addoption("--documents", type=Path, help="the article of each of those lines")
     parser.addoption("--library", type=Path, help="another build of the operator library")
 
 
@@ -70,7 +75,7 @@ def server(bundle):
         "tiny": bundle("llama"),
         "tiny-t5": bundle("t5"),
     }
-    with Server(*(f"{name}={folder}" for name, folder in models.items())) as running:
+    with Server(*(f"{name}={folder}" for name, folder in models.items()), "--http-api") as running:
         yield running
 
 
@@ -78,3 +83,16 @@ def server(bundle):
 def client(server):
     with server.client() as connected:
         yield connected
+
+
+@pytest.fixture
+def page():
+    """A tab of a real browser. An error in a script fails the test."""
+    browser = os.environ.get("CHROMIUM") or shutil.which("chromium")
+    assert browser, "Install Chromium, or give a browser's path in CHROMIUM"
+    errors = []
+    with sync_playwright() as playwright:
+        tab = playwright.chromium.launch(executable_path=browser).new_page()
+        tab.on("pageerror", errors.append)
+        yield tab
+    assert not errors

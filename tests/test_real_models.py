@@ -1,9 +1,11 @@
 """Real checkpoints against transformers, on a file of lines. Run by `make test-models`."""
 
 import unicodedata
+from itertools import groupby
 
 import numpy as np
 import pytest
+import sacrebleu
 
 from octavo.cli.samples import built_in_lines
 from octavo.export.bundle import Customization, write_bundle
@@ -189,3 +191,26 @@ def test_a_bundle_over_2_gb_serves_after_it_is_moved(tmp_path):
             ids, max_new_tokens=3, suppress_tokens=list(range(290, 150_000))
         )
         assert client.generate("ok", max_tokens=3).token_ids == expected
+
+
+def test_articles_on_one_line_score_as_their_lines_do(pytestconfig, bundle, lines):
+    if not pytestconfig.getoption("--documents"):
+        pytest.skip("needs DOCUMENTS and REFERENCE")
+    names, references = (
+        pytestconfig.getoption(flag).read_text("utf-8-sig").splitlines()
+        for flag in ("--documents", "--reference")
+    )
+
+    def articles(texts):
+        groups = groupby(zip(names, texts, strict=True), lambda pair: pair[0])
+        return [" ".join(text for _, text in group) for _, group in groups]
+
+    with Server(bundle(T5_SMALL, "auto")) as server, server.client() as client:
+        by_line = [result.text for result in client.generate_batch([GERMAN + x for x in lines])]
+        whole = client.translate("\n".join(articles(lines)), target="de")
+    expected, actual = (
+        sacrebleu.corpus_bleu(texts, [articles(references)]).score
+        for texts in (articles(by_line), whole.text.split("\n"))
+    )
+    print(f"BLEU {expected:.2f} by line, and {actual:.2f} in {len(whole.sentences)} sentences")
+    assert abs(actual - expected) < 1

@@ -124,21 +124,41 @@ def _attend_each(
     def attend(g: Builder, sequence: Value) -> Value:
         start, end = g.Gather(offsets, sequence), g.Gather(offsets, g.Add(sequence, 1))
         keys, values = (g.Gather(x, kv_head_of, axis=1) for x in gather(g, sequence, start, end))
-        own = g.Transpose(g.Slice(queries, start, end), perm=[1, 0, 2])
-        scores = g.Mul(g.MatMul(own, g.Transpose(keys, perm=[1, 2, 0])), scale)
-
-        length = g.Squeeze(g.Shape(keys, end=1))
-        positions = g.Range(g.Sub(length, g.Squeeze(g.Sub(end, start))), length, 1)
-        distance = g.Sub(g.Range(0, length, 1), g.Unsqueeze(positions, [1]))  # [queries, keys]
-        if bias is not None:
-            reach = g.Div(g.Squeeze(g.Shape(bias, start=1)), 2)
-            index = g.Add(g.Clip(distance, g.Neg(reach), reach), reach)
-            scores = g.Add(scores, g.Gather(bias, index, axis=1))
-        if causal:
-            scores = g.Where(g.Greater(distance, 0), float("-inf"), scores)
-        if causal and window:
-            scores = g.Where(g.Greater(distance, -window), scores, float("-inf"))
-        mixed = g.MatMul(g.Softmax(scores, axis=2), g.Transpose(values, perm=[1, 0, 2]))
-        return g.Reshape(g.Transpose(mixed, perm=[1, 0, 2]), [-1, width])
+        weights = attention_weights(
+            g, g.Slice(queries, start, end), keys, bias, scale, causal, window
+        )
+        return mix_values(g, weights, values, width)
 
     return g.concatenate_each(g.Sub(g.Size(offsets), 1), width, attend)
+
+
+def attention_weights(
+    g: Builder,
+    queries: Value,  # [queries, heads, head size]
+    keys: Value,  # [keys, heads, head size]
+    bias: Value | None,
+    scale: float,
+    causal: int,
+    window: int,
+) -> Value:
+    """[heads, queries, keys], for one sequence."""
+    by_head = g.Transpose(queries, perm=[1, 0, 2]), g.Transpose(keys, perm=[1, 2, 0])
+    scores = g.Mul(g.MatMul(*by_head), scale)
+
+    count, length = (g.Squeeze(g.Shape(x, end=1)) for x in (queries, keys))
+    positions = g.Range(g.Sub(length, count), length, 1)
+    distance = g.Sub(g.Range(0, length, 1), g.Unsqueeze(positions, [1]))  # [queries, keys]
+    if bias is not None:
+        reach = g.Div(g.Squeeze(g.Shape(bias, start=1)), 2)
+        index = g.Add(g.Clip(distance, g.Neg(reach), reach), reach)
+        scores = g.Add(scores, g.Gather(bias, index, axis=1))
+    if causal:
+        scores = g.Where(g.Greater(distance, 0), float("-inf"), scores)
+    if causal and window:
+        scores = g.Where(g.Greater(distance, -window), scores, float("-inf"))
+    return g.Softmax(scores, axis=2)
+
+
+def mix_values(g: Builder, weights: Value, values: Value, width: int) -> Value:
+    mixed = g.MatMul(weights, g.Transpose(values, perm=[1, 0, 2]))
+    return g.Reshape(g.Transpose(mixed, perm=[1, 0, 2]), [-1, width])

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 
-from octavo.model.checkpoint import Checkpoint
+from octavo.model.checkpoint import IMPORTED, Checkpoint
 from octavo.model.errors import CheckpointError
-from octavo.model.families import bart, bert, distilbert, gpt2, llama, t5
+from octavo.model.families import bart, bert, distilbert, gpt2, llama, t5, torch_nn, trained
 from octavo.model.families.config import Config
 from octavo.model.spec import Transformer, weights_of
+from octavo.model.training import presets
 
 FAMILIES: dict[str, Callable[[Config, Checkpoint], Transformer]] = {
     "bart": bart.describe,
@@ -23,6 +24,8 @@ FAMILIES: dict[str, Callable[[Config, Checkpoint], Transformer]] = {
     "roberta": bert.describe,
     "t5": t5.describe,
     "xlm-roberta": bert.describe,
+    presets.FAMILY: trained.describe,
+    IMPORTED: torch_nn.describe,
 }
 _GENERATING = (
     "ForConditionalGeneration",

@@ -1,6 +1,6 @@
 """Typed access to config.json, with errors that name the setting."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, TypeVar
 
 from octavo.model.errors import CheckpointError
@@ -38,14 +38,23 @@ class Config:
         """The class that saved it, such as BertForMaskedLM, or nothing."""
         return str((self._get("architectures", [], list, "a list") or [""])[0])
 
-    def size(self, name: str, default: int | None = None) -> int:
+    def size(self, name: str, default: int | None = None, least: int = 1) -> int:
         value = self._get(name, default, int, "a whole number")
-        if value < 1:
-            raise CheckpointError(f"{self._file}: {name} must be at least 1, not {value}")
+        if value < least:
+            raise CheckpointError(f"{self._file}: {name} must be at least {least}, not {value}")
         return int(value)
 
     def number(self, name: str, default: float | None = None) -> float:
         return float(self._get(name, default, (int, float), "a number"))
+
+    def text(self, name: str, default: str | None = None) -> str:
+        return str(self._get(name, default, str, "text"))
+
+    def tokens(self, name: str) -> list[int]:
+        ids: list[int] = self._get(name, [], list, "a list of token ids")
+        if not all(isinstance(token, int) and token >= 0 for token in ids):
+            raise CheckpointError(f"{self._file}: {name} must be a list of token ids, not {ids!r}")
+        return ids
 
     def flag(self, name: str, default: bool) -> bool:
         return bool(self._get(name, default, bool, "true or false"))
@@ -67,6 +76,12 @@ class Config:
         if (value := self._values.get(name, supported)) != supported:
             raise CheckpointError(
                 f"{self._file}: {name} is {value!r}; only {supported!r} is supported"
+            )
+
+    def allow_only(self, names: Collection[str]) -> None:
+        if unknown := [name for name in self._values if name not in names]:
+            raise CheckpointError(
+                f"{self._file}: {unknown[0]!r} is not a setting. These are: {', '.join(names)}"
             )
 
     def _get(self, name: str, default: object, types: type | tuple[type, ...], kind: str) -> Any:

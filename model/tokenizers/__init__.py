@@ -6,8 +6,9 @@ from typing import Any
 
 from tokenizers import AddedToken, Tokenizer, normalizers
 
-from octavo.model.checkpoint import optional_json
+from octavo.model.checkpoint import IMPORTED, Checkpoint, optional_json
 from octavo.model.errors import CheckpointError
+from octavo.model.tokenizers.imported import read_tokenizers
 from octavo.model.tokenizers.old_files import convert
 
 _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
@@ -16,15 +17,24 @@ _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 class TokenizerFiles:
     def __init__(self, folder: Path, family: str) -> None:
         self._folder = folder
-        self._settings = optional_json(folder / "special_tokens_map.json") | optional_json(
+        self.settings = optional_json(folder / "special_tokens_map.json") | optional_json(
             folder / "tokenizer_config.json"
         )
+        self.source_tokenizer: Tokenizer | None = None  # where the source has its own
+        if family == IMPORTED:
+            self.tokenizer, self.source_tokenizer = read_tokenizers(Checkpoint(folder))
+        else:
+            self.tokenizer = self._read(family)
+            self._add_tokens()
+
+    def _read(self, family: str) -> Tokenizer:
+        folder = self._folder
         path = folder / "tokenizer.json"
         try:
             tokenizer = (
                 Tokenizer.from_file(str(path))
                 if path.is_file()
-                else convert(folder, family, self._settings)
+                else convert(folder, family, self.settings)
             )
         except CheckpointError:
             raise
@@ -38,14 +48,13 @@ class TokenizerFiles:
         if optional_json(folder / "sentence_bert_config.json").get("do_lower_case"):
             steps = [normalizers.Lowercase(), *filter(None, [tokenizer.normalizer])]
             tokenizer.normalizer = normalizers.Sequence(steps)
-        self.tokenizer = tokenizer
-        self._add_tokens()
+        return tokenizer
 
     @property
     def special_tokens(self) -> dict[str, str]:
         return {
             name: token["content"] if isinstance(token, dict) else token
-            for name, token in self._settings.items()
+            for name, token in self.settings.items()
             if name.endswith("_token") and isinstance(token, str | dict)
         }
 
@@ -59,7 +68,7 @@ class TokenizerFiles:
         path = self._folder / "chat_template.jinja"
         if path.is_file():
             return path.read_text(encoding="utf-8")
-        template = self._settings.get("chat_template")
+        template = self.settings.get("chat_template")
         if isinstance(template, list):
             template = {entry["name"]: entry["template"] for entry in template}.get("default")
         return template
@@ -72,7 +81,7 @@ class TokenizerFiles:
         }
         listed |= {
             int(number): token
-            for number, token in self._settings.get("added_tokens_decoder", {}).items()
+            for number, token in self.settings.get("added_tokens_decoder", {}).items()
         }
         present = self.tokenizer.get_added_tokens_decoder()
         for number, token in sorted(listed.items()):

@@ -16,7 +16,11 @@ from tokenizers import (
 
 from octavo.model.checkpoint import read_json
 from octavo.model.errors import CheckpointError
-from octavo.model.tokenizers.sentence_pieces import SentencePieces, read_sentence_pieces
+from octavo.model.tokenizers.sentence_pieces import (
+    SentencePieces,
+    build_tokenizer,
+    read_sentence_pieces,
+)
 
 Settings = dict[str, Any]
 _FAIRSEQ_SPECIALS = ["<s>", "<pad>", "</s>", "<unk>"]
@@ -113,21 +117,15 @@ def _marian(path: Path, settings: Settings) -> Tokenizer:
 
 
 def _sentence_pieces(path: Path) -> SentencePieces:
-    model = read_sentence_pieces(path)
+    model = read_sentence_pieces(path.read_bytes())
     if not model.is_plain_unigram:
         raise CheckpointError(f"{path} is of a kind that needs a tokenizer.json. {_REMEDY}")
     return model
 
 
 def _unigram(model: SentencePieces, pieces: list[tuple[str, float]]) -> Tokenizer:
-    tokenizer = Tokenizer(models.Unigram(pieces, [piece for piece, _ in pieces].index("<unk>")))
-    if table := model.character_map:
-        tokenizer.normalizer = normalizers.Precompiled(table)
-    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
-        [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()]
-    )
-    tokenizer.decoder = decoders.Metaspace()
-    return tokenizer
+    unknown = [piece for piece, _ in pieces].index("<unk>")
+    return build_tokenizer(model._replace(pieces=pieces, unknown=unknown))
 
 
 def _as_fairseq(tokenizer: Tokenizer) -> Tokenizer:

@@ -47,7 +47,7 @@ class Message(_message.Message):
     def __init__(self, role: _Optional[str] = ..., content: _Optional[str] = ...) -> None: ...
 
 class GenerationOptions(_message.Message):
-    __slots__ = ("max_tokens", "min_tokens", "temperature", "top_k", "top_p", "seed", "repetition_penalty", "no_repeat_ngram_size", "num_beams", "length_penalty", "early_stopping", "num_return_sequences", "stop", "ignore_eos", "logprobs", "top_logprobs", "truncate", "skip_special_tokens")
+    __slots__ = ("max_tokens", "min_tokens", "temperature", "top_k", "top_p", "seed", "repetition_penalty", "no_repeat_ngram_size", "num_beams", "length_penalty", "early_stopping", "num_return_sequences", "stop", "ignore_eos", "logprobs", "top_logprobs", "truncate", "skip_special_tokens", "json_schema", "regex", "choices")
     MAX_TOKENS_FIELD_NUMBER: _ClassVar[int]
     MIN_TOKENS_FIELD_NUMBER: _ClassVar[int]
     TEMPERATURE_FIELD_NUMBER: _ClassVar[int]
@@ -66,6 +66,9 @@ class GenerationOptions(_message.Message):
     TOP_LOGPROBS_FIELD_NUMBER: _ClassVar[int]
     TRUNCATE_FIELD_NUMBER: _ClassVar[int]
     SKIP_SPECIAL_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    JSON_SCHEMA_FIELD_NUMBER: _ClassVar[int]
+    REGEX_FIELD_NUMBER: _ClassVar[int]
+    CHOICES_FIELD_NUMBER: _ClassVar[int]
     max_tokens: int
     min_tokens: int
     temperature: float
@@ -84,7 +87,10 @@ class GenerationOptions(_message.Message):
     top_logprobs: int
     truncate: bool
     skip_special_tokens: bool
-    def __init__(self, max_tokens: _Optional[int] = ..., min_tokens: _Optional[int] = ..., temperature: _Optional[float] = ..., top_k: _Optional[int] = ..., top_p: _Optional[float] = ..., seed: _Optional[int] = ..., repetition_penalty: _Optional[float] = ..., no_repeat_ngram_size: _Optional[int] = ..., num_beams: _Optional[int] = ..., length_penalty: _Optional[float] = ..., early_stopping: _Optional[bool] = ..., num_return_sequences: _Optional[int] = ..., stop: _Optional[_Iterable[str]] = ..., ignore_eos: _Optional[bool] = ..., logprobs: _Optional[bool] = ..., top_logprobs: _Optional[int] = ..., truncate: _Optional[bool] = ..., skip_special_tokens: _Optional[bool] = ...) -> None: ...
+    json_schema: str
+    regex: str
+    choices: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, max_tokens: _Optional[int] = ..., min_tokens: _Optional[int] = ..., temperature: _Optional[float] = ..., top_k: _Optional[int] = ..., top_p: _Optional[float] = ..., seed: _Optional[int] = ..., repetition_penalty: _Optional[float] = ..., no_repeat_ngram_size: _Optional[int] = ..., num_beams: _Optional[int] = ..., length_penalty: _Optional[float] = ..., early_stopping: _Optional[bool] = ..., num_return_sequences: _Optional[int] = ..., stop: _Optional[_Iterable[str]] = ..., ignore_eos: _Optional[bool] = ..., logprobs: _Optional[bool] = ..., top_logprobs: _Optional[int] = ..., truncate: _Optional[bool] = ..., skip_special_tokens: _Optional[bool] = ..., json_schema: _Optional[str] = ..., regex: _Optional[str] = ..., choices: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Sequence(_message.Message):
     __slots__ = ("index", "prompt_index", "text", "token_ids", "finish_reason", "logprobs", "score", "prompt_tokens", "cached_tokens", "generated_tokens")
@@ -165,6 +171,126 @@ class GenerateStreamResponse(_message.Message):
     digest: str
     chunk: Sequence
     def __init__(self, model: _Optional[str] = ..., digest: _Optional[str] = ..., chunk: _Optional[_Union[Sequence, _Mapping]] = ...) -> None: ...
+
+class TranslateRequest(_message.Message):
+    __slots__ = ("model", "text", "source", "target", "options", "align")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    OPTIONS_FIELD_NUMBER: _ClassVar[int]
+    ALIGN_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    text: str
+    source: str
+    target: str
+    options: GenerationOptions
+    align: bool
+    def __init__(self, model: _Optional[str] = ..., text: _Optional[str] = ..., source: _Optional[str] = ..., target: _Optional[str] = ..., options: _Optional[_Union[GenerationOptions, _Mapping]] = ..., align: _Optional[bool] = ...) -> None: ...
+
+class TranslateResponse(_message.Message):
+    __slots__ = ("model", "digest", "text", "source", "target", "sentences", "input_tokens", "output_tokens")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    SENTENCES_FIELD_NUMBER: _ClassVar[int]
+    INPUT_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    digest: str
+    text: str
+    source: str
+    target: str
+    sentences: _containers.RepeatedCompositeFieldContainer[Sentence]
+    input_tokens: int
+    output_tokens: int
+    def __init__(self, model: _Optional[str] = ..., digest: _Optional[str] = ..., text: _Optional[str] = ..., source: _Optional[str] = ..., target: _Optional[str] = ..., sentences: _Optional[_Iterable[_Union[Sentence, _Mapping]]] = ..., input_tokens: _Optional[int] = ..., output_tokens: _Optional[int] = ...) -> None: ...
+
+class Sentence(_message.Message):
+    __slots__ = ("source_start", "source_end", "start", "end", "finish_reason", "alignments")
+    SOURCE_START_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_END_FIELD_NUMBER: _ClassVar[int]
+    START_FIELD_NUMBER: _ClassVar[int]
+    END_FIELD_NUMBER: _ClassVar[int]
+    FINISH_REASON_FIELD_NUMBER: _ClassVar[int]
+    ALIGNMENTS_FIELD_NUMBER: _ClassVar[int]
+    source_start: int
+    source_end: int
+    start: int
+    end: int
+    finish_reason: FinishReason
+    alignments: _containers.RepeatedCompositeFieldContainer[Alignment]
+    def __init__(self, source_start: _Optional[int] = ..., source_end: _Optional[int] = ..., start: _Optional[int] = ..., end: _Optional[int] = ..., finish_reason: _Optional[_Union[FinishReason, str]] = ..., alignments: _Optional[_Iterable[_Union[Alignment, _Mapping]]] = ...) -> None: ...
+
+class Alignment(_message.Message):
+    __slots__ = ("source_start", "source_end", "start", "end", "score")
+    SOURCE_START_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_END_FIELD_NUMBER: _ClassVar[int]
+    START_FIELD_NUMBER: _ClassVar[int]
+    END_FIELD_NUMBER: _ClassVar[int]
+    SCORE_FIELD_NUMBER: _ClassVar[int]
+    source_start: int
+    source_end: int
+    start: int
+    end: int
+    score: float
+    def __init__(self, source_start: _Optional[int] = ..., source_end: _Optional[int] = ..., start: _Optional[int] = ..., end: _Optional[int] = ..., score: _Optional[float] = ...) -> None: ...
+
+class AttentionRequest(_message.Message):
+    __slots__ = ("model", "prompt", "target", "kinds", "layers", "heads")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    PROMPT_FIELD_NUMBER: _ClassVar[int]
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    KINDS_FIELD_NUMBER: _ClassVar[int]
+    LAYERS_FIELD_NUMBER: _ClassVar[int]
+    HEADS_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    prompt: Prompt
+    target: str
+    kinds: _containers.RepeatedScalarFieldContainer[str]
+    layers: _containers.RepeatedScalarFieldContainer[int]
+    heads: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, model: _Optional[str] = ..., prompt: _Optional[_Union[Prompt, _Mapping]] = ..., target: _Optional[str] = ..., kinds: _Optional[_Iterable[str]] = ..., layers: _Optional[_Iterable[int]] = ..., heads: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class AttentionResponse(_message.Message):
+    __slots__ = ("model", "digest", "encoder_tokens", "decoder_tokens", "maps")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    ENCODER_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    DECODER_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    MAPS_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    digest: str
+    encoder_tokens: _containers.RepeatedCompositeFieldContainer[Token]
+    decoder_tokens: _containers.RepeatedCompositeFieldContainer[Token]
+    maps: _containers.RepeatedCompositeFieldContainer[AttentionMap]
+    def __init__(self, model: _Optional[str] = ..., digest: _Optional[str] = ..., encoder_tokens: _Optional[_Iterable[_Union[Token, _Mapping]]] = ..., decoder_tokens: _Optional[_Iterable[_Union[Token, _Mapping]]] = ..., maps: _Optional[_Iterable[_Union[AttentionMap, _Mapping]]] = ...) -> None: ...
+
+class Token(_message.Message):
+    __slots__ = ("id", "text")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    text: str
+    def __init__(self, id: _Optional[int] = ..., text: _Optional[str] = ...) -> None: ...
+
+class AttentionMap(_message.Message):
+    __slots__ = ("kind", "layer", "head", "rows", "columns", "weights")
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    LAYER_FIELD_NUMBER: _ClassVar[int]
+    HEAD_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    WEIGHTS_FIELD_NUMBER: _ClassVar[int]
+    kind: str
+    layer: int
+    head: int
+    rows: int
+    columns: int
+    weights: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, kind: _Optional[str] = ..., layer: _Optional[int] = ..., head: _Optional[int] = ..., rows: _Optional[int] = ..., columns: _Optional[int] = ..., weights: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class EmbedRequest(_message.Message):
     __slots__ = ("model", "texts", "truncate")
@@ -331,7 +457,7 @@ class ListModelsResponse(_message.Message):
     def __init__(self, models: _Optional[_Iterable[_Union[Model, _Mapping]]] = ...) -> None: ...
 
 class Model(_message.Message):
-    __slots__ = ("name", "digest", "family", "kind", "device", "precision", "tasks", "max_input_tokens", "context_length", "vocabulary_size", "defaults", "labels", "embedding_size")
+    __slots__ = ("name", "digest", "family", "kind", "device", "precision", "tasks", "max_input_tokens", "context_length", "vocabulary_size", "defaults", "labels", "embedding_size", "languages")
     NAME_FIELD_NUMBER: _ClassVar[int]
     DIGEST_FIELD_NUMBER: _ClassVar[int]
     FAMILY_FIELD_NUMBER: _ClassVar[int]
@@ -345,6 +471,7 @@ class Model(_message.Message):
     DEFAULTS_FIELD_NUMBER: _ClassVar[int]
     LABELS_FIELD_NUMBER: _ClassVar[int]
     EMBEDDING_SIZE_FIELD_NUMBER: _ClassVar[int]
+    LANGUAGES_FIELD_NUMBER: _ClassVar[int]
     name: str
     digest: str
     family: str
@@ -358,4 +485,13 @@ class Model(_message.Message):
     defaults: GenerationOptions
     labels: _containers.RepeatedScalarFieldContainer[str]
     embedding_size: int
-    def __init__(self, name: _Optional[str] = ..., digest: _Optional[str] = ..., family: _Optional[str] = ..., kind: _Optional[str] = ..., device: _Optional[str] = ..., precision: _Optional[str] = ..., tasks: _Optional[_Iterable[str]] = ..., max_input_tokens: _Optional[int] = ..., context_length: _Optional[int] = ..., vocabulary_size: _Optional[int] = ..., defaults: _Optional[_Union[GenerationOptions, _Mapping]] = ..., labels: _Optional[_Iterable[str]] = ..., embedding_size: _Optional[int] = ...) -> None: ...
+    languages: _containers.RepeatedCompositeFieldContainer[Direction]
+    def __init__(self, name: _Optional[str] = ..., digest: _Optional[str] = ..., family: _Optional[str] = ..., kind: _Optional[str] = ..., device: _Optional[str] = ..., precision: _Optional[str] = ..., tasks: _Optional[_Iterable[str]] = ..., max_input_tokens: _Optional[int] = ..., context_length: _Optional[int] = ..., vocabulary_size: _Optional[int] = ..., defaults: _Optional[_Union[GenerationOptions, _Mapping]] = ..., labels: _Optional[_Iterable[str]] = ..., embedding_size: _Optional[int] = ..., languages: _Optional[_Iterable[_Union[Direction, _Mapping]]] = ...) -> None: ...
+
+class Direction(_message.Message):
+    __slots__ = ("source", "target")
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    source: str
+    target: str
+    def __init__(self, source: _Optional[str] = ..., target: _Optional[str] = ...) -> None: ...

@@ -48,6 +48,16 @@ class InferenceServiceStub:
                 request_serializer=octavo_dot_proto_dot_v1_dot_inference__pb2.GenerateStreamRequest.SerializeToString,
                 response_deserializer=octavo_dot_proto_dot_v1_dot_inference__pb2.GenerateStreamResponse.FromString,
                 _registered_method=True)
+        self.Translate = channel.unary_unary(
+                '/octavo.v1.InferenceService/Translate',
+                request_serializer=octavo_dot_proto_dot_v1_dot_inference__pb2.TranslateRequest.SerializeToString,
+                response_deserializer=octavo_dot_proto_dot_v1_dot_inference__pb2.TranslateResponse.FromString,
+                _registered_method=True)
+        self.Attention = channel.unary_unary(
+                '/octavo.v1.InferenceService/Attention',
+                request_serializer=octavo_dot_proto_dot_v1_dot_inference__pb2.AttentionRequest.SerializeToString,
+                response_deserializer=octavo_dot_proto_dot_v1_dot_inference__pb2.AttentionResponse.FromString,
+                _registered_method=True)
         self.Embed = channel.unary_unary(
                 '/octavo.v1.InferenceService/Embed',
                 request_serializer=octavo_dot_proto_dot_v1_dot_inference__pb2.EmbedRequest.SerializeToString,
@@ -96,6 +106,20 @@ class InferenceServiceServicer:
 
     def GenerateStream(self, request, context):
         """Sends text as it is made. Joined, a sequence's chunks equal what Generate returns.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Translate(self, request, context):
+        """Translates a document a sentence at a time, and keeps its layout.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Attention(self, request, context):
+        """Gives the attention weights of chosen layers and heads.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -153,6 +177,16 @@ def add_InferenceServiceServicer_to_server(servicer, server):
                     servicer.GenerateStream,
                     request_deserializer=octavo_dot_proto_dot_v1_dot_inference__pb2.GenerateStreamRequest.FromString,
                     response_serializer=octavo_dot_proto_dot_v1_dot_inference__pb2.GenerateStreamResponse.SerializeToString,
+            ),
+            'Translate': grpc.unary_unary_rpc_method_handler(
+                    servicer.Translate,
+                    request_deserializer=octavo_dot_proto_dot_v1_dot_inference__pb2.TranslateRequest.FromString,
+                    response_serializer=octavo_dot_proto_dot_v1_dot_inference__pb2.TranslateResponse.SerializeToString,
+            ),
+            'Attention': grpc.unary_unary_rpc_method_handler(
+                    servicer.Attention,
+                    request_deserializer=octavo_dot_proto_dot_v1_dot_inference__pb2.AttentionRequest.FromString,
+                    response_serializer=octavo_dot_proto_dot_v1_dot_inference__pb2.AttentionResponse.SerializeToString,
             ),
             'Embed': grpc.unary_unary_rpc_method_handler(
                     servicer.Embed,
@@ -243,6 +277,60 @@ class InferenceService:
             '/octavo.v1.InferenceService/GenerateStream',
             octavo_dot_proto_dot_v1_dot_inference__pb2.GenerateStreamRequest.SerializeToString,
             octavo_dot_proto_dot_v1_dot_inference__pb2.GenerateStreamResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Translate(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/octavo.v1.InferenceService/Translate',
+            octavo_dot_proto_dot_v1_dot_inference__pb2.TranslateRequest.SerializeToString,
+            octavo_dot_proto_dot_v1_dot_inference__pb2.TranslateResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Attention(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/octavo.v1.InferenceService/Attention',
+            octavo_dot_proto_dot_v1_dot_inference__pb2.AttentionRequest.SerializeToString,
+            octavo_dot_proto_dot_v1_dot_inference__pb2.AttentionResponse.FromString,
             options,
             channel_credentials,
             insecure,

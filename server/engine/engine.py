@@ -8,7 +8,7 @@ from collections.abc import Collection
 
 from octavo.server.engine.base import BaseEngine
 from octavo.server.engine.beams import BeamSearch
-from octavo.server.engine.jobs import Job, Output, Update
+from octavo.server.engine.jobs import ConstraintError, Job, Output, Update
 from octavo.server.engine.pool import PagePool
 from octavo.server.engine.scheduler import Limits, Plan, Request, Scheduler
 from octavo.server.engine.search import Search, SingleSearch
@@ -120,7 +120,8 @@ class Engine(BaseEngine[Job]):
         try:
             outputs = search.advance(choices, row, self.scheduler)
         except Exception as error:  # the step itself went well, so its other requests go on
-            logger.exception("A request failed")
+            if not isinstance(error, ConstraintError):
+                logger.exception("A request failed")
             self._fail([search.job], error)
             return
         if outputs is not None:

@@ -16,6 +16,18 @@ class StopWatch(Protocol):
     def fork(self) -> Self: ...
 
 
+class Constraint(Protocol):
+    """Follows one sequence through a grammar."""
+
+    mask: bytes  # for each token, not 0 if it may come next
+
+    def accept(self, token: int) -> None: ...
+
+
+class ConstraintError(Exception):
+    """The grammar has no way on, or has passed a limit."""
+
+
 @dataclass(frozen=True, slots=True)
 class Decoding:
     """How to choose tokens, with every default already applied."""
@@ -52,6 +64,7 @@ class Job:
     arrival: float = 0.0  # on the monotonic clock, as is the deadline
     deadline: float = math.inf
     owner: bytes = b""  # it reuses cached pages only from jobs of the same owner
+    constraint: Constraint | None = None  # not with beams
 
 
 @dataclass(frozen=True, slots=True)

@@ -77,8 +77,14 @@ class Search(ABC):
 
     def _logprobs(self, choices: Choices, row: int, column: int) -> Logprobs:
         top = slice(1, 1 + self.decoding.top_logprobs)
-        pairs = zip(choices.tokens[row][top], choices.logprobs[row][top], strict=True)
-        return Logprobs(choices.logprobs[row][column], list(pairs))
+        ranked = zip(
+            choices.tokens[row][top],
+            choices.logprobs[row][top],
+            choices.scores[row][top],
+            strict=True,
+        )
+        allowed = [(token, logprob) for token, logprob, score in ranked if score > -math.inf]
+        return Logprobs(choices.logprobs[row][column], allowed)
 
 
 class SingleSearch(Search):
@@ -99,12 +105,16 @@ class SingleSearch(Search):
         self._unreported_logprobs: list[Logprobs] = []
 
     def guess(self, most: int) -> None:
+        if self.job.constraint:  # it has a mask for only the next token
+            return
         self._guesser = self._guesser or Guesser(self.job.source)
         most = min(most, self.decoding.max_tokens - self.generated - 1)
         self.request.guesses = self._guesser.guess(self.request.sequences[0].tokens, most)
 
     def describe(self, selection: Selection) -> None:
         tokens, guesses = self.request.sequences[0].tokens, self.request.guesses
+        if constraint := self.job.constraint:
+            selection.masks[len(selection.settings)] = constraint.mask
         self._add_row(selection, self._settings_at(self.generated), tokens)
         for count in range(1, 1 + len(guesses)):
             settings = self._settings_at(self.generated + count)
@@ -131,6 +141,8 @@ class SingleSearch(Search):
         forced = self._forced_token()
         token = choices.tokens[row][0] if forced is None else forced
         self.request.sequences[0].tokens.append(token)
+        if self.job.constraint and forced is None:
+            self.job.constraint.accept(token)
         if self.decoding.logprobs:
             self._unreported_logprobs.append(
                 self._logprobs(choices, row, 0) if forced is None else FORCED

@@ -53,6 +53,7 @@ class Selection:
     settings: list[RowSettings] = field(default_factory=list)
     penalized: dict[int, set[int]] = field(default_factory=dict)  # tokens by row, rows in order
     banned: dict[int, set[int]] = field(default_factory=dict)
+    masks: dict[int, bytes] = field(default_factory=dict)  # by row: not 0 for an allowed token
     candidates: int = 1
 
 

@@ -11,7 +11,13 @@ from numpy.typing import NDArray
 from octavo.model.manifest import CacheLayout, Manifest, written
 from octavo.server.engine.step import Choices, RowSettings, Selection, Step
 from octavo.server.runtime.errors import DeviceError
-from octavo.server.runtime.feeds import Feeds, page_table, selection_feeds, token_feeds
+from octavo.server.runtime.feeds import (
+    Feeds,
+    masks_by_row,
+    page_table,
+    selection_feeds,
+    token_feeds,
+)
 from octavo.server.runtime.library import Kernels
 from octavo.server.runtime.sessions import open_session, ort, session_options
 
@@ -30,6 +36,7 @@ class CpuRunner:
         self.pages = pages
         self._manifest = manifest
         self._allowed = allowed[None]
+        self._allowed.flags.writeable = False  # or a step would write its mask over it
         self.cache = _reserve_cache(manifest.layout, pages)
 
         def load(name: str) -> _Graph:
@@ -77,7 +84,9 @@ class CpuRunner:
                 self._encoder.run(token_feeds(step.sources, page_size))
             feeds |= page_table(step.crossings, "source_")
         feeds["rows"] = np.array(rows, np.int32)
-        feeds["allowed"] = self._allowed
+        feeds["allowed"] = (
+            masks_by_row(self._allowed, selection) if selection.masks else self._allowed
+        )
         feeds["candidates"] = np.array([candidates], np.int64)
         return feeds
 
@@ -105,10 +114,12 @@ class _Graph:
         """Keeps the feeds, and may overwrite them later: that is cheaper than binding others."""
         for name, bound in self._inputs.items():
             array = feeds[name]
-            if bound is None or bound.shape != array.shape:
+            if bound is array:
+                continue
+            if bound is None or bound.shape != array.shape or not bound.flags.writeable:
                 self._binding.bind_cpu_input(name, array)
                 self._inputs[name] = array
-            elif bound is not array:
+            else:
                 bound[...] = array
         self.session.run_with_iobinding(self._binding)
 

@@ -74,6 +74,14 @@ def selection_feeds(selection: Selection) -> Feeds:
     }
 
 
+def masks_by_row(allowed: NDArray[np.uint8], selection: Selection) -> NDArray[np.uint8]:
+    """[rows, vocabulary], for a step in which some row has a mask. `allowed` is of 0 and 1."""
+    masks = allowed.reshape(1, -1).repeat(len(selection.settings), axis=0)
+    for row, mask in selection.masks.items():
+        masks[row] &= np.frombuffer(mask, np.uint8) != 0
+    return masks
+
+
 def _pairs(tokens_by_row: dict[int, set[int]]) -> NDArray[np.int32]:
     counts = [len(tokens) for tokens in tokens_by_row.values()]
     pairs = np.empty((sum(counts), 2), np.int32)

@@ -9,8 +9,8 @@ from octavo.server.limits import MAX_CONTEXT_TOKENS
 from octavo.server.runtime.probe import Rows
 from octavo.server.served_model import ServedModel
 from octavo.server.tasks.task import Span, scores_of
-from octavo.server.tasks.words import words_of
 from octavo.server.text.prompts import ModelInput
+from octavo.server.text.words import words_of
 
 _WINDOW, _OVERLAP = 384, 128  # as models are trained on SQuAD
 _LONGEST_ANSWER = 30

@@ -7,8 +7,8 @@ from statistics import fmean
 from octavo.server.runtime.probe import Rows
 from octavo.server.served_model import ServedModel
 from octavo.server.tasks.task import Span, scores_of
-from octavo.server.tasks.words import Word, words_of
 from octavo.server.text.prompts import ModelInput
+from octavo.server.text.words import Word, words_of
 
 _OUTSIDE = "O"
 _BEGINS, _ENDS, _PLACES = "BSU", "ELSU", "BIELSU"  # as in the BIO, BIOES and BILOU schemes

@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 from tokenizers import Encoding, Tokenizer
 
 from octavo.model.errors import BundleError
-from octavo.model.manifest import TOKENIZER_FILE, Manifest
+from octavo.model.manifest import SOURCE_TOKENIZER_FILE, TOKENIZER_FILE, Manifest
 from octavo.server.errors import CallError, invalid, quoted
 from octavo.server.limits import MAX_CHARACTERS, MAX_CHARACTERS_PER_TOKEN
 from octavo.server.text.chat import ChatTemplate, Conversation, TemplateError
+from octavo.server.text.spelling import Spelling
 
 Prompt = str | Sequence[int] | Conversation
 
@@ -35,10 +36,10 @@ class Prompts:
     """Safe to share between threads: the tokenizer's settings are never changed."""
 
     def __init__(self, folder: Path, manifest: Manifest) -> None:
-        try:
-            self.tokenizer = Tokenizer.from_file(str(folder / TOKENIZER_FILE))
-        except Exception as error:  # the library raises nothing narrower
-            raise BundleError(f"{folder / TOKENIZER_FILE} cannot be read: {error}") from error
+        self.output_tokenizer = self.tokenizer = _open_tokenizer(folder / TOKENIZER_FILE)
+        if manifest.source_vocabulary_size:
+            self.tokenizer = _open_tokenizer(folder / SOURCE_TOKENIZER_FILE)
+        self.spelling = Spelling(self.output_tokenizer)
         self._manifest = manifest
         # What is continued keeps its end, and what is encoded its start.
         self._keeps_end = manifest.kind == "decoder-only"
@@ -48,7 +49,7 @@ class Prompts:
     def allowed_tokens(self) -> NDArray[np.uint8]:
         """1 for each token that may be chosen. A model often has more than its tokenizer."""
         size, defaults = self._manifest.vocabulary_size, self._manifest.generation
-        known = np.fromiter(self.tokenizer.get_vocab().values(), np.int64)
+        known = np.fromiter(self.output_tokenizer.get_vocab().values(), np.int64)
         allowed = np.zeros(size, np.uint8)
         allowed[known[known < size]] = 1
         allowed[list(defaults.banned_tokens)] = 0
@@ -68,11 +69,16 @@ class Prompts:
         return self._checked(field, list(prompt[-room:] if self._keeps_end else prompt[:room]))
 
     def encode_texts(
-        self, field: str, texts: Sequence[str], truncate: bool, room: int | None = None
+        self,
+        field: str,
+        texts: Sequence[str],
+        truncate: bool,
+        room: int | None = None,
+        prefix: str | None = None,
     ) -> ModelInput:
-        """One text or a pair, after the model's prefix. Truncating a pair cuts the longer first."""
+        """One text or a pair, after the prefix. Truncating a pair cuts the longer first."""
         room = self._manifest.max_source_tokens if room is None else room
-        texts = [self._manifest.prefix + texts[0], *texts[1:]]
+        texts = [(self._manifest.prefix if prefix is None else prefix) + texts[0], *texts[1:]]
         self._check_language(field, texts[0])
         added = self.tokenizer.num_special_tokens_to_add(len(texts) > 1)
         parts = [self.split(field, text, room, truncate, added) for text in texts]
@@ -83,6 +89,18 @@ class Prompts:
             shorter.truncate((room - added) // 2)
             longer.truncate(room - added - len(shorter))
         return self.join(field, parts)
+
+    def encode_target(self, field: str, text: str, room: int) -> list[int]:
+        """The tokens that a decoder would have chosen to write this, less its end token."""
+        first = self._manifest.generation.forced_first_token
+        ids = [] if first is None else [first]
+        if len(text) <= room * MAX_CHARACTERS_PER_TOKEN:
+            ids += self.output_tokenizer.encode_batch([text], add_special_tokens=False)[0].ids
+            if max(ids, default=0) >= self._manifest.vocabulary_size:
+                raise invalid(field, "has a token that the model lacks")
+            if len(ids) <= room:
+                return ids
+        raise CallError("INPUT_TOO_LONG", f"has more than {room} tokens. Shorten it.", field)
 
     def split(
         self, field: str, text: str, room: int, truncate: bool = False, added: int = 0
@@ -120,7 +138,7 @@ class Prompts:
     def _checked(self, field: str, ids: list[int]) -> list[int]:
         if not ids:
             raise invalid(field, "is empty")
-        size = self._manifest.vocabulary_size
+        size = self._manifest.source_vocabulary_size or self._manifest.vocabulary_size
         for token in (min(ids), max(ids)):
             if not 0 <= token < size:
                 raise invalid(field, f"token id {token} is outside the vocabulary of {size}")
@@ -144,6 +162,13 @@ class Prompts:
             raise invalid(
                 f"{field}.messages", f"the chat template failed: {quoted(str(error))}"
             ) from error
+
+
+def _open_tokenizer(path: Path) -> Tokenizer:
+    try:
+        return Tokenizer.from_file(str(path))
+    except Exception as error:  # the library raises nothing narrower
+        raise BundleError(f"{path} cannot be read: {error}") from error
 
 
 def _too_long(field: str, size: str, limit: int) -> CallError:

@@ -85,3 +85,9 @@ class TextStream:
                 self._held_text = text[start:]
                 return text[:start]
         return text
+
+
+def token_texts(tokenizer: Tokenizer, tokens: Sequence[int], skip_special: bool) -> list[str]:
+    """What each token adds to the text. A character goes to the token that completes it."""
+    stream = TextStream(tokenizer, [], skip_special, ())
+    return [stream.push(token) for token in tokens]

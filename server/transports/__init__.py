@@ -1,5 +1,23 @@
 """The doors to the service. They translate, and decide nothing."""
 
+import asyncio
+from collections.abc import Awaitable
+from typing import TypeVar
+
+from octavo.server.errors import CallError
+
+T = TypeVar("T")
+
 
 def join_address(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+async def within(seconds: float, transfer: Awaitable[T]) -> T:
+    """Waits for a client to send or take one message."""
+    try:
+        async with asyncio.timeout(seconds):
+            return await transfer
+    except TimeoutError as error:
+        message = f"One message took the client over {seconds:g} s"
+        raise CallError("CLIENT_STALLED", message) from error

@@ -1,12 +1,12 @@
-"""The gRPC methods: each reads one request, calls the service, and sends what comes back."""
+"""A gRPC call: it reads one request, has it answered, and sends the reply or the failure."""
 
 import asyncio
 import random
 import traceback
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, NoReturn, TypeVar, cast
+from typing import Any, NoReturn
 
 import grpc
 from google.protobuf.message import DecodeError, Message
@@ -15,15 +15,9 @@ from google.rpc import error_details_pb2, status_pb2
 from octavo.proto.v1 import inference_pb2 as pb
 from octavo.server.calls import ID_HEADER, Call
 from octavo.server.errors import CallError
-from octavo.server.generation import GenerateCall
 from octavo.server.service import Service
-from octavo.server.tasks.answer import Answer
-from octavo.server.tasks.tag import Tag
-from octavo.server.tasks.task import Task
-from octavo.server.tasks.whole_texts import Classify, Embed
-from octavo.server.transports import messages
+from octavo.server.transports import messages, methods, within
 
-T = TypeVar("T")
 Context = grpc.aio.ServicerContext[bytes, bytes]
 
 SERVICE = pb.DESCRIPTOR.services_by_name["InferenceService"].full_name
@@ -54,9 +48,7 @@ class _Exchange:
                 "INVALID_FIELD", f"The message is no {kind.__name__}, or its text is not UTF-8"
             ) from error
 
-    async def send(self, reply: Any) -> None:
-        if model := self.call.model:
-            reply.model, reply.digest = model.name, model.manifest.digest
+    async def send(self, reply: Message) -> None:
         write: Awaitable[None] = self.context.write(reply.SerializeToString())
         if not self._first_write:  # it carries the headers, so no status can follow until it ends
             self._first_write = asyncio.ensure_future(write)
@@ -75,82 +67,18 @@ class _Exchange:
 
     async def _waiting_for_client(self, transfer: Awaitable[Any]) -> Any:
         try:
-            async with asyncio.timeout(self.client_timeout):
-                return await transfer
-        except TimeoutError as error:
-            raise CallError(
-                "CLIENT_STALLED", f"One message took the client over {self.client_timeout:g} s"
-            ) from error
+            return await within(self.client_timeout, transfer)
         except grpc.aio.InternalError as error:  # how a hang-up ends a blocked write
             raise asyncio.CancelledError from error
 
 
-async def _generate(exchange: _Exchange, request: pb.GenerateRequest) -> Message:
-    async with exchange.service.generate(exchange.call, _read_call(request, False)) as pieces:
-        sequences = [messages.write_sequence(piece) async for piece in pieces]
-    return pb.GenerateResponse(sequences=sorted(sequences, key=lambda sequence: sequence.index))
-
-
-async def _generate_stream(exchange: _Exchange, request: pb.GenerateStreamRequest) -> None:
-    async with exchange.service.generate(exchange.call, _read_call(request, True)) as pieces:
+async def _stream(exchange: _Exchange, request: pb.GenerateStreamRequest) -> None:
+    service, call = exchange.service, exchange.call
+    service.route(call, request.model, "generate")
+    async with service.generate(call, methods.read_call(request, streams=True)) as pieces:
         async for piece in pieces:
-            await exchange.send(pb.GenerateStreamResponse(chunk=messages.write_sequence(piece)))
-
-
-def _read_call(
-    request: pb.GenerateRequest | pb.GenerateStreamRequest, streams: bool
-) -> GenerateCall:
-    return GenerateCall(
-        messages.read_prompts(request.prompts), messages.read_options(request.options), streams
-    )
-
-
-async def _embed(exchange: _Exchange, request: pb.EmbedRequest) -> Message:
-    task = Embed(exchange.call.served, messages.read_texts(request.texts), request.truncate)
-    return await _encode(exchange, task, messages.write_embeddings)
-
-
-async def _classify(exchange: _Exchange, request: pb.ClassifyRequest) -> Message:
-    task = Classify(exchange.call.served, messages.read_inputs(request.inputs), request.truncate)
-    return await _encode(exchange, task, messages.write_classifications)
-
-
-async def _tag(exchange: _Exchange, request: pb.TagRequest) -> Message:
-    task = Tag(exchange.call.served, messages.read_texts(request.texts), request.truncate)
-    return await _encode(exchange, task, messages.write_taggings)
-
-
-async def _answer(exchange: _Exchange, request: pb.AnswerRequest) -> Message:
-    task = Answer(exchange.call.served, request.question, request.context)
-    return await _encode(exchange, task, messages.write_answer)
-
-
-async def _encode(exchange: _Exchange, task: Task[T], write: Callable[[T], Message]) -> Message:
-    reply = await exchange.service.encode(exchange.call, task, write)
-    cast(Any, reply).input_tokens = exchange.call.usage.input_tokens
-    return reply
-
-
-async def _tokenize(exchange: _Exchange, request: pb.TokenizeRequest) -> Message:
-    encoded = await exchange.service.tokenize(exchange.call, messages.read_prompts(request.prompts))
-    return pb.TokenizeResponse(token_ids=[pb.TokenIds(ids=ids) for ids in encoded])
-
-
-async def _list_models(exchange: _Exchange, _: pb.ListModelsRequest) -> Message:
-    return pb.ListModelsResponse(models=map(messages.write_model, exchange.service.models.values()))
-
-
-# Each with the task that its model must have.
-_METHODS: dict[str, tuple[str | None, Callable[[_Exchange, Any], Awaitable[Message | None]]]] = {
-    "Generate": ("generate", _generate),
-    "GenerateStream": ("generate", _generate_stream),
-    "Embed": ("embed", _embed),
-    "Classify": ("classify", _classify),
-    "Tag": ("tag", _tag),
-    "Answer": ("answer", _answer),
-    "Tokenize": (None, _tokenize),
-    "ListModels": (None, _list_models),
-}
+            chunk = pb.GenerateStreamResponse(chunk=messages.write_sequence(piece))
+            await exchange.send(methods.signed(chunk, call))
 
 
 def add_methods(server: grpc.aio.Server, service: Service, client_timeout: float) -> None:
@@ -160,16 +88,16 @@ def add_methods(server: grpc.aio.Server, service: Service, client_timeout: float
     still counts against the queue.
     """
 
-    def handler(name: str) -> "grpc.RpcMethodHandler[bytes, bytes]":
-        (task, respond), kind = _METHODS[name], getattr(pb, f"{name}Request")
+    def handler(name: str, task: str | None) -> "grpc.RpcMethodHandler[bytes, bytes]":
+        kind = getattr(pb, f"{name}Request")
 
         async def answer(exchange: _Exchange) -> None:
             with service.serving(exchange.call):
                 request = await exchange.receive(kind)
-                if respond is not _list_models:
-                    service.route(exchange.call, request.model, task)
-                if (reply := await respond(exchange, request)) is not None:
-                    await exchange.send(reply)
+                if name == methods.STREAM:
+                    await _stream(exchange, request)
+                else:
+                    await exchange.send(await methods.answer(service, exchange.call, request))
 
         async def handle(_: object, context: Context) -> None:
             call = Call.arriving(name, headers_of(context), context.time_remaining())
@@ -185,7 +113,10 @@ def add_methods(server: grpc.aio.Server, service: Service, client_timeout: float
                 service.reporter.metrics.expect_calls(model.name, name)
         return grpc.stream_stream_rpc_method_handler(handle)
 
-    handlers = {name: handler(name) for name in _METHODS}
+    tasks = {name: each.task for name, each in methods.METHODS.items()} | {
+        methods.STREAM: "generate"
+    }
+    handlers = {name: handler(name, task) for name, task in tasks.items()}
     server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE, handlers)])
 
 

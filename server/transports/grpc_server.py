@@ -1,7 +1,6 @@
 """The gRPC port: its TLS, its connection settings, and standard health and reflection."""
 
 import asyncio
-import ssl
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -41,7 +40,7 @@ class GrpcServer:
         self._client_timeout = settings.client_timeout
         self._serving = False
         self._closing: asyncio.Task[None] | None = None
-        address, tls = join_address(settings.host, settings.grpc_port), _read_tls(settings)
+        address, tls = join_address(settings.host, settings.grpc_port), _credentials(settings)
         try:
             if tls:
                 port = self._server.add_secure_port(address, tls)
@@ -97,25 +96,10 @@ class _Reflection:
             yield response
 
 
-def _read_tls(settings: Settings) -> grpc.ServerCredentials | None:
+def _credentials(settings: Settings) -> grpc.ServerCredentials | None:
     cert, key, client_ca = settings.tls_cert, settings.tls_key, settings.tls_client_ca
-    if not (cert or key or client_ca):
-        return None
     if not (cert and key):
-        raise StartError("TLS needs both --tls-cert and --tls-key")
-    pair = key.read_bytes(), cert.read_bytes()
+        return None
     roots = client_ca.read_bytes() if client_ca else None
-    # gRPC would report any of these faults as a port that it cannot bind.
-    checker = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    try:
-        checker.load_cert_chain(cert, key, password="")
-    except ssl.SSLError as error:
-        raise StartError(
-            f"{cert} and {key} must be a PEM certificate and its unencrypted key: {error}"
-        ) from error
-    try:
-        if client_ca:
-            checker.load_verify_locations(client_ca)
-    except ssl.SSLError as error:
-        raise StartError(f"{client_ca} must hold PEM certificates: {error}") from error
+    pair = key.read_bytes(), cert.read_bytes()
     return grpc.ssl_server_credentials([pair], roots, require_client_auth=bool(client_ca))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from octavo.proto.v1 import inference_pb2 as pb
+from octavo.server.attention import Maps
 from octavo.server.errors import invalid
 from octavo.server.generation import Piece
 from octavo.server.limits import MAX_CALL_MESSAGES, MAX_MESSAGES, MAX_PROMPTS, check_count
@@ -12,6 +13,7 @@ from octavo.server.served_model import ServedModel
 from octavo.server.tasks.task import Span
 from octavo.server.text.chat import Conversation
 from octavo.server.text.prompts import Prompt
+from octavo.server.translation import Translated
 
 _FINISH_REASONS = {
     None: pb.FINISH_REASON_UNSPECIFIED,
@@ -34,10 +36,10 @@ def read_prompts(prompts: Sequence[pb.Prompt]) -> list[Prompt]:
     check_count("prompts", prompts, MAX_PROMPTS)  # before the loop spends time on each
     if (count := sum(len(prompt.conversation.messages) for prompt in prompts)) > MAX_CALL_MESSAGES:
         raise invalid("prompts", f"have {count} messages, and the limit is {MAX_CALL_MESSAGES}")
-    return [_read_prompt(f"prompts[{number}]", prompt) for number, prompt in enumerate(prompts)]
+    return [read_prompt(f"prompts[{number}]", prompt) for number, prompt in enumerate(prompts)]
 
 
-def _read_prompt(field: str, prompt: pb.Prompt) -> Prompt:
+def read_prompt(field: str, prompt: pb.Prompt) -> Prompt:
     match prompt.WhichOneof("content"):
         case "text":
             return prompt.text
@@ -88,6 +90,31 @@ def write_sequence(piece: Piece) -> pb.Sequence:
     )
 
 
+def write_translation(translated: Translated) -> pb.TranslateResponse:
+    reply = pb.TranslateResponse(
+        text=translated.text, source=translated.source, target=translated.target
+    )
+    for sentence in translated.sentences:
+        converted = {
+            "finish_reason": _FINISH_REASONS[sentence.finish_reason],
+            "alignments": [each._asdict() for each in sentence.alignments],
+        }
+        reply.sentences.add(**sentence._asdict() | converted)
+    return reply
+
+
+def write_maps(maps: Maps) -> pb.AttentionResponse:
+    reply = pb.AttentionResponse(
+        encoder_tokens=[token._asdict() for token in maps.encoder_tokens],
+        decoder_tokens=[token._asdict() for token in maps.decoder_tokens],
+    )
+    for kind, layer, head, weights in maps.maps:
+        rows, columns = weights.shape
+        written = reply.maps.add(kind=kind, layer=layer, head=head, rows=rows, columns=columns)
+        written.weights.extend(weights.ravel().tolist())
+    return reply
+
+
 def write_embeddings(vectors: list[list[float]]) -> pb.EmbedResponse:
     return pb.EmbedResponse(embeddings=[pb.Embedding(values=vector) for vector in vectors])
 
@@ -122,6 +149,7 @@ def write_model(model: ServedModel) -> pb.Model:
         vocabulary_size=manifest.vocabulary_size,
         labels=task.labels if task else (),
         embedding_size=task.size if task and task.name == "embed" else 0,
+        languages=[{"source": each.source, "target": each.target} for each in manifest.languages],
         defaults=None
         if task
         else pb.GenerationOptions(

@@ -200,7 +200,7 @@ def test_a_bad_option_is_refused_by_name_and_its_neighbour_is_unaffected(client,
         ("t5", [[-1]], "INVALID_FIELD", "prompts[0]: token id -1"),
         ("t5", [[5] * 513], "INPUT_TOO_LONG", "prompts[0]: has 513 tokens, and the limit is 512"),
         ("t5", ["~" * 10**7], "INPUT_TOO_LONG", "prompts[0]: has 10000000 characters"),
-        ("embed", ["ok"], "UNSUPPORTED_TASK", "model: embed cannot generate. It can embed."),
+        ("embed", ["ok"], "UNSUPPORTED_TASK", "model: embed has no task 'generate'. It has embed"),
         ("t5", ["word " * 10**6], "INPUT_TOO_LONG", "prompts[0]: has more than 512 tokens"),
         (
             "t5",

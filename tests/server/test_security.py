@@ -1,5 +1,7 @@
 import json
 import shutil
+import ssl
+from urllib.request import Request, urlopen
 
 import grpc
 import pytest
@@ -137,6 +139,32 @@ def test_tls(bundle, pems, mutual):
             "bench", "--server", server.address, "--calls", 2, "--tls-ca", pems / "ca", *own
         )
         assert "2 OK" in bench.stdout
+
+
+@pytest.mark.parametrize("mutual", [False, True])
+def test_the_http_api_has_the_same_tls_and_keys(bundle, pems, tmp_path, mutual):
+    (tmp_path / "keys").write_text(f"web {WEB}")
+    flags = ["--tls-cert", pems / "server", "--tls-key", pems / "server.key", "--http-api"]
+    flags += ["--tls-client-ca", pems / "ca"] * mutual + ["--api-keys-file", tmp_path / "keys"]
+    with Server(bundle("llama"), *flags) as server:
+
+        def status(path, name=None, key=WEB, scheme="https"):
+            tls = ssl.create_default_context(cafile=pems / "ca")
+            if name:
+                tls.load_cert_chain(pems / name, pems / f"{name}.key")
+            url = server.http.replace("https", scheme) + path
+            try:
+                request = Request(url, headers={"Authorization": f"Bearer {key}"})
+                return urlopen(request, context=tls, timeout=30).status
+            except OSError as error:
+                return getattr(error, "code", "no connection")
+
+        assert status("/v1/models", "client") == status("/ready", key="") == 200
+        assert status("/v1/models", "client", key=BATCH) == status("/api/models", key="") == 401
+        assert status("/v1/models") == (401 if mutual else 200)
+        assert status("/v1/models", "stranger") == ("no connection" if mutual else 200)
+        assert status("/v1/models", scheme="http") == "no connection"
+        assert "Traceback" not in server.log
 
 
 @pytest.mark.parametrize(

@@ -101,7 +101,7 @@ def bart(folder, family="Bart", kind="ForConditionalGeneration", generation=None
         sizes |= {f"{side}_layers": 2, f"{side}_attention_heads": heads, f"{side}_ffn_dim": hidden}
     config = getattr(transformers, f"{family}Config")(**sizes | ids | settings)
     model = randomize(getattr(transformers, family + kind)(config))
-    model.final_logits_bias += torch.arange(262) % 5 / 4
+    model.final_logits_bias += torch.arange(config.vocab_size) % 5 / 4
     model.save_pretrained(folder)
     edit_json(folder / "generation_config.json", **{"forced_eos_token_id": 1} | (generation or {}))
     tokenizers.save(tokenizers.byte_level(), folder, "<s> $A </s>")

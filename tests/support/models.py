@@ -1,5 +1,7 @@
 """A bundle run in this process, a step at a time."""
 
+from functools import cached_property
+
 from octavo.model.manifest import read_manifest
 from octavo.server.engine.engine import Engine
 from octavo.server.engine.scheduler import Limits
@@ -12,6 +14,7 @@ from octavo.server.runtime.cuda.encoder import CudaEncoder
 from octavo.server.runtime.cuda.runner import CudaRunner
 from octavo.server.runtime.probe import outputs_of
 from octavo.server.served_model import ServedModel
+from octavo.server.text.grammars import Grammars
 from octavo.server.text.prompts import Prompts
 
 
@@ -33,10 +36,15 @@ class LocalModel:
         self.engine = Engine(self.runner, pages, Limits(self.manifest.layout.page_size, **limits))
         self.updates = {}
 
+    @cached_property
+    def grammars(self):
+        return Grammars(self.prompts, self.manifest)
+
     def add(self, prompt, **options):
         call = GenerateCall([prompt], Options(**options), streams=False)
         strategy = choose_strategy(call.options, self.manifest.generation, streams=False)
-        served = ServedModel("local", self.manifest, self.prompts, self.engine, self.runner, None)
+        parts = self.manifest, self.prompts, self.engine, self.runner
+        served = ServedModel("local", *parts, None, None, self.grammars)
         (job,) = Generation(served, call, strategy, 0.0, float("inf")).jobs
         self.engine.add(job)
         return job

@@ -1,5 +1,7 @@
 """Real `octavo` processes."""
 
+import http.client
+import json
 import os
 import re
 import subprocess
@@ -8,6 +10,7 @@ import tempfile
 import time
 import urllib.error
 import urllib.request
+from contextlib import closing
 from pathlib import Path
 
 import grpc
@@ -90,6 +93,24 @@ class Server:
     def client(self, retries=0, **options):
         return Client(self.address, retries=retries, **options)
 
+    def openai(self, **options):
+        import openai
+
+        options = {"api_key": "none", "max_retries": 0, "timeout": 120} | options
+        return openai.OpenAI(base_url=f"{self.http}/v1", **options)
+
+    def post(self, path, body, **headers):
+        """The connection, with the request sent and its reply unread."""
+        connection = http.client.HTTPConnection(self.http.removeprefix("http://"), timeout=120)
+        data = json.dumps(body).encode() if isinstance(body, dict) else body
+        connection.request("POST", path, data, {"Content-Type": "application/json"} | headers)
+        return connection
+
+    def ask(self, path, body, **headers):
+        with closing(self.post(path, body, **headers)) as connection:
+            reply = connection.getresponse()
+            return reply.status, json.load(reply)
+
     def get(self, path):
         try:
             with urllib.request.urlopen(self.http + path, timeout=30) as response:
@@ -121,7 +142,7 @@ class Server:
 
 
 class FaultyServer(Server):
-    """See faults.py. A fault is "hang", "fail", "break", or the seconds to add to each step."""
+    """A fault is "hang", "fail", "break", "slow grammars", or the seconds to add to each step."""
 
     def __init__(self, *arguments):
         self._switches = tempfile.TemporaryDirectory()

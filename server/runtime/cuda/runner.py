@@ -13,7 +13,7 @@ from octavo.server.engine.step import Choices, RowSettings, Selection, Step
 from octavo.server.runtime.cuda import batches
 from octavo.server.runtime.cuda.device import Device, MemoryReading
 from octavo.server.runtime.cuda.graph import Buffer, DeviceGraph, Tensor
-from octavo.server.runtime.feeds import Feeds, selection_feeds
+from octavo.server.runtime.feeds import Feeds, masks_by_row, selection_feeds
 
 _STEP_TOKENS = 2048
 _CHOSEN = {"chosen_tokens": "int32", "chosen_scores": "float32", "chosen_logprobs": "float32"}
@@ -58,6 +58,7 @@ class CudaRunner:
         # Replays keep this address. The row beyond the limit takes what a run does not want.
         self._logits.fit((self.limits.rows + 1) * manifest.vocabulary_size * 4)
         device.upload(self._allowed.fit(allowed.nbytes), allowed)
+        self._allowed_on_host = allowed
         self._spare_page = self._page_bytes = 0
         self.memory = MemoryReading(device)
 
@@ -73,9 +74,6 @@ class CudaRunner:
             name: Tensor(dtype, (pages + 1, *page), start + number * size)
             for number, (name, page) in enumerate(shapes.items())
         }
-        resident["allowed"] = Tensor(
-            "uint8", (1, self._manifest.vocabulary_size), self._allowed.address
-        )
         for graph in self._graphs.values():
             graph.attach(resident)
         self._spare_page = pages
@@ -160,6 +158,12 @@ class CudaRunner:
         }
         samples = any(settings.temperature for settings in selection.settings)
         feeds = selection_feeds(selection) | {"candidates": np.array([candidates], np.int64)}
+        if selection.masks:
+            feeds["allowed"] = masks_by_row(self._allowed_on_host, selection)
+        else:
+            tensors["allowed"] = Tensor(
+                "uint8", (1, self._manifest.vocabulary_size), self._allowed.address
+            )
         self._graphs["sample" if samples else "select"].run(feeds, tensors)
         self._device.download(start, chosen)
         return Choices(

@@ -8,7 +8,7 @@ import pytest
 from sentence_transformers import SentenceTransformer
 
 from octavo.server.tasks.tag import group_entities
-from octavo.server.tasks.words import Word, words_of
+from octavo.server.text.words import Word, words_of
 from support.checkpoints import ENCODERS, MINILM, SENTENCE_MODELS, T5_SMALL
 from support.models import LocalEncoder
 from support.oracle import oracle

@@ -33,6 +33,7 @@ def crowd(model):
     for prompt in PROMPTS:
         jobs += [model.add(prompt, max_tokens=14, logprobs=True, **options) for options in OPTIONS]
         model.step(2)
+    jobs.append(model.add("Rain is", logprobs=True, regex="[a-f]{3} [x-z]"))
     outputs = [model.outputs(job)[0] for job in jobs]
     return [o.tokens for o in outputs], [entry.chosen for o in outputs for entry in o.logprobs]
 

@@ -1,9 +1,16 @@
 """Finds the words that tokens belong to, so that a span never starts or ends inside one."""
 
 import unicodedata
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tokenizers import Encoding
+
+
+class Tokens(NamedTuple):
+    word_ids: Sequence[int | None]
+    offsets: Sequence[tuple[int, int]]
 
 
 @dataclass(slots=True)
@@ -13,7 +20,7 @@ class Word:
     end: int
 
 
-def words_of(text: str, encoding: Encoding, shift: int = 0) -> list[Word]:
+def words_of(text: str, encoding: Encoding | Tokens, shift: int = 0) -> list[Word]:
     """`shift` counts the characters that came before `text` in what was encoded."""
     words: list[Word] = []
     previous_id = None

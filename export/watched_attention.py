@@ -1,0 +1,61 @@
+"""Attention over one whole input with no cache, in a graph that outputs the weights."""
+
+from octavo.export.builder import FLOAT, INT32, Builder, Value
+from octavo.export.dense import Dense
+from octavo.export.operators.attention import attention_weights, mix_values
+from octavo.export.operators.cache import keys_and_values, rotate
+from octavo.export.stack_attention import StackAttention
+from octavo.model.manifest import MapKind, map_name
+from octavo.model.spec import Pooling, Stack
+
+
+class WatchedAttention(StackAttention):
+    """A decoder's tokens and positions are inputs of their own, so one graph has both stacks."""
+
+    def __init__(self, g: Builder, dense: Dense, stack: Stack, is_decoder: bool) -> None:
+        super().__init__(g, dense, stack, None)
+        self.is_causal = is_decoder
+        self._sources: dict[int, Value] = {}
+        self._layers_done = 0
+
+    def per_token(self, name: str) -> Value:
+        side = "decoder" if self.is_causal else "encoder"
+        return self._g.input(f"{side}_{name}", INT32, [f"{side}_tokens"])
+
+    def attend_whole(self, projected: Value) -> Value:
+        self._layers_done += 1
+        return self._attend("encoder", self._layers_done - 1, projected, projected)
+
+    def attend_past(self, layer: int, projected: Value, window: int | None) -> Value:
+        return self._attend("decoder", layer, projected, projected, window)
+
+    def attend_source(self, layer: int, queries: Value) -> Value:
+        return self._attend("cross", layer, queries, self._sources[layer])
+
+    def store_source(self, layer: int, projected: Value) -> None:
+        self._sources[layer] = projected
+
+    def pool(self, x: Value, pooling: Pooling) -> Value:
+        raise AssertionError("the graph ends at the last layer")
+
+    def copy_pages(self, layer: int) -> None:
+        raise AssertionError("it has no pages")
+
+    def _attend(
+        self, kind: MapKind, layer: int, asking: Value, seen: Value, window: int | None = None
+    ) -> Value:
+        g, heads = self._g, self._heads
+        rotation, bias = (None, None) if kind == "cross" else (self._rotation, self._bias)
+        width = heads.count * heads.size
+        queries = g.Reshape(g.columns(asking, 0, width), [0, heads.count, heads.size])
+        shared = [head // (heads.count // heads.kv_count) for head in range(heads.count)]
+        keys, values = (
+            g.Gather(x, shared, axis=1)
+            for x in keys_and_values(g, seen, rotation, heads.kv_count, heads.size)
+        )
+        queries, causal = rotate(g, queries, rotation, heads.size), kind == "decoder"
+        weights = attention_weights(g, queries, keys, bias, heads.scale, causal, window or 0)
+        columns = f"{'decoder' if causal else 'encoder'}_tokens"
+        rows = f"{'decoder' if self.is_causal else 'encoder'}_tokens"
+        g.output(weights, map_name(kind, layer), FLOAT, [heads.count, rows, columns])
+        return mix_values(g, weights, values, width)

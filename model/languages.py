@@ -1,0 +1,59 @@
+"""Finds the directions that a checkpoint translates in."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from octavo.model.checkpoint import Checkpoint
+from octavo.model.errors import CheckpointError
+from octavo.model.manifest import Direction
+from octavo.model.tokenizers import TokenizerFiles
+
+_DIRECTION = re.compile(r"([\w-]{1,32}):([\w-]{1,32})(?:=(.*))?", re.DOTALL)
+_T5_TASK = re.compile(r"translation_(\w+)_to_(\w+)")
+_MBART_CODE = re.compile(r"[a-z]{2}_[A-Z]{2}")
+
+
+def parse_direction(text: object) -> Direction:
+    """From SOURCE:TARGET, or SOURCE:TARGET=PREFIX."""
+    if not isinstance(text, str) or not (match := _DIRECTION.fullmatch(text)):
+        raise CheckpointError(f"languages: {text!r} must be SOURCE:TARGET, such as en:de")
+    return Direction(source=match[1], target=match[2], prefix=match[3] or "")
+
+
+def find_directions(
+    checkpoint: Checkpoint, text: TokenizerFiles, given: Sequence[Direction]
+) -> tuple[Direction, ...]:
+    """Those that are given replace the checkpoint's, and keep its way of asking for a target."""
+    own = tuple(_own_directions(checkpoint, text))
+
+    def completed(direction: Direction) -> Direction:
+        for known in () if direction.prefix else own:
+            if known.target == direction.target and known.source in ("", direction.source):
+                return known.model_copy(update={"source": direction.source})
+        return direction
+
+    pairs = [(each.source.casefold(), each.target.casefold()) for each in given]
+    if len(set(pairs)) < len(pairs):
+        raise CheckpointError("--languages names a direction twice")
+    return tuple(map(completed, given)) or own
+
+
+def _own_directions(checkpoint: Checkpoint, text: TokenizerFiles) -> Iterator[Direction]:
+    config, settings = checkpoint.config, text.settings
+    if listed := config.get("languages"):
+        yield from map(parse_direction, listed if isinstance(listed, list) else [listed])
+    elif text.language_tags:
+        for tag in text.language_tags:
+            yield Direction(source="", target=tag[2:-2], prefix=f"{tag} ")
+    elif settings.get("source_lang") and settings.get("target_lang"):
+        yield Direction(source=str(settings["source_lang"]), target=str(settings["target_lang"]))
+    elif str(settings.get("tokenizer_class")).startswith("MBart50"):
+        source = str(settings.get("src_lang") or "en_XX")  # the tokenizer adds its tag
+        for token, code in sorted(text.tokenizer.get_added_tokens_decoder().items()):
+            if _MBART_CODE.fullmatch(code.content) and code.content != source:
+                yield Direction(source=source, target=code.content, first_token=token)
+    elif isinstance(tasks := config.get("task_specific_params"), dict):
+        for name, task in tasks.items():
+            if (match := _T5_TASK.fullmatch(name)) and isinstance(task, dict):
+                prefix = str(task.get("prefix") or "")
+                yield Direction(source=match[1], target=match[2], prefix=prefix)

@@ -1,0 +1,144 @@
+"""Attention maps: which a call asks for, and their weights."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from octavo.model.manifest import MapKind, map_name
+from octavo.server import limits
+from octavo.server.errors import CallError, invalid, quoted
+from octavo.server.runtime.probe import Rows
+from octavo.server.runtime.watcher import Wanted
+from octavo.server.served_model import ServedModel
+from octavo.server.text.prompts import Prompt
+from octavo.server.text.stream import token_texts
+
+
+@dataclass(frozen=True, slots=True)
+class AttendCall:
+    """An empty choice of kinds, layers or heads means all."""
+
+    prompt: Prompt
+    target: str | None = None
+    kinds: Sequence[str] = ()
+    layers: Sequence[int] = ()
+    heads: Sequence[int] = ()
+
+
+class Token(NamedTuple):
+    id: int
+    text: str
+
+
+class Map(NamedTuple):
+    kind: MapKind
+    layer: int
+    head: int
+    weights: Rows  # [queries, keys]
+
+
+class Maps(NamedTuple):
+    encoder_tokens: list[Token]
+    decoder_tokens: list[Token]
+    maps: list[Map]
+
+
+class Inspection:
+    """Making one checks the call and tokenizes it, and may be done on any thread."""
+
+    def __init__(self, model: ServedModel, call: AttendCall) -> None:
+        self._model, manifest = model, model.manifest
+        self._choice = _choose(model, call)
+        room = min(
+            manifest.max_source_tokens or manifest.context_length, limits.MAX_ATTENTION_TOKENS
+        )
+        try:
+            ids = model.prompts.encode("prompt", call.prompt, room, False)
+        except CallError as error:  # this call cannot be asked to truncate
+            raise CallError(
+                error.reason, error.detail.replace(", or set truncate", ""), "prompt"
+            ) from None
+        self.source = ids if "encoder" in manifest.attention else []
+        self.decoded = [] if self.source else ids
+        self.needs_target = "cross" in manifest.attention and call.target is None
+        self.target_room = min(manifest.context_length, limits.MAX_ATTENTION_TOKENS) - 1
+        if call.target is not None:
+            if "cross" not in manifest.attention:
+                raise invalid("target", "applies to encoder-decoders. Put it in the prompt.")
+            self.set_target(model.prompts.encode_target("target", call.target, self.target_room))
+
+    def set_target(self, tokens: list[int]) -> None:
+        self.decoded = decoder_inputs(self._model, tokens)
+
+    async def maps(self) -> Maps:
+        source, decoded, prompts = self.source, self.decoded, self._model.prompts
+        sizes = {
+            "encoder": (len(source), len(source)),
+            "decoder": (len(decoded), len(decoded)),
+            "cross": (len(decoded), len(source)),
+        }
+        wanted = [Wanted(map_name(kind, n), heads, *sizes[kind]) for kind, n, heads in self._choice]
+        count = sum(len(each.heads) * each.rows * each.columns for each in wanted)
+        if count > limits.MAX_ATTENTION_WEIGHTS:
+            raise CallError(
+                "INPUT_TOO_LONG",
+                f"The maps have {count} weights, and the limit is {limits.MAX_ATTENTION_WEIGHTS}. "
+                "Choose fewer layers, heads or kinds, or a shorter text.",
+            )
+        arrays = await watch(self._model, source, decoded, wanted)
+        maps = [
+            Map(kind, layer, head, weights)
+            for (kind, layer, heads), array in zip(self._choice, arrays, strict=True)
+            for head, weights in zip(heads, array, strict=True)
+        ]
+        sides = (prompts.tokenizer, source), (prompts.output_tokenizer, decoded)
+        encoder_tokens, decoder_tokens = (
+            [*map(Token, ids, token_texts(tokenizer, ids, skip_special=False))]
+            for tokenizer, ids in sides
+        )
+        return Maps(encoder_tokens, decoder_tokens, maps)
+
+
+def decoder_inputs(model: ServedModel, target: list[int]) -> list[int]:
+    """Row i of a decoder's map has input i, and chooses token i of the target."""
+    defaults = model.manifest.generation
+    has_ended = target and target[-1] in defaults.end_tokens
+    return [defaults.start_token or 0, *(target[:-1] if has_ended else target)]
+
+
+async def watch(
+    model: ServedModel, source: list[int], decoded: list[int], wanted: Sequence[Wanted]
+) -> list[Rows]:
+    inputs = {"encoder_types": [0] * len(source)}
+    for side, tokens in (("encoder", source), ("decoder", decoded)):
+        inputs |= {f"{side}_tokens": tokens, f"{side}_positions": [*range(len(tokens))]}
+    return await model.watcher.weights(inputs, wanted)
+
+
+def _choose(model: ServedModel, call: AttendCall) -> list[tuple[MapKind, int, list[int]]]:
+    """Each kind and layer, with its heads."""
+    counts = model.manifest.attention
+    for field in ("kinds", "layers", "heads"):
+        limits.check_count(field, getattr(call, field), limits.MAX_ATTENTION_MAPS, least=0)
+    if lacking := [kind for kind in call.kinds if kind not in counts]:
+        raise invalid("kinds", f"the model has no {quoted(lacking[0])}, but {', '.join(counts)}")
+    choice = [
+        (kind, layer, heads)
+        for kind, count in counts.items()
+        if kind in call.kinds or not call.kinds
+        for heads in [_indices("heads", call.heads, count.heads, kind)]
+        for layer in _indices("layers", call.layers, count.layers, kind)
+    ]
+    if (total := sum(len(heads) for *_, heads in choice)) > limits.MAX_ATTENTION_MAPS:
+        raise invalid(
+            "layers", f"come to {total} maps, and the limit is {limits.MAX_ATTENTION_MAPS}"
+        )
+    return choice
+
+
+def _indices(field: str, chosen: Sequence[int], count: int, kind: str) -> list[int]:
+    """A negative one counts from the end."""
+    for index in chosen:
+        if not -count <= index < count:
+            raise invalid(field, f"{kind} attention has 0 to {count - 1}, and not {index}")
+    return sorted({index % count for index in chosen} or range(count))

@@ -1,0 +1,93 @@
+"""Finds the sentences of a document, and puts their translations in their places."""
+
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+
+import sentencex
+
+Place = tuple[int, int]
+
+_RUN = re.compile(r"[^\n\r\t\v\f\x85\u2028\u2029]+")  # a sentence crosses no line end and no tab
+_LETTER = re.compile(r"[^\W\d_]")
+_WINDOW = 2000  # characters that the splitter sees at once: on some text its time is quadratic
+_NUMBERING = re.compile(r"(?<!\S)\d{1,3}[.)]\s+")
+_WORD = re.compile(r"\S+")
+_BULLETS = "-*#•\u2013\u2014\ufeff"
+_BREAKS = (
+    re.compile(r"[;:,]\s|[\uff1b\uff1a\uff0c\u3001]"),  # the second set are Chinese
+    re.compile(r"\s"),
+)
+
+
+def find_sentences(text: str, language: str) -> Iterator[Place]:
+    """What lies between them is layout: spaces, bullets, emoji, and text without a letter."""
+    language = re.split("[-_]", language.lower())[0]
+    for run in _RUN.finditer(text):
+        start, end = run.span()
+        if numbering := _NUMBERING.match(text, end - len(run[0].lstrip()), end):
+            start = numbering.end()
+        for first, last in _split_run(text, start, end, language):
+            if _LETTER.search(text, first, last):
+                yield trimmed(text, first, last)
+
+
+def halves(text: str, start: int, end: int) -> list[Place]:
+    """Cuts near the middle: after a clause where it can, or else after a word."""
+    quarter = (end - start) // 4
+    cut = _nearest_break(text, start + quarter, end - quarter, (start + end) // 2)
+    parts = (start, cut), (cut, end)
+    return [trimmed(text, *part) for part in parts if _LETTER.search(text, *part)]
+
+
+def trimmed(text: str, start: int, end: int) -> Place:
+    """Without the spaces and ornaments at its edges, which a model would drop."""
+    words = [*_WORD.finditer(text, start, end)]
+    first = next(word for word in words if not _is_ornament(word[0]))
+    last = next(word for word in reversed(words) if not _is_ornament(word[0]))
+    return first.start() + first[0].startswith("\ufeff"), last.end()
+
+
+def rejoin(text: str, places: Sequence[Place], parts: Sequence[str]) -> tuple[str, list[Place]]:
+    """The text with each place's part in it, and where the parts are."""
+    joined: list[str] = []
+    length, previous, new_places = 0, 0, []
+    for (start, end), part in zip(places, parts, strict=True):
+        gap = text[previous:start]
+        if joined and gap in ("", " "):
+            gap = "" if _is_unspaced(joined[-1][-1]) else " "
+        joined += gap, part
+        length, previous = length + len(gap) + len(part), end
+        new_places.append((length - len(part), length))
+    return "".join(joined) + text[previous:], new_places
+
+
+def _split_run(text: str, start: int, end: int, language: str) -> Iterator[Place]:
+    while start < end:
+        stop = min(end, start + _WINDOW)
+        found = sentencex.get_sentence_boundaries(language, text[start:stop])
+        cuts = sorted({start + each["end_index"] for each in found} - {start} | {stop})
+        if stop < end:  # the last may go on past the window
+            cuts = cuts[:-1] or [_nearest_break(text, stop - _WINDOW // 2, stop, stop)]
+        for cut in cuts:
+            yield start, cut
+            start = cut
+
+
+def _nearest_break(text: str, start: int, end: int, wanted: int) -> int:
+    for pattern in _BREAKS:
+        if cuts := [match.end() for match in pattern.finditer(text, start, end)]:
+            return min(cuts, key=lambda cut: abs(cut - wanted))
+    return wanted
+
+
+def _is_ornament(word: str) -> bool:
+    """Bullets, quoting marks and emoji, with their joiners and modifiers."""
+    kinds = ("So", "Sk", "Sm", "Cf", "Mn")
+    return all(each in _BULLETS or unicodedata.category(each) in kinds for each in word)
+
+
+def _is_unspaced(character: str) -> bool:
+    """Chinese and Japanese put no space after it."""
+    is_wide = unicodedata.east_asian_width(character) in "WF"
+    return is_wide and not unicodedata.name(character, "").startswith("HANGUL")

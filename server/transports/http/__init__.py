@@ -1,0 +1,1 @@
+"""The second door: OpenAI's API, plain JSON routes, and the playground. See docs/http.md."""

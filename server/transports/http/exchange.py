@@ -1,0 +1,155 @@
+"""One HTTP call: its body on the way in, and its reply, events or error on the way out."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from aiohttp import hdrs, web
+from aiohttp.http import HttpProcessingError
+from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic_core import to_json
+
+from octavo.proto.v1 import MAX_MESSAGE_BYTES
+from octavo.server.calls import ID_HEADER, Call
+from octavo.server.errors import HTTP_STATUSES, CallError, invalid, quoted
+from octavo.server.service import Service
+from octavo.server.transports import within
+
+T = TypeVar("T")
+
+JSON, EVENTS = "application/json", "text/event-stream"
+_WRITE_BYTES = 2**18  # at a time, so that a reply that is not taken still holds its place
+
+
+class Body(BaseModel):
+    """A field that we do not know is refused, and nothing is coerced."""
+
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+
+class Problem(BaseModel):
+    message: str
+    type: str
+    param: str | None
+    code: str
+
+
+class Error(BaseModel):
+    error: Problem
+
+
+@dataclass(frozen=True)
+class Route:
+    path: str
+    method: str  # the gRPC method that it is counted as
+    summary: str
+    respond: Callable[["Exchange", Any], Awaitable[None]]
+    reply: type[BaseModel]
+    body: type[Body] | None = None  # without one it is a GET
+    event: type[BaseModel] | None = None  # of a stream
+    names: Mapping[str, str] = field(default_factory=dict)  # its own, for the service's fields
+
+
+@dataclass(slots=True)
+class Exchange:
+    service: Service
+    call: Call
+    request: web.Request
+    client_timeout: float
+    response: web.StreamResponse = field(default_factory=web.StreamResponse)
+
+    async def receive(self, kind: type[Body]) -> Any:
+        # Another site's page may send a form, but not JSON.
+        if self.request.content_type != JSON or hdrs.CONTENT_ENCODING in self.request.headers:
+            raise CallError("INVALID_FIELD", f"Send the body uncompressed, as Content-Type: {JSON}")
+        try:
+            if (self.request.content_length or 0) > MAX_MESSAGE_BYTES:
+                raise _too_large()
+            data = await self._waiting_for_client(self.request.read())
+            self.call.size = len(data)
+            return kind.model_validate_json(data)
+        except web.HTTPRequestEntityTooLarge as error:
+            raise _too_large() from error
+        except (web.RequestPayloadError, HttpProcessingError) as error:
+            raise CallError("INVALID_FIELD", "The body's chunks are malformed") from error
+        except ValidationError as error:
+            raise _explain(error) from None
+
+    async def send(self, reply: bytes) -> None:
+        self.response.content_length = len(reply)
+        await self._write(JSON, reply)
+
+    async def send_event(self, data: bytes) -> None:
+        await self._write(EVENTS, b"data: " + data + b"\n\n")
+
+    async def fail(self, error: CallError, names: Mapping[str, str]) -> web.StreamResponse:
+        param = error.field and names.get(error.field.partition("[")[0], error.field)
+        status = HTTP_STATUSES[error.status]
+        message = f"{param}: {error.detail}" if param else error.detail
+        reply = error_reply(status, message, error.reason, param)
+        if not self.response.prepared:
+            reply.headers[ID_HEADER] = self.call.id
+            return reply
+        with suppress(CallError):
+            if error.reason != "CLIENT_STALLED" and isinstance(reply.body, bytes):
+                await self.send_event(reply.body)
+                return self.response
+        if self.request.transport:
+            self.request.transport.abort()  # closing would wait for the client to take the rest
+        return self.response
+
+    async def _write(self, kind: str, data: bytes) -> None:
+        async def write() -> None:
+            if not self.response.prepared:
+                self.response.content_type = kind
+                self.response.headers.update({ID_HEADER: self.call.id, "Cache-Control": "no-store"})
+                await self.response.prepare(self.request)
+            for start in range(0, len(data), _WRITE_BYTES):
+                await self.response.write(data[start : start + _WRITE_BYTES])
+
+        await self._waiting_for_client(write())
+
+    async def _waiting_for_client(self, transfer: Awaitable[T]) -> T:
+        try:
+            return await within(self.client_timeout, transfer)
+        except ConnectionError as error:
+            raise asyncio.CancelledError from error
+
+
+def error_reply(status: int, message: str, reason: str, param: str | None = None) -> web.Response:
+    kind = "server_error" if status >= 500 else "invalid_request_error"
+    error = Error(error=Problem(message=message, type=kind, param=param, code=reason))
+    reply = web.Response(status=status, body=to_json(error), content_type=JSON)
+    if status == 401:
+        reply.headers[hdrs.WWW_AUTHENTICATE] = "Bearer"
+    if status == 503:
+        reply.headers[hdrs.RETRY_AFTER] = "1"
+    if reason in ("DRAINING", "CLIENT_STALLED"):
+        reply.force_close()  # so that a retry may reach another replica
+    return reply
+
+
+def _explain(error: ValidationError) -> CallError:
+    # Of a union's faults, the deepest is that of the form which was meant.
+    fault = max(error.errors(include_input=False), key=lambda each: len(each["loc"]))
+    if not fault["loc"]:
+        return CallError("INVALID_FIELD", f"The body must be a JSON object. {fault['msg']}")
+    if fault["type"] == "extra_forbidden":
+        return invalid(
+            _path(fault["loc"][:-1], quoted(str(fault["loc"][-1]))[1:-1]), "is not supported"
+        )
+    return invalid(_path(fault["loc"]), fault["msg"].removeprefix("Value error, "))
+
+
+def _path(location: tuple[int | str, ...], *more: str) -> str:
+    """Without the names that pydantic gives to a union's forms."""
+    kept = (
+        p for p in location if isinstance(p, int) or (p.isidentifier() and p not in ("str", "int"))
+    )
+    return "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in (*kept, *more))[1:]
+
+
+def _too_large() -> CallError:
+    return CallError("MESSAGE_TOO_LARGE", f"A request may have {MAX_MESSAGE_BYTES} bytes at most")

@@ -1,0 +1,139 @@
+"""OpenAI's routes: models, completions, chat completions and embeddings."""
+
+import base64
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel
+from pydantic_core import to_json
+
+from octavo.server.errors import invalid
+from octavo.server.generation import GenerateCall, Piece
+from octavo.server.tasks.whole_texts import Embed
+from octavo.server.transports import messages, methods
+from octavo.server.transports.http import openai_replies as replies
+from octavo.server.transports.http import openai_requests as requests
+from octavo.server.transports.http.exchange import Exchange, Route
+
+_STARTED = int(time.time())
+_NAMES = {"num_return_sequences": "n", "json_schema": "response_format"}
+
+Write = Callable[[replies.Choices, Piece], BaseModel]
+
+
+async def _complete(exchange: Exchange, body: requests.CompletionRequest) -> None:
+    await _generate(exchange, body, "cmpl", replies.Completion, replies.Choices.text)
+
+
+async def _chat(exchange: Exchange, body: requests.ChatRequest) -> None:
+    if body.stream:
+        await _generate(exchange, body, "chatcmpl", replies.ChatChunk, replies.Choices.delta)
+    else:
+        await _generate(exchange, body, "chatcmpl", replies.ChatCompletion, replies.Choices.message)
+
+
+async def _generate(
+    exchange: Exchange, body: requests.GenerationRequest, id_prefix: str, kind: Any, write: Write
+) -> None:
+    service, call = exchange.service, exchange.call
+    call.method = methods.STREAM if body.stream else call.method
+    service.route(call, body.model, "generate")
+    model, wanted = call.served, body.stream_options or requests.StreamOptions()
+    request = GenerateCall(body.prompts(model), body.options(), bool(body.stream))
+    choices = replies.Choices(model.prompts.spelling)
+    head = {
+        "id": f"{id_prefix}-{call.id}",
+        "created": int(time.time()),
+        "model": model.name,
+        "system_fingerprint": model.manifest.digest,
+    }
+
+    async def reply(pieces: list[Piece], has_usage: bool | None) -> bytes:
+        def work() -> bytes:
+            written = [write(choices, piece) for piece in pieces]
+            return to_json(
+                kind(**head, choices=written, usage=choices.usage() if has_usage else None)
+            )
+
+        is_large = sum(len(piece.logprobs) for piece in pieces) > 8
+        return await service.in_worker(work) if is_large else work()
+
+    async with service.generate(call, request) as pieces:
+        if not body.stream:
+            whole = sorted([piece async for piece in pieces], key=lambda piece: piece.index)
+            return await exchange.send(await reply(whole, has_usage=True))
+        async for piece in pieces:
+            await exchange.send_event(await reply([piece], wanted.continuous_usage_stats))
+    if wanted.include_usage:
+        await exchange.send_event(await reply([], has_usage=True))
+    return await exchange.send_event(b"[DONE]")
+
+
+async def _embed(exchange: Exchange, body: requests.EmbeddingRequest) -> None:
+    service, call = exchange.service, exchange.call
+    service.route(call, body.model, "embed")
+    model, texts = call.served, [body.input] if isinstance(body.input, str) else body.input
+    assert model.manifest.task
+    if body.dimensions not in (None, size := model.manifest.task.size):
+        raise invalid("dimensions", f"is not supported, except as the model's own {size}")
+
+    def packed(vector: list[float]) -> list[float] | str:
+        if body.encoding_format != "base64":
+            return vector
+        return base64.b64encode(np.array(vector, "<f4").tobytes()).decode()
+
+    def write(vectors: list[list[float]]) -> bytes:
+        data = [replies.Vector(index=i, embedding=packed(each)) for i, each in enumerate(vectors)]
+        count = call.usage.input_tokens
+        usage = replies.EmbeddingUsage(prompt_tokens=count, total_tokens=count)
+        return to_json(replies.Vectors(model=model.name, data=data, usage=usage))
+
+    task = Embed(model, messages.read_texts(texts), bool(body.truncate))
+    await exchange.send(await service.encode(call, task, write))
+
+
+async def _list_models(exchange: Exchange, _: None) -> None:
+    cards = [replies.ModelCard(id=name, created=_STARTED) for name in exchange.service.models]
+    await exchange.send(to_json(replies.ModelCards(data=cards)))
+
+
+async def _show_model(exchange: Exchange, _: None) -> None:
+    model = exchange.service.find(exchange.request.match_info["model"])
+    await exchange.send(to_json(replies.ModelCard(id=model.name, created=_STARTED)))
+
+
+ROUTES = [
+    Route(
+        "/v1/chat/completions",
+        "Generate",
+        "Answers a conversation.",
+        _chat,
+        replies.ChatCompletion,
+        requests.ChatRequest,
+        replies.ChatChunk,
+        _NAMES | {"prompts": "messages"},
+    ),
+    Route(
+        "/v1/completions",
+        "Generate",
+        "Continues each prompt, or with an encoder-decoder, answers it.",
+        _complete,
+        replies.Completion,
+        requests.CompletionRequest,
+        replies.Completion,
+        _NAMES | {"prompts": "prompt"},
+    ),
+    Route(
+        "/v1/embeddings",
+        "Embed",
+        "Gives a vector for each text.",
+        _embed,
+        replies.Vectors,
+        requests.EmbeddingRequest,
+        names={"texts": "input"},
+    ),
+    Route("/v1/models", "ListModels", "Lists the models.", _list_models, replies.ModelCards),
+    Route("/v1/models/{model}", "ListModels", "Finds one model.", _show_model, replies.ModelCard),
+]

@@ -1,0 +1,56 @@
+"""Describes the routes: as an OpenAPI document, and as a page made from that."""
+
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Any
+
+import jinja2
+from pydantic import BaseModel
+from pydantic.json_schema import models_json_schema
+
+from octavo.server.transports.http.exchange import EVENTS, JSON, Error, Route
+
+_REFERENCE = "#/components/schemas/{model}"
+
+
+def describe(routes: Sequence[Route]) -> dict[str, Any]:
+    kinds: list[type[BaseModel]] = [
+        Error,
+        *(k for route in routes for k in (route.body, route.reply, route.event) if k),
+    ]
+    _, found = models_json_schema([(kind, "validation") for kind in kinds], ref_template=_REFERENCE)
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "Octavo", "version": version("octavo")},
+        "paths": {r.path: {"post" if r.body else "get": _operation(r)} for r in routes},
+        "components": {
+            "schemas": found["$defs"],
+            "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
+        },
+        "security": [{}, {"key": []}],
+    }
+
+
+def render_page(template: str, document: dict[str, Any]) -> str:
+    page: jinja2.Template = jinja2.Template(template, autoescape=True)
+    return page.render(document)
+
+
+def _operation(route: Route) -> dict[str, Any]:
+    def content(media: str, kind: type[BaseModel] | None) -> dict[str, Any]:
+        return {media: {"schema": {"$ref": _REFERENCE.format(model=kind.__name__)}}} if kind else {}
+
+    replies = content(JSON, route.reply) | content(EVENTS, route.event)
+    operation: dict[str, Any] = {
+        "summary": route.summary,
+        "responses": {
+            "200": {"description": "The reply.", "content": replies},
+            "default": {"description": "The cause of a failure.", "content": content(JSON, Error)},
+        },
+    }
+    if route.body:
+        operation["requestBody"] = {"required": True, "content": content(JSON, route.body)}
+    if "{model}" in route.path:
+        name = {"name": "model", "in": "path", "required": True, "schema": {"type": "string"}}
+        operation["parameters"] = [name]
+    return operation

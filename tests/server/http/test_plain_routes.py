@@ -1,0 +1,98 @@
+import json
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from support.programs import output_of
+from support.servers import Server
+
+TEXT = "🙂 Flights from 東京 to Orléans."
+
+
+def test_each_task_gives_what_grpc_gives(server, client):
+    def ask(task, model, **body):
+        status, reply = server.ask(f"/api/{task}", {"model": model} | body)
+        assert (status, reply["model"]) == (200, model)
+        return reply
+
+    translation = client.translate("Hello. It rained.", target="de", model="t5", align=True)
+    assert ask("translate", "t5", text="Hello. It rained.", target="de", align=True) == asdict(
+        translation
+    )
+    (labels,) = ask("classify", "bert", inputs=[{"text": TEXT, "text_pair": "b"}])[
+        "classifications"
+    ]
+    assert labels["labels"] == [*map(asdict, client.classify([(TEXT, "b")], model="bert")[0])]
+    (spans,) = ask("tag", "bert-tag", texts=[TEXT])["taggings"]
+    assert spans["spans"] == [*map(asdict, client.tag([TEXT], model="bert-tag")[0])]
+    answer = client.answer("Where?", context=TEXT, model="bert-answer")
+    assert ask("answer", "bert-answer", question="Where?", context=TEXT)["answer"] == asdict(answer)
+    (vector,) = ask("embed", "embed", texts=[TEXT])["embeddings"]
+    assert vector["values"] == client.embed([TEXT], model="embed")[0].tolist()
+    (ids,) = ask("tokenize", "tiny", prompts=[{"text": TEXT}])["token_ids"]
+    assert ids["ids"] == client.tokenize(TEXT, model="tiny")
+    options = {"max_tokens": 5, "num_beams": 2}
+    (sequence,) = ask("generate", "tiny", prompts=[{"token_ids": ids}], options=options)[
+        "sequences"
+    ]
+    assert sequence["score"] == client.generate(TEXT, model="tiny", **options).score
+    (found,) = ask("attention", "tiny", prompt={"text": TEXT}, layers=[1], heads=[2])["maps"]
+    expected = client.attention(TEXT, model="tiny", layers=[1], heads=[2]).maps[0].weights
+    np.testing.assert_array_equal(np.reshape(found["weights"], expected.shape), expected)
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "status", "phrase"),
+    [
+        ("/api/tag", {"text": "a"}, 400, "text: is not supported"),
+        ("/api/tag", {"texts": [1]}, 400, "texts[0]: "),
+        ("/api/tag", b"[", 400, "must be a JSON object"),
+        ("/api/tag", b'{"texts": ["\\ud800"]}', 400, "must be a JSON object"),
+        ("/api/tag", {"model": "tiny", "texts": ["a"]}, 400, "has no task 'tag'"),
+        ("/api/generate", {"prompts": [{"text": "a", "token_ids": {}}]}, 400, "only one of"),
+        ("/api/generate", {"options": {"top_k": 2**40}}, 400, "options.top_k: "),
+        ("/v1/embeddings", {"model": "embed", "input": [[1]]}, 400, "input"),
+        ("/v1/responses", {}, 404, "/docs lists them"),
+        ("/v1/models", {}, 405, "takes GET"),
+    ],
+)
+def test_a_bad_request_gets_its_cause(server, path, body, status, phrase):
+    found, reply = server.ask(path, body)
+    assert found == status and phrase in reply["error"]["message"]
+
+
+def test_a_form_from_another_site_is_refused(server):
+    body = {"model": "tiny", "prompt": "a"}
+    status, reply = server.ask("/v1/completions", body, **{"Content-Type": "text/plain"})
+    assert status == 400 and "application/json" in reply["error"]["message"]
+
+
+def test_without_the_flag_there_is_no_api(bundle):
+    with Server(bundle("llama")) as server:
+        status, text = server.get("/v1/models")
+    assert status == 404 and "--http-api" in text
+
+
+@pytest.mark.parametrize("name", ["t5", "bert-tag", "sentence-mean"])
+def test_schemathesis_finds_no_server_error(bundle, tmp_path, name):
+    """The model's name is filled in, so that requests reach it."""
+    with Server(f"m={bundle(name)}", "--http-api", "--max-queue", 64) as server:
+        document = json.loads(server.get("/openapi.json")[1])
+        for schema in document["components"]["schemas"].values():
+            if "model" in schema["properties"]:
+                schema["properties"]["model"] = {"const": "m"}
+        (tmp_path / "openapi.json").write_text(json.dumps(document))
+        checks = "not_a_server_error,response_schema_conformance,content_type_conformance"
+        paths = {"t5": "completions|generate|translate|attention|tokenize|models"}
+        output_of(
+            *(Path(sys.executable).with_name("schemathesis"), "run", "openapi.json"),
+            *("--url", server.http, "--checks", checks, "--seed", 0, "--max-examples", 25),
+            *("--include-path-regex", paths.get(name, "embed|classify|tag|answer")),
+            *("--phases", "coverage,fuzzing", "--suppress-health-check", "all"),
+            cwd=tmp_path,
+        )
+        assert server.metric("requests_total", model="m", status="OK") > 10
+        assert "Traceback" not in server.log
