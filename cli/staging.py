@@ -24,7 +24,7 @@ def staging_for(target: Path) -> Iterator[Path]:
     try:
         lock = FileLock(area / "lock").acquire(blocking=False)
     except Timeout as error:
-        raise CommandError(f"Another export is writing {target}") from error
+        raise CommandError(f"Another export is writing {target}. Wait for it.") from error
     with lock:
         try:
             refuse_existing(target)

@@ -91,9 +91,13 @@ def run(arguments: argparse.Namespace) -> None:
             _describe(training, plan)
             _train(training, folder, arguments.epochs, arguments.save_seconds)
     except Timeout as error:
-        raise CommandError(f"Another run is training in {folder}") from error
+        raise CommandError(
+            f"Another run is training in {folder}. Wait for it, or stop it."
+        ) from error
     except torch.OutOfMemoryError as error:
-        raise CommandError("The GPU is out of memory. Lower --batch-tokens.") from error
+        raise CommandError(
+            "The GPU is out of memory. Start again with --batch-tokens below 4096."
+        ) from error
     best = training.progress.best
     assert best
     print(f"{folder} has the weights of step {best.step}, with validation loss {best.loss:.3f}.")
@@ -122,8 +126,12 @@ def _read_plan(arguments: argparse.Namespace) -> "Plan":
     if (direction := parse_direction(arguments.languages)).prefix:
         raise CommandError("--languages takes no prefix here: the model learns one direction")
     languages = direction.source, direction.target
+    if arguments.columns and 1 not in (len(arguments.files), len(arguments.validation or ())):
+        raise CommandError("--columns applies to a table, and two files were given")
     texts = [
-        read_pairs(files, languages, arguments.columns) if files else []
+        read_pairs(files, languages, arguments.columns if len(files) == 1 else None)
+        if files
+        else []
         for files in (arguments.files, arguments.validation)
     ]
     return Plan(shape, recipe, languages, *texts)

@@ -8,6 +8,7 @@ The pairs are cmn-eng.zip of manythings.org/anki, from tatoeba.org, under CC BY 
 import argparse
 import random
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -56,8 +57,8 @@ def main() -> None:
 
     options = ["--languages", "en:zh", "--epochs", str(EPOCHS)]
     subprocess.run([*OCTAVO, "train", training, "-o", model, *options], check=True)
-    if not Path(bundle).exists():
-        subprocess.run([*OCTAVO, "export", model, "-o", bundle], check=True)
+    shutil.rmtree(bundle, ignore_errors=True)
+    subprocess.run([*OCTAVO, "export", model, "-o", bundle], check=True)
     serve = [*OCTAVO, "serve", bundle, "--grpc-port", "0", "--http-port", "0"]
     with subprocess.Popen(serve, stderr=subprocess.PIPE, text=True) as server:
         try:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from octavo.model.checkpoint import Checkpoint
 from octavo.model.errors import CheckpointError
-from octavo.model.manifest import Direction
+from octavo.model.manifest import Direction, matching_directions
 from octavo.model.tokenizers import TokenizerFiles
 
 _DIRECTION = re.compile(r"([\w-]{1,32}):([\w-]{1,32})(?:=(.*))?", re.DOTALL)
@@ -27,10 +27,15 @@ def find_directions(
     own = tuple(_own_directions(checkpoint, text))
 
     def completed(direction: Direction) -> Direction:
-        for known in () if direction.prefix else own:
-            if known.target == direction.target and known.source in ("", direction.source):
-                return known.model_copy(update={"source": direction.source})
-        return direction
+        if direction.prefix or not any(each.prefix or each.first_token for each in own):
+            return direction
+        if len(found := matching_directions(own, direction.source, direction.target)) != 1:
+            raise CheckpointError(
+                f"--languages: the model has no one way to ask for {direction.target} from "
+                f"{direction.source}. Give one, as SOURCE:TARGET=PREFIX, or use its own codes: "
+                + ", ".join(f"{each.source or 'any'}:{each.target}" for each in own)
+            )
+        return found[0].model_copy(update={"source": direction.source, "target": direction.target})
 
     pairs = [(each.source.casefold(), each.target.casefold()) for each in given]
     if len(set(pairs)) < len(pairs):

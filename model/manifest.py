@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -20,8 +21,10 @@ from octavo.model.errors import BundleError
 FORMAT = 1
 MANIFEST_FILE = "octavo.json"
 WEIGHTS_FILE = "weights.bin"
+ATTENTION_FILE = "attention.onnx"
 TOKENIZER_FILE = "tokenizer.json"
 SOURCE_TOKENIZER_FILE = "source_tokenizer.json"  # where the source has a vocabulary of its own
+_REMEDY = "Copy or export the bundle again."
 
 Device = Literal["cpu", "cuda"]
 Precision = Literal["fp32", "fp16", "bf16", "int8"]
@@ -129,6 +132,22 @@ class Direction(_Record):
     first_token: NonNegativeInt | None = None  # starts each translation
 
 
+def matching_directions(
+    directions: Sequence[Direction], source: str, target: str
+) -> list[Direction]:
+    """An empty code matches any. `de` finds de_DE too, unless there is a plain `de`."""
+
+    def plain(code: str) -> str:
+        return code.casefold().replace("_", "-")
+
+    found = list(directions)
+    for side, asked in (("target", plain(target)), ("source", plain(source))):
+        codes = [(plain(getattr(each, side)), each) for each in found]
+        near = [each for code, each in codes if not asked or code.partition("-")[0] in ("", asked)]
+        found = [each for code, each in codes if asked and code == asked] or near
+    return found
+
+
 class Probe(_Record):
     """An input, and some of the fp32 model's outputs for it."""
 
@@ -224,15 +243,16 @@ def read_manifest(folder: Path) -> Manifest:
     except ValidationError as error:
         fault = error.errors()[0]
         field = ".".join(map(str, fault["loc"]))
-        raise BundleError(f"{path} is damaged: {field}: {fault['msg']}") from error
+        raise BundleError(f"{path} is damaged: {field}: {fault['msg']}. {_REMEDY}") from error
     except (OSError, ValueError, RecursionError) as error:
-        raise BundleError(f"{path} cannot be read: {error}") from error
+        raise BundleError(f"{path} cannot be read: {error}. {_REMEDY}") from error
     files = {file.name: file for file in folder.iterdir()}
     for name, size in manifest.file_sizes.items():
         if Path(name).name != name:
             raise BundleError(f"{path} names a file outside its folder: {name!r}")
         if name not in files or not files[name].is_file() or files[name].stat().st_size != size:
             raise BundleError(
-                f"{name!r} in {folder} is missing or truncated: it should have {size} bytes"
+                f"{name!r} in {folder} is missing or truncated: it should have {size} bytes. "
+                + _REMEDY
             )
     return manifest

@@ -40,9 +40,13 @@ class Queue:
                 "Send less, or raise the server's --max-queue-bytes.",
             )
         if used.requests + requests > capacity.requests:
-            raise CallError("QUEUE_FULL", f"The queue of {capacity.requests} requests is full")
+            raise CallError(
+                "QUEUE_FULL", f"The queue of {capacity.requests} requests is full. Retry soon."
+            )
         if used.bytes + size > capacity.bytes:
-            raise CallError("QUEUE_FULL", f"The queue of {capacity.bytes} bytes is full")
+            raise CallError(
+                "QUEUE_FULL", f"The queue of {capacity.bytes} bytes is full. Retry soon."
+            )
         for share in (held, used):
             share.requests += requests
             share.bytes += size

@@ -6,10 +6,14 @@ from typing import NamedTuple
 
 from octavo.model.manifest import MapKind, map_name
 from octavo.server import limits
+from octavo.server.calls import Call
 from octavo.server.errors import CallError, invalid, quoted
+from octavo.server.generation import GenerateCall
+from octavo.server.options import DEFAULT_MAX_TOKENS, Options
 from octavo.server.runtime.probe import Rows
 from octavo.server.runtime.watcher import Wanted
 from octavo.server.served_model import ServedModel
+from octavo.server.service import Service
 from octavo.server.text.prompts import Prompt
 from octavo.server.text.stream import token_texts
 
@@ -43,6 +47,19 @@ class Maps(NamedTuple):
     maps: list[Map]
 
 
+async def attend(service: Service, call: Call, request: AttendCall) -> Maps:
+    model, call.prompts = call.served, [request.prompt]
+    model.queue.take(call.held, 1)
+    inspection = await service.in_worker(lambda: Inspection(model, request))
+    if inspection.needs_target:
+        most = min(inspection.target_room, DEFAULT_MAX_TOKENS)
+        own = GenerateCall([inspection.source], Options(temperature=0, max_tokens=most), False)
+        (piece,) = await service.complete(call, own)
+        inspection.set_target(piece.token_ids)
+    call.usage.input_tokens = len(inspection.source or inspection.decoded)
+    return await inspection.maps()
+
+
 class Inspection:
     """Making one checks the call and tokenizes it, and may be done on any thread."""
 
@@ -54,24 +71,34 @@ class Inspection:
         )
         try:
             ids = model.prompts.encode("prompt", call.prompt, room, False)
-        except CallError as error:  # this call cannot be asked to truncate
+        except CallError as error:
+            if error.reason != "INPUT_TOO_LONG":
+                raise
+            # Its own remedy is to truncate, which this call cannot.
             raise CallError(
-                error.reason, error.detail.replace(", or set truncate", ""), "prompt"
+                error.reason, f"has more than {room} tokens. Shorten it.", "prompt"
             ) from None
         self.source = ids if "encoder" in manifest.attention else []
-        self.decoded = [] if self.source else ids
-        self.needs_target = "cross" in manifest.attention and call.target is None
+        self.decoded = ids if not self.source else []
+        if "cross" in manifest.attention:
+            self.set_target([])
+        self.needs_target = (
+            bool(self.source)
+            and call.target is None
+            and any(kind != "encoder" for kind, *_ in self._choice)
+        )
         self.target_room = min(manifest.context_length, limits.MAX_ATTENTION_TOKENS) - 1
         if call.target is not None:
             if "cross" not in manifest.attention:
                 raise invalid("target", "applies to encoder-decoders. Put it in the prompt.")
             self.set_target(model.prompts.encode_target("target", call.target, self.target_room))
+        self._wanted()  # refuses what is too large already
 
     def set_target(self, tokens: list[int]) -> None:
         self.decoded = decoder_inputs(self._model, tokens)
 
-    async def maps(self) -> Maps:
-        source, decoded, prompts = self.source, self.decoded, self._model.prompts
+    def _wanted(self) -> list[Wanted]:
+        source, decoded = self.source, self.decoded
         sizes = {
             "encoder": (len(source), len(source)),
             "decoder": (len(decoded), len(decoded)),
@@ -85,7 +112,11 @@ class Inspection:
                 f"The maps have {count} weights, and the limit is {limits.MAX_ATTENTION_WEIGHTS}. "
                 "Choose fewer layers, heads or kinds, or a shorter text.",
             )
-        arrays = await watch(self._model, source, decoded, wanted)
+        return wanted
+
+    async def maps(self) -> Maps:
+        source, decoded, prompts = self.source, self.decoded, self._model.prompts
+        arrays = await watch(self._model, source, decoded, self._wanted())
         maps = [
             Map(kind, layer, head, weights)
             for (kind, layer, heads), array in zip(self._choice, arrays, strict=True)

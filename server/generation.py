@@ -1,8 +1,9 @@
 """One generation call: its jobs on the way in, and its sequences' text on the way out."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cache, partial
 
 from octavo.server.engine.engine import Engine
 from octavo.server.engine.jobs import Decoding, FinishReason, Job, Logprobs, Output, Update
@@ -68,7 +69,7 @@ class Generation:
 
         options, manifest = call.options, model.manifest
         room = input_room(options, manifest)
-        grammars: dict[bool, Grammar] = {}  # by whether the output starts a text
+        grammar_for = options.structures and cache(partial(_compile_grammar, model, options))
         for number, prompt in enumerate(call.prompts):
             ids = model.prompts.encode(f"prompts[{number}]", prompt, room, options.truncate)
             start = manifest.generation.start_token
@@ -81,40 +82,24 @@ class Generation:
             text = TextStream(
                 model.prompts.output_tokenizer, continued, options.skip_special_tokens, options.stop
             )
-            if options.structures and (not continued) not in grammars:
-                assert model.grammars
-                grammars[not continued] = model.grammars.compile(
-                    *options.structures[0], not continued
-                )
-            grammar = grammars.get(not continued)
+            grammar = grammar_for(starts_text=not continued) if grammar_for else None
             for sample in range(strategy.jobs_per_prompt):
-                seed = None if options.seed is None else options.seed + (sample << 64)
-                stop = text.fork() if options.stop else None
                 job = Job(
                     ids,
                     decoding,
                     source,
-                    seed,
-                    stop,
-                    call.streams,
-                    arrival,
-                    deadline,
-                    owner,
-                    grammar and grammar.fork(),
+                    seed=None if options.seed is None else options.seed + (sample << 64),
+                    stop=text.fork() if options.stop else None,
+                    streams=call.streams,
+                    arrival=arrival,
+                    deadline=deadline,
+                    owner=owner,
+                    constraint=grammar and grammar.fork(),
                 )
                 _check_fit(model, job)
                 self.jobs[job] = len(self._sequences)
                 self._sequences += [_Progress(text.fork()) for _ in range(decoding.num_results)]
-        entries = sum(
-            job.decoding.max_tokens * job.decoding.num_results
-            for job in self.jobs
-            if job.decoding.logprobs
-        )
-        if (entries := entries * (1 + options.top_logprobs)) > MAX_LOGPROBS:
-            raise invalid(
-                "logprobs",
-                f"the call may come to {entries} of them, and the limit is {MAX_LOGPROBS}",
-            )
+        _check_logprobs(self.jobs, options)
 
     async def pieces(self, mailbox: Mailbox[Job]) -> AsyncIterator[Piece]:
         """A slow reader gets fewer and longer pieces, and meanwhile costs only its token ids."""
@@ -149,6 +134,21 @@ class Generation:
         piece.token_ids += output.tokens
         piece.logprobs += output.logprobs
         piece.finish_reason, piece.score = output.finish_reason, output.score
+
+
+def _compile_grammar(model: ServedModel, options: Options, starts_text: bool) -> Grammar:
+    assert model.grammars
+    return model.grammars.compile(*options.structures[0], starts_text)
+
+
+def _check_logprobs(jobs: Iterable[Job], options: Options) -> None:
+    asking = (job.decoding for job in jobs if job.decoding.logprobs)
+    count = sum(each.max_tokens * each.num_results for each in asking) * (1 + options.top_logprobs)
+    if count > MAX_LOGPROBS:
+        raise invalid(
+            "logprobs",
+            f"the call may come to {count} of them, and the limit is {MAX_LOGPROBS}. Ask for less.",
+        )
 
 
 def _check_fit(model: ServedModel, job: Job) -> None:

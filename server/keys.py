@@ -37,7 +37,7 @@ class ApiKeys:
             if line:
                 self._add(line, f"{path}, line {number},")
         if not self._keys:
-            raise StartError(f"{path} has no keys, so nobody could call the server")
+            raise StartError(f"{path} has no keys, so nobody could call. Add a line: NAME KEY")
 
     @property
     def names(self) -> list[str]:

@@ -59,7 +59,7 @@ def _as_call_error(error: Exception) -> CallError:
     if isinstance(error, DeadlinePassedError):
         return CallError("DEADLINE_PASSED", "The deadline passed")
     if isinstance(error, ConstraintError):
-        return CallError("INVALID_FIELD", f"The output's grammar cannot go on: {error}")
+        return CallError("INVALID_FIELD", error.cause, error.option)
     if isinstance(error, FloatingPointError):
         return CallError("STEP_FAILED", OVERFLOW)
     return CallError("STEP_FAILED", "The model failed to run. The server's log has the cause.")

@@ -13,6 +13,7 @@ T = TypeVar("T")
 
 DEFAULT_MAX_TOKENS = 256
 _INT32 = 2**31 - 1
+STRUCTURES = ("json_schema", "regex", "choices")
 _UNSTRUCTURED = ("min_tokens", "no_repeat_ngram_size", "ignore_eos")
 _RANGES: dict[str, tuple[float, float]] = {
     "max_tokens": (1, _INT32),
@@ -58,8 +59,7 @@ class Options:
     @property
     def structures(self) -> list[tuple[str, str | Sequence[str]]]:
         """Each field that constrains the output, with its value."""
-        given = ("json_schema", self.json_schema), ("regex", self.regex), ("choices", self.choices)
-        return [(field, value) for field, value in given if value is not None]
+        return [(name, value) for name in STRUCTURES if (value := getattr(self, name)) is not None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -149,7 +149,7 @@ def _check(options: Options) -> None:
     for field, (least, most) in _RANGES.items():
         value = getattr(options, field)
         if value is not None and not least <= value <= most:  # NaN fails too
-            bounds = f"at least {least}" if most == _INT32 else f"from {least} to {most}"
+            bounds = f"at least {least}" if most == _INT32 > value else f"from {least} to {most}"
             raise invalid(field, f"must be {bounds}, not {value}")
     if structures := options.structures:
         clashes = [field for field, _ in structures[1:]]
@@ -165,7 +165,8 @@ def _check(options: Options) -> None:
 
 def _too_many_tokens(wanted: int, prompt_length: int, context: int) -> CallError:
     message = (
-        f"{wanted} new tokens after a prompt of {prompt_length} exceed the context of {context}"
+        f"{wanted} new tokens after a prompt of {prompt_length} exceed the context of {context}. "
+        f"Ask for {context - prompt_length} at most."
     )
     return CallError("INPUT_TOO_LONG", message, "max_tokens")
 

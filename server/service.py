@@ -11,7 +11,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from octavo.server.attention import AttendCall, Inspection, Maps
 from octavo.server.calls import Call
 from octavo.server.engine.base import BaseEngine
 from octavo.server.engine.jobs import Encoding, J, Job, Update
@@ -21,12 +20,12 @@ from octavo.server.generation import GenerateCall, Generation, Piece
 from octavo.server.keys import ANYONE, ApiKeys, Key
 from octavo.server.limits import MAX_TOKENIZED
 from octavo.server.mailbox import OVERFLOW, Mailbox
-from octavo.server.options import Options, Strategy, choose_strategy
+from octavo.server.options import Strategy, choose_strategy
 from octavo.server.reporting import Reporter
 from octavo.server.served_model import ServedModel
 from octavo.server.tasks.task import Task
+from octavo.server.text.grammars import start_compiler
 from octavo.server.text.prompts import Prompt
-from octavo.server.translation import TranslateCall, Translated, Translation
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -34,7 +33,6 @@ Reply = TypeVar("Reply")
 
 # One prompt this short is tokenized in less time than it takes to reach another thread.
 _SHORT_PROMPT = 512
-_WAVE = 256  # sentences of one document that run at once
 
 
 class Service:
@@ -58,8 +56,7 @@ class Service:
         self._loop = asyncio.get_running_loop()
         self._receivers: dict[Job | Encoding, Mailbox[Any]] = {}
         self._workers = ThreadPoolExecutor(4, thread_name_prefix="octavo-worker")
-        # Apart, so that slow grammars keep no other prompt waiting, and take one core at most.
-        self._compiler = ThreadPoolExecutor(1, thread_name_prefix="octavo-grammars")
+        self._compiler = start_compiler()
         self._engines = EngineThread(
             {model.engine: model.probe for model in models},
             lambda updates: self._loop.call_soon_threadsafe(self._dispatch, updates),
@@ -122,7 +119,7 @@ class Service:
         if not self.is_alive:
             raise _engine_down()
         if self.draining:
-            raise CallError("DRAINING", "The server is shutting down")
+            raise CallError("DRAINING", "The server is shutting down. Call another replica.")
         model.queue.take(call.held, size=call.size)
 
     @asynccontextmanager
@@ -130,55 +127,24 @@ class Service:
         self, call: Call, request: GenerateCall
     ) -> AsyncIterator[AsyncIterator[Piece]]:
         """Leaving the block, for any reason, stops the work."""
-        call.prompts = request.prompts
-        strategy = choose_strategy(
-            request.options, call.served.manifest.generation, request.streams
-        )
+        call.prompts, strategy = request.prompts, _strategy(call, request)
         call.served.queue.take(call.held, len(request.prompts) * strategy.jobs_per_prompt)
         generation = await self._start(call, request, strategy)
         with self._submitted(call, list(generation.jobs)) as mailbox:
             yield generation.pieces(mailbox)
 
-    async def translate(
-        self, call: Call, request: TranslateCall, write_reply: Callable[[Translated], Reply]
-    ) -> Reply:
-        """A long document goes in waves, so it needs only the places that the queue has free."""
-        model, call.prompts = call.served, [request.text]
-        strategy = choose_strategy(request.options, model.manifest.generation, streams=False)
-        model.queue.take(call.held, 1)
-        translation = await self._off_loop(call, lambda: Translation(model, request))
-        sources, pieces = translation.sources, []
-        more = min(len(sources), _WAVE) - 1, model.queue.free_places // 2
-        model.queue.take(call.held, max(0, min(more)))
-        for start in range(0, len(sources), call.held.requests):
-            wave = translation.generate_call(sources[start : start + call.held.requests])
-            pieces += await self._complete(call, wave, strategy)
-        translated = await self._off_loop(call, lambda: translation.finish(pieces))
-        if request.aligns:
-            await translation.align(translated, pieces)
-        return await self._off_loop(call, lambda: write_reply(translated))
-
-    async def attend(
-        self, call: Call, request: AttendCall, write_reply: Callable[[Maps], Reply]
-    ) -> Reply:
-        model, call.prompts = call.served, [request.prompt]
-        model.queue.take(call.held, 1)
-        inspection = await self.in_worker(lambda: Inspection(model, request))
-        if inspection.needs_target:
-            options = Options(temperature=0, max_tokens=min(inspection.target_room, 256))
-            strategy = choose_strategy(options, model.manifest.generation, streams=False)
-            own = GenerateCall([inspection.source], options, streams=False)
-            (piece,) = await self._complete(call, own, strategy)
-            inspection.set_target(piece.token_ids)
-        call.usage.input_tokens = len(inspection.source or inspection.decoded)
-        maps = await inspection.maps()
-        return await self.in_worker(lambda: write_reply(maps))
+    async def complete(self, call: Call, request: GenerateCall) -> list[Piece]:
+        """Generates in the places that the call already holds. The pieces are in order."""
+        generation = await self._start(call, request, _strategy(call, request))
+        with self._submitted(call, list(generation.jobs)) as mailbox:
+            pieces = [piece async for piece in generation.pieces(mailbox)]
+        return sorted(pieces, key=lambda piece: piece.index)
 
     async def encode(self, call: Call, task: Task[T], write_reply: Callable[[T], Reply]) -> Reply:
         """Runs an encoder-only model's task. A large reply is written off the event loop."""
         queue, call.prompts = call.served.queue, task.texts
         queue.take(call.held, len(task.texts))
-        inputs = await self._off_loop(call, task.prepare)
+        inputs = await self.off_loop(call, task.prepare)
         queue.take(call.held, len(inputs) - len(task.texts))  # a long context has several windows
         jobs = [Encoding(given.ids, given.types, call.arrival, call.deadline) for given in inputs]
         call.usage.input_tokens = sum(len(job.tokens) for job in jobs)
@@ -190,7 +156,7 @@ class Service:
                 raise CallError("STEP_FAILED", OVERFLOW)
             return write_reply(task.finish([rows[job] for job in jobs]))
 
-        return await self._off_loop(call, finish)
+        return await self.off_loop(call, finish)
 
     async def tokenize(self, call: Call, prompts: Sequence[Prompt]) -> list[list[int]]:
         def encode() -> list[list[int]]:
@@ -205,7 +171,7 @@ class Service:
 
         call.prompts = prompts
         call.served.queue.take(call.held, 1)
-        return await self._off_loop(call, encode)
+        return await self.off_loop(call, encode)
 
     async def _start(self, call: Call, request: GenerateCall, strategy: Strategy) -> Generation:
         times = call.arrival, call.deadline
@@ -213,16 +179,9 @@ class Service:
         if request.options.structures:
             generation = await self._loop.run_in_executor(self._compiler, make)
         else:
-            generation = await self._off_loop(call, make)
+            generation = await self.off_loop(call, make)
         call.usage.input_tokens += sum(len(job.source or job.prompt) for job in generation.jobs)
         return generation
-
-    async def _complete(self, call: Call, request: GenerateCall, strategy: Strategy) -> list[Piece]:
-        """For a call that already has its places in the queue."""
-        generation = await self._start(call, request, strategy)
-        with self._submitted(call, list(generation.jobs)) as mailbox:
-            pieces = [piece async for piece in generation.pieces(mailbox)]
-        return sorted(pieces, key=lambda piece: piece.index)
 
     @contextmanager
     def _submitted(self, call: Call, jobs: list[J]) -> Iterator[Mailbox[J]]:
@@ -250,7 +209,7 @@ class Service:
             raise invalid("model", f"must be named where there are several. {served}")
         raise CallError("UNKNOWN_MODEL", f"{quoted(name)} is unknown. {served}", "model")
 
-    async def _off_loop(self, call: Call, work: Callable[[], T]) -> T:
+    async def off_loop(self, call: Call, work: Callable[[], T]) -> T:
         prompt = call.prompts[0]
         if len(call.prompts) == 1 and isinstance(prompt, str) and len(prompt) <= _SHORT_PROMPT:
             return work()
@@ -270,5 +229,11 @@ class Service:
         self._dispatch([Update(job, error=_engine_down()) for job in jobs])
 
 
+def _strategy(call: Call, request: GenerateCall) -> Strategy:
+    return choose_strategy(request.options, call.served.manifest.generation, request.streams)
+
+
 def _engine_down() -> CallError:
-    return CallError("ENGINE_DOWN", "This server's engine has failed or is stuck")
+    return CallError(
+        "ENGINE_DOWN", "This server's engine has failed or is stuck. Call another replica."
+    )

@@ -5,27 +5,21 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import NamedTuple
 
-from octavo.model.manifest import Direction
+from octavo.model.manifest import Direction, matching_directions
 from octavo.server import limits
 from octavo.server.alignment import Alignment, align_words
+from octavo.server.calls import Call
 from octavo.server.engine.jobs import Decoding, FinishReason
 from octavo.server.errors import CallError, invalid, quoted
 from octavo.server.generation import GenerateCall, Piece
-from octavo.server.options import Options
+from octavo.server.options import STRUCTURES, Options, choose_strategy
 from octavo.server.served_model import ServedModel
+from octavo.server.service import Service
 from octavo.server.text.prompts import ModelInput
 from octavo.server.text.sentences import Place, find_sentences, halves, rejoin
 
-_REFUSED = (
-    "num_return_sequences",
-    "logprobs",
-    "top_logprobs",
-    "truncate",
-    "stop",
-    "json_schema",
-    "regex",
-    "choices",
-)
+_REFUSED = ("num_return_sequences", "logprobs", "top_logprobs", "truncate", "stop", *STRUCTURES)
+_WAVE = 256  # sentences of one document that run at once
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +49,24 @@ class Translated(NamedTuple):
     sentences: list[Sentence]
 
 
-class Translation:
+async def translate(service: Service, call: Call, request: TranslateCall) -> Translated:
+    """A long document goes in waves, so it needs only the places that the queue has free."""
+    model, call.prompts = call.served, [request.text]
+    model.queue.take(call.held, 1)
+    document = await service.off_loop(call, lambda: _Document(model, request))
+    sources, pieces = document.sources, []
+    more = min(len(sources) - 1, _WAVE - 1, model.queue.free_places // 2)
+    model.queue.take(call.held, max(0, more))
+    for start in range(0, len(sources), call.held.requests):
+        wave = document.generate_call(sources[start : start + call.held.requests])
+        pieces += await service.complete(call, wave)
+    translated = await service.off_loop(call, lambda: document.finish(pieces))
+    if request.aligns:
+        await document.align(translated, pieces)
+    return translated
+
+
+class _Document:
     """Making one splits and tokenizes the text. That and `finish` may be done on any thread."""
 
     def __init__(self, model: ServedModel, call: TranslateCall) -> None:
@@ -63,6 +74,7 @@ class Translation:
         for name in _REFUSED:
             if (getattr(call.options, name) or None) != (getattr(Options(), name) or None):
                 raise invalid(name, "does not apply to a document. Use Generate.")
+        choose_strategy(call.options, manifest.generation, streams=False)  # even for no sentence
         if len(call.text) > limits.MAX_CHARACTERS:
             raise _too_long(f"{len(call.text)} characters", limits.MAX_CHARACTERS)
         self._direction = _find_direction(manifest.languages, call.source, call.target)
@@ -133,21 +145,16 @@ class Translation:
 
 
 def _find_direction(directions: Sequence[Direction], source: str, target: str) -> Direction:
-    def matches(asked: str, code: str) -> bool:
-        """`de` finds de_DE too."""
-        asked, code = (each.casefold().replace("_", "-") for each in (asked, code))
-        return not asked or not code or asked in (code, code.partition("-")[0])
-
-    to_target = [each for each in directions if matches(target, each.target)]
-    found = [each for each in to_target if matches(source, each.source)]
-    found = [each for each in found if each.target.casefold() == target.casefold()] or found
+    found = matching_directions(directions, source, target)
     if len(found) == 1:
         return found[0]
     known = ", ".join(f"{each.source or 'any'} to {each.target}" for each in directions[:100])
     if found:
         field = "source" if len({each.target for each in found}) == 1 else "target"
         raise invalid(field, f"must be named. The model translates {known}.")
-    field, asked = ("source", source) if to_target else ("target", target)
+    field, asked = (
+        ("source", source) if matching_directions(directions, "", target) else ("target", target)
+    )
     raise invalid(field, f"the model lacks {quoted(asked)}. It translates {known}.")
 
 

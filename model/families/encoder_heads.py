@@ -55,7 +55,9 @@ def attach_head(
             return _embedder(encoder, checkpoint)
         case _:
             raise CheckpointError(
-                f"config.json: the architecture {config.architecture} is not supported"
+                f"config.json: the architecture {config.architecture} is not supported. These are: "
+                "a bare model, ForMaskedLM, ForSequenceClassification, ForTokenClassification and "
+                "ForQuestionAnswering."
             )
     return Transformer(head, encoder)
 

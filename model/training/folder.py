@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 from tokenizers import Tokenizer
 from torch import Tensor
 
@@ -49,15 +49,14 @@ def replace_file(path: Path, write: Callable[[Path], object]) -> None:
         with partial.open("rb") as file:
             os.fsync(file.fileno())
         partial.replace(path)
-    except SafetensorError as error:  # how it reports a full disk
-        raise TrainingError(f"{path} was not written: {error}") from error
     finally:
         partial.unlink(missing_ok=True)
 
 
 def save_tensors(path: Path, tensors: dict[str, Tensor], progress: Progress | None = None) -> None:
     metadata = {"format": str(FORMAT), "progress": progress.model_dump_json()} if progress else None
-    replace_file(path, lambda partial: save_file(tensors, partial, metadata))
+    # Not save_file, whose own temporary file outlives a kill, and which only its owner may read.
+    replace_file(path, lambda partial: partial.write_bytes(save(tensors, metadata)))
 
 
 def read_state(folder: Path) -> tuple[Progress, dict[str, Tensor]] | None:

@@ -55,7 +55,7 @@ class Run:
         pairs, held_out = plan.pairs, plan.validation_pairs
         if not held_out:
             pairs, held_out = _hold_out(pairs, plan.recipe.seed)
-        if found := read_state(folder):
+        if (found := read_state(folder)) and found[0].step:  # before that there is nothing to keep
             self.progress, state = found
             _require_same(folder, self.progress.settings, plan.settings())
         else:

@@ -30,6 +30,13 @@ def mixed_precision(device: torch.device) -> torch.dtype | None:
     return torch.bfloat16 if has_bf16 else torch.float16
 
 
+def _require_finite(loss: float) -> None:
+    if not math.isfinite(loss):
+        raise TrainingError(
+            f"The loss is {loss}. Start again in a new folder, with a lower --learning-rate."
+        )
+
+
 class Trainer:
     def __init__(
         self, shape: Shape, recipe: Recipe, device: torch.device, narrow: torch.dtype | None
@@ -55,10 +62,7 @@ class Trainer:
             loss = self._loss(self._model, batch) / tokens
             torch.autograd.backward(self._scaler.scale(loss))
             total += loss.item()
-        if not math.isfinite(total):
-            raise TrainingError(
-                f"The loss is {total} at step {number}. Train again with a lower --learning-rate."
-            )
+        _require_finite(total)
         self._scaler.unscale_(self._optimizer)
         torch.nn.utils.clip_grad_norm_(self._model.parameters(), 1.0)
         self._scaler.step(self._optimizer)
@@ -76,6 +80,7 @@ class Trainer:
             for batch in examples.parts(indices, _TOKENS_A_PASS, self._device):
                 total += self._loss(self.average, batch).item()
             tokens += examples.target_tokens(indices)
+        _require_finite(total)
         return total / tokens
 
     def state(self) -> dict[str, Tensor]:

@@ -31,6 +31,11 @@ def learn_vocabulary(texts: Iterable[str], size: int) -> Tokenizer:
             unk_id=UNKNOWN,
             bos_id=START,
             eos_id=END,
+            # The usual <s> and </s> would be read out of a corpus's HTML.
+            pad_piece="<|pad|>",
+            unk_piece="<|unknown|>",
+            bos_piece="<|start|>",
+            eos_piece="<|end|>",
             minloglevel=2,
         )
     except (RuntimeError, ValueError) as error:
@@ -41,6 +46,6 @@ def learn_vocabulary(texts: Iterable[str], size: int) -> Tokenizer:
         raise TrainingError(f"No vocabulary can be learned from this text: {error}") from error
     tokenizer = as_tokenizer(model.getvalue())
     tokenizer.post_processor = processors.TemplateProcessing(
-        single="$A </s>", pair="$A </s> $B </s>", special_tokens=[("</s>", END)]
+        single="$A <|end|>", special_tokens=[("<|end|>", END)]
     )
     return tokenizer

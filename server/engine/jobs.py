@@ -27,6 +27,10 @@ class Constraint(Protocol):
 class ConstraintError(Exception):
     """The grammar has no way on, or has passed a limit."""
 
+    def __init__(self, option: str, cause: str) -> None:
+        super().__init__(option, cause)
+        self.option, self.cause = option, cause
+
 
 @dataclass(frozen=True, slots=True)
 class Decoding:

@@ -51,4 +51,4 @@ def open_session(
     try:
         return ort.InferenceSession(graph, options, [provider], enable_fallback=False)
     except Exception as error:  # ONNX Runtime's errors share no narrower base
-        raise BundleError(f"ONNX Runtime cannot load {graph}: {error}") from error
+        raise BundleError(f"ONNX Runtime cannot load {graph}: {error}. Export it again.") from error

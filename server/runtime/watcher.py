@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from octavo.model.manifest import ATTENTION_FILE
 from octavo.server.runtime.library import Kernels
 from octavo.server.runtime.probe import Rows
 
@@ -29,7 +30,7 @@ class Watcher:
     """Belongs to the event loop. Its process starts when it is needed, and ends when idle."""
 
     def __init__(self, folder: Path, kernels: Kernels) -> None:
-        self._arguments = str(folder / "attention.onnx"), kernels
+        self._arguments = str(folder / ATTENTION_FILE), kernels
         self._turn = asyncio.Lock()
         self._process: Process | None = None
         self._idle: asyncio.TimerHandle | None = None

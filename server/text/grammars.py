@@ -1,7 +1,9 @@
 """Structured output: a request's grammar, which says at each step which tokens may come next."""
 
 import json
+import threading
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -10,28 +12,43 @@ from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 from octavo.model.manifest import Manifest
 from octavo.server.engine.jobs import ConstraintError
 from octavo.server.errors import invalid
-from octavo.server.limits import MAX_GRAMMAR_CHARACTERS
+from octavo.server.limits import MAX_GRAMMAR_CHARACTERS, MAX_PATTERN_CHARACTERS, MAX_SCHEMA_OBJECTS
 from octavo.server.text.prompts import Prompts
 
 _LIMITS = LLParserLimits(verbose_errors=False, max_lexer_states=50_000)
 # One way to space JSON. Given a choice, a small model may write blanks until its tokens run out.
-_SPACING: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+_JSON_OPTIONS: Any = {
+    "whitespace_flexible": False,
+    "item_separator": ", ",
+    "key_separator": ": ",
+    "lenient": False,
+    "coerce_one_of": False,
+}
 _SPECIAL = b"\xff"  # llguidance never allows a token that starts with this
+_STACK_BYTES = 2**28  # compiling recurses through every $ref. Only what it touches takes memory.
+
+
+def start_compiler() -> ThreadPoolExecutor:
+    """One thread, so that slow grammars keep no other prompt waiting, and take one core at most."""
+    compiler = ThreadPoolExecutor(1, thread_name_prefix="octavo-grammars")
+    usual = threading.stack_size(_STACK_BYTES)
+    compiler.submit(int)  # starts the thread
+    threading.stack_size(usual)
+    return compiler
 
 
 class Grammar:
     """One sequence's place in a grammar."""
 
-    def __init__(self, matcher: LLMatcher, mask: bytes) -> None:
-        self._matcher, self.mask = matcher, mask
+    def __init__(self, field: str, matcher: LLMatcher, mask: bytes) -> None:
+        self._field, self._matcher, self.mask = field, matcher, mask
 
     def accept(self, token: int) -> None:
-        if not self._matcher.consume_token(token):
-            raise ConstraintError(_explain(self._matcher))
-        self.mask = _next_mask(self._matcher)
+        self._matcher.consume_token(token)  # a fault stays in the matcher
+        self.mask = _next_mask(self._field, self._matcher)
 
     def fork(self) -> Self:
-        return type(self)(self._matcher.deep_copy(), self.mask)
+        return type(self)(self._field, self._matcher.deep_copy(), self.mask)
 
 
 class Grammars:
@@ -49,7 +66,7 @@ class Grammars:
                 spelling.of(n) if spelling.is_text(n) else _SPECIAL + b"%d" % n for n in range(size)
             ]
             wrapper = TokenizerWrapper(_Vocabulary(tokens, end_tokens[0]))
-            self._vocabulary = LLTokenizer(wrapper, eos_token=[*end_tokens], slices=[])
+            self._vocabulary = LLTokenizer(wrapper, eos_token=[*end_tokens])
             spaced = next((n for n, each in enumerate(tokens) if each[:1] == b" " != each), 0)
             self._drops_first_space = not prompts.output_tokenizer.decode([spaced]).startswith(" ")
 
@@ -57,46 +74,67 @@ class Grammars:
         """`field` is json_schema, regex or choices. Without `starts_text` it continues a prompt."""
         if not self._vocabulary:
             raise invalid(field, "needs a model with an end token, and a BPE or unigram tokenizer")
-        size = len(given) + (0 if isinstance(given, str) else sum(map(len, given)))
-        if size > MAX_GRAMMAR_CHARACTERS:
-            raise invalid(
-                field, f"has {size} characters, and the limit is {MAX_GRAMMAR_CHARACTERS}"
-            )
         space = '" "' if starts_text and self._drops_first_space else ""
         # Forcing would scan all of a long fixed text at once, on the engine's thread.
         top = {"lark_grammar": f'%llguidance {{"no_forcing": true}}\nstart: {space} @body'}
         try:
             whole = json.dumps({"grammars": [top, _body(field, given) | {"name": "body"}]})
             matcher = LLMatcher(self._vocabulary, whole, log_level=0, limits=_LIMITS)
-            return Grammar(matcher, _next_mask(matcher))
-        except (ValueError, ConstraintError) as error:
+            return Grammar(field, matcher, _next_mask(field, matcher))
+        except ConstraintError as error:
+            raise invalid(field, error.cause) from error
+        except (ValueError, RecursionError) as error:
             raise invalid(field, str(error)) from error
 
 
 def _body(field: str, given: str | Sequence[str]) -> dict[str, Any]:
     if not isinstance(given, str):
+        _check_size(len(given) + sum(map(len, given)), MAX_GRAMMAR_CHARACTERS, "characters")
         listed = " | ".join(json.dumps(choice, ensure_ascii=False) for choice in given)
-        return {"lark_grammar": f"start: CHOICE\nCHOICE: {listed}"}
+        return {"lark_grammar": "start: CHOICE\nCHOICE: " + listed.replace("\x7f", "\\u007f")}
     if field == "regex":
+        _check_size(len(given), MAX_PATTERN_CHARACTERS, "characters")
         grammar = LLMatcher.grammar_from_regex(given)
     else:
-        grammar = LLMatcher.grammar_from_json_schema(given, defaults=_SPACING)
+        _check_schema(given)
+        grammar = LLMatcher.grammar_from_json_schema(given, overrides=_JSON_OPTIONS)
     body: dict[str, Any] = json.loads(grammar)["grammars"][0]
     return body
 
 
-def _next_mask(matcher: LLMatcher) -> bytes:
+def _check_schema(text: str) -> None:
+    """Work grows faster than these counts, and a long pattern's falls on the engine's thread."""
+    _check_size(len(text), MAX_GRAMMAR_CHARACTERS, "characters")
+    objects: list[dict[str, Any]] = []
+
+    def note(found: dict[str, Any]) -> dict[str, Any]:
+        objects.append(found)
+        return found
+
+    json.loads(text, object_hook=note)
+    _check_size(len(objects), MAX_SCHEMA_OBJECTS, "objects")
+    patterns = {each["pattern"] for each in objects if isinstance(each.get("pattern"), str)}
+    for each in objects:
+        if isinstance(by_pattern := each.get("patternProperties"), dict):
+            patterns.update(by_pattern)
+    _check_size(sum(map(len, patterns)), MAX_PATTERN_CHARACTERS, "characters of patterns")
+
+
+def _check_size(count: int, limit: int, unit: str) -> None:
+    if count > limit:
+        raise ValueError(f"has {count} {unit}, and the limit is {limit}. Make it smaller.")
+
+
+def _next_mask(field: str, matcher: LLMatcher) -> bytes:
     mask = matcher.compute_logit_bias()
-    if matcher.is_error():
-        raise ConstraintError(_explain(matcher))
-    return mask
-
-
-def _explain(matcher: LLMatcher) -> str:
+    if not matcher.is_error():
+        return mask
     cause = " ".join(matcher.get_error().removesuffix("<non-verbose/>").split())[:400]
     if cause.startswith("NoExtension"):
-        return "no text that the model's tokens can spell matches it"
-    return cause
+        cause = "nothing matches it, or it needs a character that the model lacks, as T5 lacks {"
+    elif "coerce_one_of" in cause:
+        cause = "oneOf cannot be enforced here. Use anyOf."
+    raise ConstraintError(field, cause)
 
 
 @dataclass

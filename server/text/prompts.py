@@ -168,7 +168,7 @@ def _open_tokenizer(path: Path) -> Tokenizer:
     try:
         return Tokenizer.from_file(str(path))
     except Exception as error:  # the library raises nothing narrower
-        raise BundleError(f"{path} cannot be read: {error}") from error
+        raise BundleError(f"{path} cannot be read: {error}. Export it again.") from error
 
 
 def _too_long(field: str, size: str, limit: int) -> CallError:

@@ -12,6 +12,9 @@ _RUN = re.compile(r"[^\n\r\t\v\f\x85\u2028\u2029]+")  # a sentence crosses no li
 _LETTER = re.compile(r"[^\W\d_]")
 _WINDOW = 2000  # characters that the splitter sees at once: on some text its time is quadratic
 _NUMBERING = re.compile(r"(?<!\S)\d{1,3}[.)]\s+")
+# The splitter would leave a whole quotation as one sentence, so it is not shown these.
+_MARKS = '"()[]\u201c\u201d\u201e\u00ab\u00bb\u300c\u300d\u300e\u300f\uff08\uff09'
+_QUOTING = re.compile(rf"[{re.escape(_MARKS)}]|(?<!\w)['\u2018\u2019]|['\u2018\u2019](?!\w)")
 _WORD = re.compile(r"\S+")
 _BULLETS = "-*#•\u2013\u2014\ufeff"
 _BREAKS = (
@@ -45,7 +48,12 @@ def trimmed(text: str, start: int, end: int) -> Place:
     words = [*_WORD.finditer(text, start, end)]
     first = next(word for word in words if not _is_ornament(word[0]))
     last = next(word for word in reversed(words) if not _is_ornament(word[0]))
-    return first.start() + first[0].startswith("\ufeff"), last.end()
+    start, end = first.start(), last.end()
+    while _is_emoji(text[start]) or text[start] == "\ufeff":
+        start += 1
+    while _is_emoji(text[end - 1]):
+        end -= 1
+    return start, end
 
 
 def rejoin(text: str, places: Sequence[Place], parts: Sequence[str]) -> tuple[str, list[Place]]:
@@ -65,13 +73,28 @@ def rejoin(text: str, places: Sequence[Place], parts: Sequence[str]) -> tuple[st
 def _split_run(text: str, start: int, end: int, language: str) -> Iterator[Place]:
     while start < end:
         stop = min(end, start + _WINDOW)
-        found = sentencex.get_sentence_boundaries(language, text[start:stop])
-        cuts = sorted({start + each["end_index"] for each in found} - {start} | {stop})
+        cuts = sorted(
+            {start + cut for cut in _find_cuts(text[start:stop], language)} - {start} | {stop}
+        )
         if stop < end:  # the last may go on past the window
             cuts = cuts[:-1] or [_nearest_break(text, stop - _WINDOW // 2, stop, stop)]
         for cut in cuts:
             yield start, cut
             start = cut
+
+
+def _find_cuts(text: str, language: str) -> Iterator[int]:
+    """Where each sentence but the last ends."""
+    masked = _QUOTING.sub(" ", text)
+    for sentence in sentencex.get_sentence_boundaries(language, masked)[:-1]:
+        cut = end = len(masked[: sentence["end_index"]].rstrip())
+        while cut < len(text) and masked[cut] != text[cut]:
+            cut += 1
+        if text[cut : cut + 1].strip():  # with no space after them, some marks open the next
+            while cut > end and unicodedata.category(text[cut - 1]) not in ("Pe", "Pf"):
+                cut -= 1
+        if cut == end or not masked[cut:].lstrip()[:1].islower():  # "Why?" he asked.
+            yield cut
 
 
 def _nearest_break(text: str, start: int, end: int, wanted: int) -> int:
@@ -85,6 +108,11 @@ def _is_ornament(word: str) -> bool:
     """Bullets, quoting marks and emoji, with their joiners and modifiers."""
     kinds = ("So", "Sk", "Sm", "Cf", "Mn")
     return all(each in _BULLETS or unicodedata.category(each) in kinds for each in word)
+
+
+def _is_emoji(character: str) -> bool:
+    is_picture = character >= "\u2600" and unicodedata.category(character) in ("So", "Sk")
+    return is_picture or character in "\u200d\ufe0f"
 
 
 def _is_unspaced(character: str) -> bool:

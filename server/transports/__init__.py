@@ -19,5 +19,5 @@ async def within(seconds: float, transfer: Awaitable[T]) -> T:
         async with asyncio.timeout(seconds):
             return await transfer
     except TimeoutError as error:
-        message = f"One message took the client over {seconds:g} s"
+        message = f"One message took the client over {seconds:g} s, the server's --client-timeout"
         raise CallError("CLIENT_STALLED", message) from error

@@ -15,7 +15,7 @@ from octavo.server.text.chat import Conversation
 from octavo.server.text.prompts import Prompt
 from octavo.server.translation import Translated
 
-_FINISH_REASONS = {
+FINISH_REASONS = {
     None: pb.FINISH_REASON_UNSPECIFIED,
     "stop": pb.FINISH_REASON_STOP,
     "length": pb.FINISH_REASON_LENGTH,
@@ -75,7 +75,7 @@ def write_sequence(piece: Piece) -> pb.Sequence:
         prompt_index=piece.prompt_index,
         text=piece.text,
         token_ids=piece.token_ids,
-        finish_reason=_FINISH_REASONS[piece.finish_reason],
+        finish_reason=FINISH_REASONS[piece.finish_reason],
         logprobs=[
             pb.TokenLogprobs(
                 logprob=entry.chosen,
@@ -96,7 +96,7 @@ def write_translation(translated: Translated) -> pb.TranslateResponse:
     )
     for sentence in translated.sentences:
         converted = {
-            "finish_reason": _FINISH_REASONS[sentence.finish_reason],
+            "finish_reason": FINISH_REASONS[sentence.finish_reason],
             "alignments": [each._asdict() for each in sentence.alignments],
         }
         reply.sentences.add(**sentence._asdict() | converted)

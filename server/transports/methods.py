@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 from google.protobuf.message import Message
 
 from octavo.proto.v1 import inference_pb2 as pb
-from octavo.server.attention import AttendCall
+from octavo.server.attention import AttendCall, attend
 from octavo.server.calls import Call
 from octavo.server.generation import GenerateCall
 from octavo.server.service import Service
@@ -14,7 +14,7 @@ from octavo.server.tasks.answer import Answer
 from octavo.server.tasks.tag import Tag
 from octavo.server.tasks.task import Task
 from octavo.server.tasks.whole_texts import Classify, Embed
-from octavo.server.translation import TranslateCall
+from octavo.server.translation import TranslateCall, translate
 from octavo.server.transports import messages
 
 T = TypeVar("T")
@@ -28,7 +28,7 @@ class Method(NamedTuple):
 async def answer(service: Service, call: Call, request: Any) -> Message:
     """For a method that has one reply."""
     task, respond = METHODS[call.method]
-    if respond is not _list_models:
+    if hasattr(request, "model"):
         service.route(call, request.model, task)
     return signed(await respond(service, call, request), call)
 
@@ -56,7 +56,8 @@ async def _generate(service: Service, call: Call, request: pb.GenerateRequest) -
 async def _translate(service: Service, call: Call, request: pb.TranslateRequest) -> Message:
     options = messages.read_options(request.options)
     given = TranslateCall(request.text, request.source, request.target, options, request.align)
-    reply = await service.translate(call, given, messages.write_translation)
+    translated = await translate(service, call, given)
+    reply = await service.off_loop(call, lambda: messages.write_translation(translated))
     reply.input_tokens, reply.output_tokens = call.usage.input_tokens, call.usage.output_tokens
     return reply
 
@@ -65,7 +66,8 @@ async def _attention(service: Service, call: Call, request: pb.AttentionRequest)
     prompt = messages.read_prompt("prompt", request.prompt)
     target = request.target if request.HasField("target") else None
     given = AttendCall(prompt, target, request.kinds, request.layers, request.heads)
-    return await service.attend(call, given, messages.write_maps)
+    maps = await attend(service, call, given)
+    return await service.in_worker(lambda: messages.write_maps(maps))
 
 
 async def _embed(service: Service, call: Call, request: pb.EmbedRequest) -> Message:

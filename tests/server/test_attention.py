@@ -86,7 +86,7 @@ def test_an_encoder_decoder_attends_over_its_own_answer(client):
         ("smol", TEXT, {"kinds": ["cross"]}, "kinds: the model has no 'cross', but decoder"),
         ("smol", TEXT, {"target": "x"}, "target: applies to encoder-decoders"),
         ("smol", TEXT * 20, {}, "the limit is 2097152. Choose fewer layers"),
-        ("smol", TEXT * 100, {"layers": [0]}, "the limit is 512. Shorten it."),
+        ("smol", TEXT * 100, {"layers": [0]}, "prompt: has more than 512 tokens. Shorten it."),
         ("t5", TEXT, {"target": TEXT * 100}, "target: has more than 511 tokens"),
         ("smol", "", {}, "prompt: is empty"),
     ],

@@ -98,7 +98,7 @@ def test_the_queue_is_bounded_in_bytes(server, stub, client):
     assert refusal(stub.Generate, large) == (
         "UNAVAILABLE",
         "QUEUE_FULL",
-        "The queue of 3000000 bytes is full",
+        "The queue of 3000000 bytes is full. Retry soon.",
     )
     assert client.generate("small", max_tokens=1).token_ids
     held.cancel()

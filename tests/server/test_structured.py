@@ -10,6 +10,21 @@ from support.schemas import SCHEMAS
 from support.servers import FaultyServer, octavo, refusal, wait_until
 
 
+def nested(definitions, depth):
+    """Each definition is that deep, and ends in the next."""
+    chain = {}
+    for number in range(definitions):
+        chain[f"d{number}"] = {"$ref": f"#/$defs/d{number + 1}"}
+        for _ in range(depth):
+            chain[f"d{number}"] = {"items": chain[f"d{number}"]}
+    return {"$ref": "#/$defs/d0", "$defs": chain | {f"d{definitions}": {"type": "null"}}}
+
+
+@pytest.mark.parametrize("schema", [nested(10, 100), nested(900, 0)], ids=["deep", "long"])
+def test_the_deepest_schemas_compile(client, schema):
+    assert client.generate("a", model="tiny", json_schema=schema, max_tokens=8).token_ids
+
+
 def test_sampled_outputs_finish_and_fit_their_schemas(client):
     def sample(name):
         messages = [{"role": "user", "content": f"Write JSON for a {name}."}]
@@ -44,7 +59,7 @@ def test_a_regular_expression_is_matched_with_every_kind_of_tokenizer(client, mo
 
 
 def test_the_model_makes_the_choice(client):
-    choices = ["Guten Morgen.", "Danke.", 'Das "Haus"\\']
+    choices = ["Guten Morgen.", "Danke.", "\x7f", 'Das "Haus"\\']
     for english, german in (("Good morning.", choices[0]), ("Thank you.", choices[1])):
         prompt = f"translate English to German: {english}"
         assert client.generate(prompt, model="t5", choices=choices).text == german
@@ -91,7 +106,7 @@ def test_other_calls_go_on_while_a_grammar_compiles(bundle):
 @pytest.mark.parametrize(
     ("options", "phrase"),
     [
-        ({"json_schema": "{"}, "json_schema: EOF while parsing"),
+        ({"json_schema": "{"}, "json_schema: Expecting property name"),
         ({"json_schema": {"type": "array", "uniqueItems": True}}, "uniqueItems"),
         ({"json_schema": {"$ref": "other.json"}}, "json_schema: "),
         ({"json_schema": {"enum": [*range(9000)]}}, "the limit is 32768"),
@@ -99,7 +114,13 @@ def test_other_calls_go_on_while_a_grammar_compiles(bundle):
         ({"regex": "a", "choices": ["a"]}, "choices: cannot be combined with regex"),
         ({"regex": "a", "num_beams": 2}, "num_beams: cannot be combined"),
         ({"regex": "a", "min_tokens": 2}, "min_tokens: cannot be combined"),
-        ({"model": "t5", "json_schema": {"type": "object"}}, "the model's tokens can spell"),
+        ({"model": "t5", "json_schema": {"type": "object"}}, "json_schema: nothing matches it, or"),
+        ({"json_schema": {"uniqueItems": True, "x-guidance": {"lenient": True}}}, "uniqueItems"),
+        ({"json_schema": {"oneOf": [{"minimum": 1}, {"maximum": 5}]}}, "Use anyOf"),
+        ({"json_schema": {"pattern": "a?" * 2000}}, "4000 characters of patterns"),
+        ({"json_schema": nested(20, 100)}, "objects, and the limit is 1024"),
+        ({"json_schema": "[" * 30_000}, "json_schema: "),
+        ({"regex": "a?" * 16_000}, "the limit is 2048"),
     ],
 )
 def test_what_cannot_be_honoured_is_refused_by_name(server, client, options, phrase):

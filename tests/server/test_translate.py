@@ -8,7 +8,9 @@ from hypothesis import strategies as st
 
 from octavo.export.bundle import Customization, write_bundle
 from octavo.model.checkpoint import Checkpoint
+from octavo.model.errors import CheckpointError
 from octavo.model.languages import parse_direction
+from octavo.model.manifest import matching_directions
 from octavo.server.text.sentences import find_sentences, halves, rejoin
 from support.checkpoints import T5_SMALL, bart, edit_json
 from support.servers import OCTAVO, Server, assert_fails, octavo, refusal
@@ -99,6 +101,23 @@ def test_chinese_is_split_and_spaces_follow_the_translation():
     assert rejoin("One. Two.", [(0, 4), (5, 9)], ["一。", "二。"]) == ("一。二。", [(0, 2), (2, 4)])
 
 
+@pytest.mark.parametrize(
+    "sentences",
+    [
+        ["(The bus left at 6.", "It rained.)", '"We waited.', 'A taxi came."', "It's late."],
+        ['The screen is 15" wide.', "It rained.", 'The other is 13" wide.'],
+        ['"Why?" he asked.', "'Because.'", "Dr. Berg (see p. 4) didn't say."],
+        ["“你好。", "再见。”", "“走吧！”"],
+    ],
+)
+def test_quotations_and_brackets_are_split_too(sentences):
+    assert sentences_of((" " if sentences[0].isascii() else "").join(sentences)) == sentences
+
+
+def test_emoji_that_touch_a_sentence_stay_out_of_it():
+    assert sentences_of("🎂Bring plates👍🏽") == ["Bring plates"]
+
+
 def test_a_long_line_is_split_as_a_short_one_is():
     assert sentences_of(" ".join(BUS * 200)) == BUS * 200
 
@@ -141,6 +160,21 @@ def test_directions_come_from_the_tokenizer(tmp_path, added, settings, named, ex
     given = Customization("m", languages=[*map(parse_direction, named)])
     manifest = write_bundle(Checkpoint(folder), tmp_path / "bundle", "fp32", given)
     assert [tuple(each.model_dump().values()) for each in manifest.languages] == expected
+
+
+def test_a_direction_that_the_model_could_not_be_asked_for_is_not_exported(checkpoint, tmp_path):
+    given = Customization("m", languages=[parse_direction("en:es")])
+    with pytest.raises(CheckpointError, match="no one way to ask for es"):
+        write_bundle(Checkpoint(checkpoint(T5_SMALL)), tmp_path / "bundle", "fp32", given)
+
+
+def test_an_exact_code_wins_over_a_regional_one():
+    own = [*map(parse_direction, ["pt:en_GB", "pt-BR:en_GB"])]
+    assert [matching_directions(own, source, "EN") for source in ("pt", "pt_br", "")] == [
+        own[:1],
+        own[1:],
+        own,
+    ]
 
 
 def test_the_command_translates_files_and_standard_input(server, client, tmp_path):

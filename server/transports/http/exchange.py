@@ -8,25 +8,21 @@ from typing import Any, TypeVar
 
 from aiohttp import hdrs, web
 from aiohttp.http import HttpProcessingError
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel
 from pydantic_core import to_json
 
 from octavo.proto.v1 import MAX_MESSAGE_BYTES
 from octavo.server.calls import ID_HEADER, Call
-from octavo.server.errors import HTTP_STATUSES, CallError, invalid, quoted
+from octavo.server.errors import HTTP_STATUSES, CallError
 from octavo.server.service import Service
 from octavo.server.transports import within
+from octavo.server.transports.http.bodies import Body, parse
 
 T = TypeVar("T")
 
 JSON, EVENTS = "application/json", "text/event-stream"
+_SMALL_BYTES = 4096  # so few are converted faster than they reach another thread
 _WRITE_BYTES = 2**18  # at a time, so that a reply that is not taken still holds its place
-
-
-class Body(BaseModel):
-    """A field that we do not know is refused, and nothing is coerced."""
-
-    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 
 
 class Problem(BaseModel):
@@ -69,13 +65,15 @@ class Exchange:
                 raise _too_large()
             data = await self._waiting_for_client(self.request.read())
             self.call.size = len(data)
-            return kind.model_validate_json(data)
         except web.HTTPRequestEntityTooLarge as error:
             raise _too_large() from error
         except (web.RequestPayloadError, HttpProcessingError) as error:
             raise CallError("INVALID_FIELD", "The body's chunks are malformed") from error
-        except ValidationError as error:
-            raise _explain(error) from None
+        return await self.off_loop(len(data), lambda: parse(kind, data))
+
+    async def off_loop(self, size: int, work: Callable[[], T]) -> T:
+        """For work that grows with so many bytes."""
+        return work() if size < _SMALL_BYTES else await self.service.in_worker(work)
 
     async def send(self, reply: bytes) -> None:
         self.response.content_length = len(reply)
@@ -85,7 +83,12 @@ class Exchange:
         await self._write(EVENTS, b"data: " + data + b"\n\n")
 
     async def fail(self, error: CallError, names: Mapping[str, str]) -> web.StreamResponse:
-        param = error.field and names.get(error.field.partition("[")[0], error.field)
+        name, bracket, index = (error.field or "").partition("[")
+        param = (
+            names.get(name, name) + ("" if index == "0]" else bracket + index)
+            if name in names
+            else error.field
+        )
         status = HTTP_STATUSES[error.status]
         message = f"{param}: {error.detail}" if param else error.detail
         reply = error_reply(status, message, error.reason, param)
@@ -131,25 +134,7 @@ def error_reply(status: int, message: str, reason: str, param: str | None = None
     return reply
 
 
-def _explain(error: ValidationError) -> CallError:
-    # Of a union's faults, the deepest is that of the form which was meant.
-    fault = max(error.errors(include_input=False), key=lambda each: len(each["loc"]))
-    if not fault["loc"]:
-        return CallError("INVALID_FIELD", f"The body must be a JSON object. {fault['msg']}")
-    if fault["type"] == "extra_forbidden":
-        return invalid(
-            _path(fault["loc"][:-1], quoted(str(fault["loc"][-1]))[1:-1]), "is not supported"
-        )
-    return invalid(_path(fault["loc"]), fault["msg"].removeprefix("Value error, "))
-
-
-def _path(location: tuple[int | str, ...], *more: str) -> str:
-    """Without the names that pydantic gives to a union's forms."""
-    kept = (
-        p for p in location if isinstance(p, int) or (p.isidentifier() and p not in ("str", "int"))
-    )
-    return "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in (*kept, *more))[1:]
-
-
 def _too_large() -> CallError:
-    return CallError("MESSAGE_TOO_LARGE", f"A request may have {MAX_MESSAGE_BYTES} bytes at most")
+    return CallError(
+        "MESSAGE_TOO_LARGE", f"A request may have {MAX_MESSAGE_BYTES} bytes at most. Split it."
+    )

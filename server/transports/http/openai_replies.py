@@ -147,6 +147,8 @@ class Choices:
         self._count(piece)
         logprobs = TextLogprobs(tokens=[], token_logprobs=[], top_logprobs=[], text_offset=[])
         for entry in self._logprobs(piece):
+            if not self._offsets[piece.index] and not piece.text.startswith(" "):
+                entry.token = entry.token.removeprefix(" ")  # as the tokenizer did
             logprobs.tokens.append(entry.token)
             logprobs.token_logprobs.append(entry.logprob)
             logprobs.top_logprobs.append({top.token: top.logprob for top in entry.top_logprobs})

@@ -11,7 +11,7 @@ from octavo.server.options import Options
 from octavo.server.served_model import ServedModel
 from octavo.server.text.chat import Conversation
 from octavo.server.text.prompts import Prompt
-from octavo.server.transports.http.exchange import Body
+from octavo.server.transports.http.bodies import Body
 
 T = TypeVar("T")
 Several = Annotated[list[T], Field(fail_fast=True)]
@@ -38,6 +38,7 @@ _NoTool = Annotated[Any, _only("none", "auto"), Field(description="Only none or 
 class StreamOptions(Body):
     include_usage: bool | None = None
     continuous_usage_stats: bool | None = None
+    include_obfuscation: _False = None
 
 
 class JsonSchema(Body):
@@ -69,7 +70,7 @@ class _SameOptions(Body):
     truncate: bool | None = None
     skip_special_tokens: bool | None = None
     regex: str | None = None
-    choices: Several[str] | None = None
+    choices: Several[str] | None = Field(None, min_length=1)
 
 
 class GenerationRequest(_SameOptions):
@@ -83,6 +84,7 @@ class GenerationRequest(_SameOptions):
     user: str | None = None
     frequency_penalty: _Zero = None
     presence_penalty: _Zero = None
+    min_p: _Zero = None
     logit_bias: _Empty = None
 
     def prompts(self, model: ServedModel) -> list[Prompt]:
@@ -93,11 +95,10 @@ class GenerationRequest(_SameOptions):
         given |= {
             "num_return_sequences": self.n,
             "seed": self.seed and self.seed % 2**64,
-            "stop": [self.stop] if isinstance(self.stop, str) else self.stop,
+            "stop": [self.stop] if self.stop and isinstance(self.stop, str) else self.stop or None,
+            "top_k": 0 if self.top_k == -1 else self.top_k,  # how vLLM's clients turn it off
             "json_schema": self._schema(),
         }
-        if self.choices == []:
-            raise invalid("choices", "must have at least one")
         return Options(**{name: value for name, value in given.items() if value is not None})
 
     def _own_options(self) -> dict[str, Any]:
@@ -140,10 +141,7 @@ class TextPart(Body):
 class ChatMessage(Body):
     role: Literal["system", "developer", "user", "assistant"]
     content: str | Several[TextPart]
-    # Clients send an answer back with these, as their own type for it has them.
-    refusal: None = None
-    audio: None = None
-    function_call: None = None
+    # Clients send an answer back with these.
     annotations: _Empty = None
     tool_calls: _Empty = None
 
@@ -159,6 +157,8 @@ class ChatRequest(GenerationRequest):
     logprobs: bool | None = None
     top_logprobs: int | None = None
     store: _False = None
+    metadata: _Empty = None
+    parallel_tool_calls: bool | None = Field(None, description="It has no effect without tools.")
     tools: _Empty = None
     tool_choice: _NoTool = None
 

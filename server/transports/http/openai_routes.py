@@ -11,8 +11,9 @@ from pydantic_core import to_json
 
 from octavo.server.errors import invalid
 from octavo.server.generation import GenerateCall, Piece
+from octavo.server.limits import MAX_PROMPTS, check_count
 from octavo.server.tasks.whole_texts import Embed
-from octavo.server.transports import messages, methods
+from octavo.server.transports import methods
 from octavo.server.transports.http import openai_replies as replies
 from octavo.server.transports.http import openai_requests as requests
 from octavo.server.transports.http.exchange import Exchange, Route
@@ -75,6 +76,7 @@ async def _embed(exchange: Exchange, body: requests.EmbeddingRequest) -> None:
     service, call = exchange.service, exchange.call
     service.route(call, body.model, "embed")
     model, texts = call.served, [body.input] if isinstance(body.input, str) else body.input
+    check_count("texts", texts, MAX_PROMPTS)
     assert model.manifest.task
     if body.dimensions not in (None, size := model.manifest.task.size):
         raise invalid("dimensions", f"is not supported, except as the model's own {size}")
@@ -90,7 +92,7 @@ async def _embed(exchange: Exchange, body: requests.EmbeddingRequest) -> None:
         usage = replies.EmbeddingUsage(prompt_tokens=count, total_tokens=count)
         return to_json(replies.Vectors(model=model.name, data=data, usage=usage))
 
-    task = Embed(model, messages.read_texts(texts), bool(body.truncate))
+    task = Embed(model, texts, bool(body.truncate))
     await exchange.send(await service.encode(call, task, write))
 
 

@@ -37,20 +37,29 @@ def render_page(template: str, document: dict[str, Any]) -> str:
 
 
 def _operation(route: Route) -> dict[str, Any]:
-    def content(media: str, kind: type[BaseModel] | None) -> dict[str, Any]:
-        return {media: {"schema": {"$ref": _REFERENCE.format(model=kind.__name__)}}} if kind else {}
-
-    replies = content(JSON, route.reply) | content(EVENTS, route.event)
+    replies = _as_json(route.reply)
+    if route.event:
+        chunk = {"type": "string", "contentMediaType": JSON, "contentSchema": _named(route.event)}
+        data = {"anyOf": [chunk, {"const": "[DONE]"}]}
+        replies[EVENTS] = {"schema": {"type": "object", "properties": {"data": data}}}
     operation: dict[str, Any] = {
         "summary": route.summary,
         "responses": {
             "200": {"description": "The reply.", "content": replies},
-            "default": {"description": "The cause of a failure.", "content": content(JSON, Error)},
+            "default": {"description": "The cause of a failure.", "content": _as_json(Error)},
         },
     }
     if route.body:
-        operation["requestBody"] = {"required": True, "content": content(JSON, route.body)}
+        operation["requestBody"] = {"required": True, "content": _as_json(route.body)}
     if "{model}" in route.path:
         name = {"name": "model", "in": "path", "required": True, "schema": {"type": "string"}}
         operation["parameters"] = [name]
     return operation
+
+
+def _as_json(kind: type[BaseModel]) -> dict[str, Any]:
+    return {JSON: {"schema": _named(kind)}}
+
+
+def _named(kind: type[BaseModel]) -> dict[str, str]:
+    return {"$ref": _REFERENCE.format(model=kind.__name__)}

@@ -1,6 +1,5 @@
 """Each gRPC method as a JSON route. Its fields are taken from the proto, so the two never part."""
 
-from collections.abc import Callable
 from functools import cache
 from typing import Annotated, Any, Literal
 
@@ -10,8 +9,9 @@ from pydantic import Field, create_model, model_validator
 from pydantic_core import to_json
 
 from octavo.proto.v1 import inference_pb2 as pb
-from octavo.server.transports import methods
-from octavo.server.transports.http.exchange import Body, Exchange, Route
+from octavo.server.transports import messages, methods
+from octavo.server.transports.http.bodies import Body
+from octavo.server.transports.http.exchange import Exchange, Route
 
 _ROUTES = {
     "Generate": ("generate", "Continues each prompt, and answers when all have ended."),
@@ -24,7 +24,8 @@ _ROUTES = {
     "Tokenize": ("tokenize", "Gives the token ids that the model would be fed."),
     "ListModels": ("models", "Lists the models, with their tasks, limits and defaults."),
 }
-_FINISH_REASONS = {pb.FINISH_REASON_STOP: "stop", pb.FINISH_REASON_LENGTH: "length"}
+_REQUIRED = ("prompt", "prompts", "text", "texts", "inputs", "question", "context")  # of requests
+_FINISH_REASONS = {number: name for name, number in messages.FINISH_REASONS.items()}
 _SCALARS: dict[int, Any] = {
     FieldDescriptor.TYPE_STRING: str,
     FieldDescriptor.TYPE_BOOL: bool,
@@ -34,7 +35,6 @@ _SCALARS: dict[int, Any] = {
     FieldDescriptor.TYPE_UINT64: Annotated[int, Field(ge=0, lt=2**64)],
     FieldDescriptor.TYPE_ENUM: Literal["stop", "length"],
 }
-_SMALL_BYTES = 4096  # a message this small is converted faster than it reaches another thread
 
 
 def plain_routes() -> list[Route]:
@@ -49,15 +49,12 @@ def plain_routes() -> list[Route]:
 async def _respond(exchange: Exchange, body: Body | None) -> None:
     service, call = exchange.service, exchange.call
 
-    async def convert(size: int, work: Callable[[], Any]) -> Any:
-        return work() if size < _SMALL_BYTES else await service.in_worker(work)
-
     kind = getattr(pb, f"{call.method}Request")
-    request = await convert(
+    request = await exchange.off_loop(
         call.size, lambda: kind(**body.model_dump(exclude_none=True) if body else {})
     )
     reply = await methods.answer(service, call, request)
-    await exchange.send(await convert(reply.ByteSize(), lambda: _as_json(reply)))
+    await exchange.send(await exchange.off_loop(reply.ByteSize(), lambda: _as_json(reply)))
 
 
 @cache
@@ -66,7 +63,10 @@ def _body_of(message: Descriptor) -> type[Body]:
         kind: Any = _body_of(field.message_type) if field.message_type else _SCALARS[field.type]
         return Annotated[list[kind], Field(fail_fast=True)] if field.is_repeated else kind
 
-    def check_oneofs(body: Body) -> Body:
+    def check(body: Body) -> Body:
+        """For what the message itself would silently lose."""
+        if getattr(body, "choices", None) == []:
+            raise ValueError("choices must have at least one")
         for oneof in message.oneofs:
             given = [each.name for each in oneof.fields if getattr(body, each.name) is not None]
             if len(given) > 1:
@@ -74,7 +74,9 @@ def _body_of(message: Descriptor) -> type[Body]:
         return body
 
     fields: Any = {field.name: (kind_of(field) | None, None) for field in message.fields}
-    checks: Any = {"check_oneofs": model_validator(mode="after")(check_oneofs)}
+    if message.name.endswith("Request"):
+        fields |= {each.name: kind_of(each) for each in message.fields if each.name in _REQUIRED}
+    checks: Any = {"check": model_validator(mode="after")(check)}
     return create_model(message.name, __base__=Body, __validators__=checks, **fields)
 
 

@@ -60,6 +60,7 @@ async def start_http_api(
         access_log=None,
         logger=logger,
         auto_decompress=False,
+        keepalive_timeout=settings.client_timeout,  # which also bounds the wait for headers
         shutdown_timeout=0.5,
     )
     await runner.setup()

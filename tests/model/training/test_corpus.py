@@ -35,6 +35,9 @@ FORMS = {
     **{f"quoted, with {each!r}": table(PAIRS, each) for each in "\t,;|"},
     "a mark and blank rows": "\ufeff" + table([[], *PAIRS[:2], ["", ""], *PAIRS[2:], []], ","),
     "a title and a header": table([["My pairs"], [], ["Source", "TARGET"], *PAIRS], ";"),
+    "regions in another order": table([["zh_CN", "en-US"], *SWAPPED], "\t"),
+    "short names in another order": table([["tgt", "src"], *SWAPPED], "\t"),
+    "three letters in another order": table([["cmn", "eng"], *SWAPPED], "\t"),
     "codes in another order": table([["ZH", "en"], *SWAPPED], ","),
     "names in another order": table(
         [["id", "Chinese", "English"], *([1, *p] for p in SWAPPED)], ","
@@ -65,6 +68,10 @@ def test_two_files_may_differ_in_their_line_ends(tmp_path):
         (["a\tx\nb\nc\tz\n"], "line 2 has no target"),
         (["a,x\nb, c,y\nd,z\n"], "line 2 has 3 cells"),
         (["1\ta\tx\n2\tb\ty\n"], "first column has numbers"),
+        (["1.24\ta\tx\ns7\tb\ty\n0.9\tc\tz\n"], "numbers or ids"),
+        (["Hanzi\tEnglish\n好\tgood\n"], "names only one side"),
+        (["a\rb\nc\n", "x\ny\nz\n"], "has 2 lines, and"),
+        ([""], "no text"),
         (["one\ntwo\n"], "has one column"),
         (["\n", "\n"], "no text"),
         (["a\t你".encode("gbk")], "not UTF-8"),
@@ -84,3 +91,9 @@ def test_files_of_one_length_that_slip_in_the_middle_are_refused(tmp_path):
     del targets[1700]
     with pytest.raises(TrainingError, match=r"about line 1[67]\d\d, .* the target 1 above"):
         read(tmp_path, "\n".join(sources), "\n".join([*targets, "完"]))
+    with pytest.raises(TrainingError, match=r"about line 1[67]\d\d, long lines do not go"):
+        read(
+            tmp_path,
+            "\n".join(sources),
+            "\n".join([*targets[:1700], "完", *sorted(targets[1700:], key=lambda _: rng.random())]),
+        )

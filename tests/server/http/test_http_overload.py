@@ -85,6 +85,20 @@ def test_a_client_that_never_sends_its_body_is_let_go(server):
     assert (status, reply["error"]["code"]) == (408, "CLIENT_STALLED")
 
 
+def test_a_client_that_never_ends_its_headers_is_let_go(server):
+    host, port = server.http.removeprefix("http://").split(":")
+    with socket.create_connection((host, int(port)), timeout=30) as connection:
+        connection.sendall(b"POST /v1/completions HTTP/1.1\r\n")
+        assert connection.recv(99) == b""
+
+
+def test_a_body_of_countless_parts_is_refused_unparsed_and_text_does_not_count(server):
+    status, reply = server.ask("/api/generate", {"prompts": [{}] * 500_000})
+    assert status == 413 and "fields, objects and arrays" in reply["error"]["message"]
+    text = '\\"{:,[' * 500_000
+    assert server.ask(ROUTE, {"prompt": text, "truncate": True, "max_tokens": 1})[0] == 200
+
+
 def test_a_failure_in_a_stream_reaches_the_client(server):
     stream = server.openai().completions.create(model="", prompt="a", stream=True, extra_body=LONG)
     next(stream)

@@ -97,10 +97,11 @@ def test_an_encoder_decoder_answers_one_turn_with_beams(api, client):
     assert reply.choices[0].message.content == client.generate(PROMPT, model="t5", num_beams=4).text
 
 
-def test_completions_take_token_ids_and_give_logprobs(api, client):
-    ids = client.tokenize("One, two, three,", model="smol")
-    expected = client.generate(ids, model="smol", max_tokens=4, logprobs=True)
-    (choice,) = api.completions.create(model="smol", prompt=ids, max_tokens=4, logprobs=2).choices
+@pytest.mark.parametrize(("model", "prompt"), [("t5", PROMPT), ("smol", "One, two, three,")])
+def test_completions_take_token_ids_and_give_logprobs(api, client, model, prompt):
+    ids = client.tokenize(prompt, model=model)
+    expected = client.generate(ids, model=model, max_tokens=4, logprobs=True)
+    (choice,) = api.completions.create(model=model, prompt=ids, max_tokens=4, logprobs=2).choices
     found = choice.logprobs
     assert found.token_logprobs == [each.logprob for each in expected.logprobs]
     assert [
@@ -161,7 +162,8 @@ def test_what_cannot_be_honoured_is_refused_by_name(api, given, param, stream):
 
 
 def test_parameters_that_ask_for_nothing_pass(api):
-    harmless = {"presence_penalty": 0, "logit_bias": {}, "echo": False, "best_of": 1, "stop": None}
+    harmless = {"presence_penalty": 0, "logit_bias": {}, "echo": False, "best_of": 1, "stop": ""}
+    harmless["extra_body"] = {"top_k": -1, "min_p": 0, "unheard_of": None}
     assert api.completions.create(
         model="tiny", prompt="a", max_tokens=1, user="u", **harmless
     ).choices

@@ -47,13 +47,15 @@ def test_each_task_gives_what_grpc_gives(server, client):
 @pytest.mark.parametrize(
     ("path", "body", "status", "phrase"),
     [
-        ("/api/tag", {"text": "a"}, 400, "text: is not supported"),
+        ("/api/tag", {"texts": ["a"], "text": "a"}, 400, "text: is not supported"),
         ("/api/tag", {"texts": [1]}, 400, "texts[0]: "),
+        ("/api/translate", {"model": "t5"}, 400, "text: Field required"),
+        ("/api/generate", {"prompts": [], "options": {"choices": []}}, 400, "at least one"),
         ("/api/tag", b"[", 400, "must be a JSON object"),
         ("/api/tag", b'{"texts": ["\\ud800"]}', 400, "must be a JSON object"),
         ("/api/tag", {"model": "tiny", "texts": ["a"]}, 400, "has no task 'tag'"),
         ("/api/generate", {"prompts": [{"text": "a", "token_ids": {}}]}, 400, "only one of"),
-        ("/api/generate", {"options": {"top_k": 2**40}}, 400, "options.top_k: "),
+        ("/api/generate", {"prompts": [], "options": {"top_k": 2**40}}, 400, "options.top_k: "),
         ("/v1/embeddings", {"model": "embed", "input": [[1]]}, 400, "input"),
         ("/v1/responses", {}, 404, "/docs lists them"),
         ("/v1/models", {}, 405, "takes GET"),

@@ -5,6 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from support.checkpoints import SMOL
 from support.servers import FaultyServer
 
 MARKUP = '<img src=x onerror="document.title=1"> <b>我爱你</b>'
@@ -47,6 +48,8 @@ def test_markup_in_a_prompt_or_an_answer_stays_text(playground, client):
     page.fill("[name=max_tokens]", "30")
     answer = run(page, "smol", "generate", prompt)
     assert "<img" in answer and answer == client.generate(prompt, model="smol", max_tokens=30).text
+    page.select_option("[name=model]", "bert-answer")
+    page.fill("[name=question]", "What?")
     assert run(page, "bert-answer", "answer", f"🙂 {MARKUP}") == f"🙂 {MARKUP}"
     run(page, "bert-tag", "tag", f"🙂 {MARKUP}")
     assert (
@@ -70,7 +73,7 @@ def test_the_api_page_lists_every_route_and_its_fields(playground):
 def test_tokens_and_gauges_move_while_it_runs_and_stop_ends_the_work(bundle, page, tmp_path):
     (tmp_path / "keys").write_text("web 0123456789abcdef")
     flags = "--http-api", "--api-keys-file", tmp_path / "keys"
-    with FaultyServer(bundle("llama"), *flags) as server:
+    with FaultyServer(bundle(SMOL, "auto"), *flags) as server:
         server.set_fault(0.2)
         page.goto(server.http)
         expect(page.locator("#error")).to_contain_text("Send an API key")

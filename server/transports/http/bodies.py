@@ -1,0 +1,73 @@
+"""Turns a request's bytes into a checked body, in time that is bounded before it starts."""
+
+from typing import Any, TypeVar
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic_core import PydanticCustomError, from_json
+
+from octavo.server.errors import CallError, invalid, quoted
+from octavo.server.limits import MAX_JSON_FIELDS, MAX_JSON_VALUES
+
+
+class Body(BaseModel):
+    """Nothing is coerced. A field that we do not know is refused, unless it is null."""
+
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+    # In Python, so that other threads get the GIL between one object and the next.
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        known = {field.alias or name for name, field in cls.model_fields.items()}
+        for name, value in given.items():
+            if name not in known and value is not None:
+                raise PydanticCustomError("unknown", "unknown", {"name": quoted(name)[1:-1]})
+        return {name: value for name, value in given.items() if value is not None}
+
+
+B = TypeVar("B", bound=Body)
+
+
+def parse(kind: type[B], data: bytes) -> B:
+    if len(data) > MAX_JSON_FIELDS:
+        _check_counts(data)
+    try:
+        return kind.model_validate(from_json(data, allow_inf_nan=False))
+    except ValidationError as error:
+        raise _explain(error) from None
+    except ValueError as error:
+        raise CallError("INVALID_FIELD", f"The body must be a JSON object: {error}") from None
+
+
+def _check_counts(data: bytes) -> None:
+    """Parsing holds the GIL, for as long as there are values. Long texts cost it little."""
+    codes = np.frombuffer(data.replace(b"\\\\", b"").replace(b'\\"', b""), np.uint8)
+    outside = codes[~np.logical_xor.accumulate(codes == ord('"'))].tobytes()
+    fields = sum(map(outside.count, (b":", b"{", b"[")))
+    if fields > MAX_JSON_FIELDS or outside.count(b",") > MAX_JSON_VALUES:
+        raise CallError(
+            "MESSAGE_TOO_LARGE",
+            f"A body may have {MAX_JSON_VALUES} values, and {MAX_JSON_FIELDS} fields, objects and "
+            "arrays. Split it.",
+        )
+
+
+def _explain(error: ValidationError) -> CallError:
+    # Of a union's faults, the deepest is that of the form which was meant.
+    fault = max(error.errors(include_input=False), key=lambda each: len(each["loc"]))
+    if fault["type"] == "unknown":
+        return invalid(_path(fault["loc"], fault["ctx"]["name"]), "is not supported. Leave it out.")
+    if not fault["loc"]:
+        return CallError("INVALID_FIELD", "The body must be a JSON object")
+    return invalid(_path(fault["loc"]), fault["msg"].removeprefix("Value error, "))
+
+
+def _path(location: tuple[int | str, ...], *more: str) -> str:
+    """Without the names that pydantic gives to a union's forms."""
+    kept = (
+        p for p in location if isinstance(p, int) or (p.isidentifier() and p not in ("str", "int"))
+    )
+    return "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in (*kept, *more))[1:]
