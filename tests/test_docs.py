@@ -1,0 +1,99 @@
+"""The examples in the docs run, and the commands and links in them exist."""
+
+import argparse
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from octavo.cli.main import make_parser
+from octavo.server.settings import Settings
+from support.checkpoints import MINILM, SMOL, T5_SMALL
+from support.programs import ROOT, output_of
+from support.servers import Server
+
+PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+# The models that docs/models.md names come to 3 GB, so smaller ones of each task stand in.
+STAND_INS = {"translate": T5_SMALL, "summarize": T5_SMALL, "chat": SMOL, "embed": MINILM}
+TINY_STAND_INS = {
+    "sentiment": "bert",
+    "rerank": "roberta",
+    "entities": "bert-tag",
+    "questions": "bert-answer",
+}
+CALLS_A_SERVER = re.compile(
+    r"(echo .*\| )?(octavo (generate|translate|attention)|curl) |echo .* > "
+)
+
+
+def blocks(page, *languages):
+    found = re.findall(r"^```(\w+)\n(.*?)^```", PAGES[page].read_text("utf-8"), re.M | re.S)
+    return [code.replace("\\\n", "") for language, code in found if language in languages]
+
+
+def against(server, code):
+    code = code.replace("127.0.0.1:50051", server.address)
+    return code.replace("127.0.0.1:8000", server.http.removeprefix("http://"))
+
+
+@pytest.fixture(scope="module")
+def default_server(bundle):
+    with Server(bundle(T5_SMALL, "auto"), "--http-api") as server:
+        yield server
+
+
+# Security's examples need certificates and keys, and test_security.py makes the same calls.
+@pytest.mark.parametrize("page", sorted(PAGES.keys() - {"models.md", "security.md"}))
+def test_the_examples_run(default_server, page, tmp_path):
+    lines = [line for code in blocks(page, "sh") for line in code.splitlines()]
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    env = os.environ | {"OCTAVO_SERVER": default_server.address, "PATH": path}
+    for line in filter(CALLS_A_SERVER.match, lines):
+        output_of(
+            "sh",
+            "-c",
+            against(default_server, line),
+            cwd=tmp_path,
+            env=env,
+            stdin=subprocess.DEVNULL,
+        )
+    if code := "\n".join(blocks(page, "python")):
+        assert output_of(sys.executable, "-c", against(default_server, code), cwd=tmp_path)
+
+
+def test_the_example_of_each_task_runs(bundle, tmp_path):
+    models = [f"{name}={bundle(model, 'auto')}" for name, model in STAND_INS.items()]
+    models += [f"{name}={bundle(model)}" for name, model in TINY_STAND_INS.items()]
+    with Server(*models) as server:
+        (code,) = blocks("models.md", "python")
+        assert "Bergen" in output_of(sys.executable, "-c", against(server, code), cwd=tmp_path)
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_every_command_parses_and_every_link_leads_somewhere(page):
+    for code in blocks(page, "sh", "text"):
+        for command in re.findall(
+            r"(?:^| )octavo ([a-z][^<\n]*)", code.replace("install octavo", ""), re.M
+        ):
+            make_parser().parse_args(shlex.split(command, comments=True))
+    for path, anchor in re.findall(
+        r"\]\((?!http)([^)#]*)#?([^)]*)\)", PAGES[page].read_text("utf-8")
+    ):
+        target = PAGES[page].parent / path if path else PAGES[page]
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_every_flag_has_help_and_every_setting_is_documented():
+    (commands,) = (a for a in make_parser()._actions if isinstance(a, argparse._SubParsersAction))
+    for parser in commands.choices.values():
+        assert parser.format_help() and all(action.help for action in parser._actions)
+    documented = PAGES["server.md"].read_text("utf-8").replace("--no-", "--")
+    for name in Settings.model_fields.keys() - {"models"}:
+        assert name.startswith("tls_") or f"`--{name.replace('_', '-')}`" in documented
