@@ -43,8 +43,9 @@ USER 10001:10001
 WORKDIR /models
 VOLUME /models
 EXPOSE 50051 8000
+COPY --chmod=644 deploy/health_check.py /opt/
 # The first start downloads and exports the model.
-HEALTHCHECK --interval=10s --timeout=5s --start-period=15m CMD ["python", "-I", "-c", "import http.client as h, os; c = h.HTTPConnection('127.0.0.1', int(os.environ.get('OCTAVO_HTTP_PORT') or 8000)); c.request('GET', '/ready'); exit(c.getresponse().status != 200)"]
+HEALTHCHECK --interval=10s --timeout=5s --start-period=15m CMD ["python", "-I", "/opt/health_check.py"]
 # With no shell in between, the server is process 1 and gets SIGTERM itself.
 ENTRYPOINT ["octavo"]
 CMD ["serve"]

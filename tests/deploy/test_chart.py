@@ -2,7 +2,10 @@
 
 import json
 import secrets
+import ssl
+import sys
 from functools import partial
+from urllib.request import urlopen
 
 import pytest
 import trustme
@@ -14,7 +17,7 @@ from support.servers import Server, wait_until
 CHART = DEPLOY / "helm/octavo"
 EVERYTHING = {
     "models": ["en-de=google-t5/t5-small"],
-    "settings": {"max-queue": 32, "max-queue-bytes": 64_000_000, "prefix-cache": False},
+    "settings": {"max-queue-bytes": 64_000_000, "prefix-cache": False, "http-api": True},
     "env": [{"name": "OCTAVO_LOG_LEVEL", "value": "warning"}],
     "gpu": {"enabled": True, "runtimeClassName": "nvidia"},
     "secrets": {"apiKeys": "keys", "tls": "tls", "clientCa": "ca", "huggingFace": "hub"},
@@ -42,9 +45,13 @@ def render(values):
     return output_of("helm", "template", "octavo", CHART, *flags, input=json.dumps(values))
 
 
+def spec_of(manifests, kind):
+    (found,) = (m for m in yaml.safe_load_all(manifests) if m["kind"] == kind)
+    return found["spec"]
+
+
 def pod_of(manifests):
-    (deployment,) = (m for m in yaml.safe_load_all(manifests) if m["kind"] == "Deployment")
-    return deployment["spec"]["template"]["spec"]
+    return spec_of(manifests, "Deployment")["template"]["spec"]
 
 
 @pytest.fixture(scope="module")
@@ -78,7 +85,7 @@ def kubectl(tmp_path_factory):
         yield command
 
 
-@pytest.mark.parametrize(("values", "objects"), [({}, 4), (EVERYTHING, 6)])
+@pytest.mark.parametrize(("values", "objects"), [({}, 4), (EVERYTHING, 7)])
 def test_the_api_server_accepts_it_under_the_restricted_policy(kubectl, values, objects):
     apply = (
         *kubectl,
@@ -110,10 +117,36 @@ def test_the_pod_has_what_the_server_needs():
     assert {flag.split("=")[1] for flag in container["args"] if "/secrets/" in flag} == mounted
 
 
-def test_a_real_server_takes_the_pods_arguments_and_passes_its_probes(bundle):
-    values = {"models": [f"mine={bundle('t5')}"], "settings": EVERYTHING["settings"]}
-    (container,) = pod_of(render(values))["containers"]
-    with Server(*container["args"][1:]) as server:
-        assert server.metric("queue_capacity_bytes", model="mine") == 64_000_000
+@pytest.mark.parametrize(("tls", "http_api"), [("", True), ("tls", False), ("tls", True)])
+def test_a_real_server_takes_the_pods_arguments_and_passes_every_probe(
+    bundle, tmp_path, tls, http_api
+):
+    authority, trusting = trustme.CA(), ssl.create_default_context()
+    authority.configure_trust(trusting)
+    certificate = authority.issue_cert("127.0.0.1")
+    certificate.cert_chain_pems[0].write_to_path(tmp_path / "tls.crt")
+    certificate.private_key_pem.write_to_path(tmp_path / "tls.key")
+    manifests = render(
+        {
+            "models": [f"mine={bundle('t5')}"],
+            "settings": EVERYTHING["settings"] | {"http-api": http_api},
+            "secrets": {"tls": tls},
+            "serviceMonitor": {"enabled": True},
+        }
+    )
+    (container,) = pod_of(manifests)["containers"]
+    (endpoint,) = spec_of(manifests, "ServiceMonitor")["endpoints"]
+    with Server(*(a.replace("/secrets", str(tmp_path)) for a in container["args"][1:])) as server:
+        port = server.http.split(":")[-1]
+
+        def get(path, scheme="http", **_):
+            with urlopen(f"{scheme.lower()}://127.0.0.1:{port}{path}", context=trusting) as reply:
+                return reply.read().decode()
+
+        assert 'queue_capacity_bytes{model="mine"} 6.4e+07' in get("/metrics", **endpoint)
         for probe in ("startupProbe", "readinessProbe", "livenessProbe"):
-            assert server.get(container[probe]["httpGet"]["path"])[0] == 200
+            assert get(**container[probe]["httpGet"]) in ("ready\n", "alive\n")
+        health_check = sys.executable, DEPLOY / "health_check.py"
+        output_of(*health_check, env={"OCTAVO_HTTP_PORT": port})
+        assert "Traceback" not in server.log
+    assert attempt(*health_check, env={"OCTAVO_HTTP_PORT": port}).returncode == 1

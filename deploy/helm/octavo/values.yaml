@@ -9,6 +9,7 @@ models: []
 # Flags of `octavo serve`, without their dashes.
 settings:
   kv-cache-size: 1GiB
+  http-api: false # true adds a Service, NAME-http
   log-format: json
   max-connection-age: 120 # then a client looks the replicas up again
 env: [] # further variables, as in a container's spec
@@ -45,6 +46,8 @@ disruptionBudget:
 serviceMonitor:
   enabled: false # needs the Prometheus Operator
   interval: 15s
+  # For http-api with TLS. Pods are scraped by address, which a certificate seldom names.
+  tlsConfig: { insecureSkipVerify: true }
   labels: {}
 
 autoscaling:

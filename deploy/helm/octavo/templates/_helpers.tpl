@@ -15,6 +15,11 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end -}}
 
+{{- /* The HTTP port takes TLS only where it serves the API. */ -}}
+{{- define "octavo.httpScheme" -}}
+{{- and .Values.secrets.tls (get .Values.settings "http-api") | empty | ternary "HTTP" "HTTPS" -}}
+{{- end -}}
+
 {{- define "octavo.arguments" -}}
 {{- $flags := list (printf "--drain-seconds=%v" .Values.drainSeconds) -}}
 {{- range $name, $value := .Values.settings -}}

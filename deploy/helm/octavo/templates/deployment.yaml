@@ -58,16 +58,16 @@ spec:
             - { name: grpc, containerPort: 50051 }
             - { name: http, containerPort: 8000 }
           startupProbe:
-            httpGet: { path: /ready, port: http }
+            httpGet: { path: /ready, port: http, scheme: {{ include "octavo.httpScheme" . }} }
             periodSeconds: 2
             timeoutSeconds: 2
             failureThreshold: {{ div (add1 .Values.startupSeconds) 2 }}
           readinessProbe:
-            httpGet: { path: /ready, port: http }
+            httpGet: { path: /ready, port: http, scheme: {{ include "octavo.httpScheme" . }} }
             periodSeconds: 5
             timeoutSeconds: 3
           livenessProbe:
-            httpGet: { path: /health, port: http }
+            httpGet: { path: /health, port: http, scheme: {{ include "octavo.httpScheme" . }} }
             periodSeconds: 10
             timeoutSeconds: 5
           lifecycle:

@@ -17,4 +17,8 @@ spec:
   endpoints:
     - port: http
       interval: {{ .Values.serviceMonitor.interval }}
+      {{- if eq (include "octavo.httpScheme" .) "HTTPS" }}
+      scheme: https
+      tlsConfig: {{- toYaml .Values.serviceMonitor.tlsConfig | nindent 8 }}
+      {{- end }}
 {{- end }}
