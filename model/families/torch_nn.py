@@ -76,8 +76,13 @@ def describe(config: Config, checkpoint: Checkpoint) -> Transformer:
         return Layer(attention(f"{at}.self_attn", f"{at}.norm1"), feed_forward, cross)
 
     def positions(name: str) -> tuple[Sinusoidal | Learned, int]:
-        if name in _SINUSOIDS:
-            return _SINUSOIDS[name], config.size("max_tokens", 512)
+        if sinusoid := _SINUSOIDS.get(name.strip().lower()):
+            return sinusoid, config.size("max_tokens", 512)
+        if f"{name}.weight" not in checkpoint and name not in checkpoint:
+            raise CheckpointError(
+                f"config.json: positions must be {', '.join(_SINUSOIDS)} or the name of a stored "
+                f"table, and the weights have no {name!r}"
+            )
         name = checkpoint.first(f"{name}.weight", name)
         shape = checkpoint.shape(name)  # a table often has an axis of 1, for the batch
         table = Weight(name, (math.prod(shape) // width, width), stored_shape=shape)
