@@ -19,8 +19,11 @@ RUN --mount=type=secret,id=pip --mount=type=secret,id=ca \
 FROM wheel AS cpu-packages
 RUN --mount=type=secret,id=pip --mount=type=secret,id=ca \
     with-index pip --python /opt/octavo install "$(echo /wheel/*.whl)[cpu,tracing]"
-# SymPy and NumPy ship 50 MB of their own tests.
-RUN find /opt/octavo -type d -name tests -prune -exec rm -r {} +
+# Dependencies ship their own tests, debug symbols and model converters, which Octavo never loads.
+RUN cd /opt/octavo/lib/*/site-packages \
+    && find . -type d -name tests -prune -exec rm -r {} + \
+    && rm -r onnx/backend/test onnxruntime/transformers \
+    && find aiohttp multidict yaml -name '*.so' -exec strip --strip-debug {} +
 
 FROM wheel AS gpu-packages
 RUN --mount=type=secret,id=pip --mount=type=secret,id=ca \
