@@ -1,0 +1,1 @@
+"""The promises of docs/compatibility.md, checked against what each release recorded."""
