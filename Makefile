@@ -8,17 +8,21 @@ KERNEL_SOURCES := $(wildcard server/runtime/kernels/*)
 SANITIZED := build/sanitized/kernels.so
 ARM := $(CURDIR)/build/arm
 TOOLS := $(CURDIR)/build/tools
+PARALLEL := --numprocesses auto --dist loadgroup
 # Without this a compile error would only leave the kernels out.
 export OCTAVO_REQUIRE_KERNELS := 1
 
-.PHONY: run test test-models test-deploy test-deploy-quick soak sanitize bench bench-load gpu-check
-.PHONY: test-arm bench-against profile lint format stubs check-ort-api dev
+.PHONY: run test test-slow test-models test-deploy test-deploy-quick soak sanitize bench bench-load
+.PHONY: gpu-check test-arm bench-against profile lint format stubs check-ort-api dev browser-and-curl
 
 run: $(VENV)/cpu.installed $(KERNELS) ## Serve the default model and show a first translation
 	$(BIN)/python scripts/first_run.py
 
 test: lint $(GPU_VENV)/installed ## Lint, type-check and test
-	$(BIN)/pytest
+	$(BIN)/pytest $(PARALLEL) $(ARGS)
+
+test-slow: dev $(GPU_VENV)/installed browser-and-curl ## Run the tests that are slow by nature
+	$(BIN)/pytest $(PARALLEL) -m slow $(ARGS)
 
 test-models: dev ## Compare real checkpoints with transformers on TEXT, a file of English lines
 	$(BIN)/pytest -m models $(if $(TEXT),--text=$(TEXT)) \
@@ -29,7 +33,8 @@ soak: dev ## Send a server 20,000 mixed requests, and check every answer and its
 
 sanitize: dev $(SANITIZED) ## Run the kernels' tests and fuzzers under AddressSanitizer and UBSan
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
-		ASAN_OPTIONS=detect_leaks=0 $(BIN)/pytest --capture=sys --library $(SANITIZED) tests/kernels
+		ASAN_OPTIONS=detect_leaks=0 $(BIN)/pytest --capture=sys --library $(SANITIZED) \
+		-m '' tests/kernels
 
 test-arm: dev $(ARM)/installed ## Check that an Arm build gives the same bits, under qemu; needs root
 	rm -rf $(ARM)/packages/octavo && mkdir $(ARM)/packages/octavo
@@ -42,7 +47,7 @@ test-deploy: dev $(TOOLS)/installed build/debian.installed ## Build and run all 
 	PATH=$(TOOLS)/bin:$$PATH $(BIN)/pytest tests/deploy -rP --show-capture=stdout
 
 test-deploy-quick: dev $(TOOLS)/installed ## The same without the images and Go; needs micromamba
-	PATH=$(TOOLS)/bin:$$PATH $(BIN)/pytest tests/deploy -m 'not slow'
+	PATH=$(TOOLS)/bin:$$PATH $(BIN)/pytest tests/deploy -m 'not needs_root'
 
 bench-load: dev ## Measure the server at ten times its capacity, and how its costs scale
 	$(BIN)/python -m benchmarks.load $(ARGS)
@@ -81,6 +86,12 @@ check-ort-api: dev ## Compare our declarations of ONNX Runtime's C API with its 
 	$(BIN)/python scripts/check_ort_api.py build/onnxruntime/include/onnxruntime/core/session
 
 dev: $(VENV)/dev.installed $(KERNELS)
+
+# Root is needed only if one of them is missing.
+browser-and-curl: MISSING = $(strip $(foreach program,curl $(if $(CHROMIUM),,chromium),\
+	$(if $(shell command -v $(program)),,$(program))))
+browser-and-curl:
+	$(if $(MISSING),apt-get update -qq && apt-get install -y -qq --no-install-recommends $(MISSING))
 
 define generate_stubs
 	mkdir -p $(1)

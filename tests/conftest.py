@@ -1,25 +1,24 @@
+import gc
 import os
 import shutil
 import sys
-from functools import cache
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
-from playwright.sync_api import sync_playwright
 
-from octavo.cli.checked_export import export_checked
-from octavo.export.bundle import Customization
-from octavo.model.checkpoint import Checkpoint
-from octavo.model.hub import locate
 from octavo.server.runtime.library import library_path
-from support import checkpoints
+from support import kept
 from support.servers import Server
+
+pytest_plugins = ["support.workers"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+# Containers often set this, and then every server and command compiles Octavo's source again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 def pytest_addoption(parser):
@@ -36,37 +35,36 @@ def pytest_sessionstart(session):
         assert library_path() == spec.origin
     if not library_path():
         pytest.exit("The operator library is not built: run `make dev`", returncode=1)
+    kept.STORE.remove_unused()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test that opens the browser is slow."""
+    for item in items:
+        if "page" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks all of PyTorch and transformers
 
 
 @pytest.fixture(scope="session")
-def checkpoint(tmp_path_factory):
-    """The folder of a tiny checkpoint, by name, or of a real one, by its Hub id."""
-
-    @cache
-    def find(name):
-        if "/" in name:
-            return locate(name)
-        folder = tmp_path_factory.mktemp(name)
-        checkpoints.TINY[name](folder)
-        return folder
-
-    return find
+def checkpoint():
+    return kept.checkpoint
 
 
 @pytest.fixture(scope="session")
-def bundle(checkpoint, tmp_path_factory):
-    @cache
-    def export(name, precision):
-        folder = tmp_path_factory.mktemp("bundle")
-        export_checked(Checkpoint(checkpoint(name)), folder, precision, Customization(name))
-        return folder
-
-    return lambda name, precision="fp32": export(name, precision)
+def bundle():
+    return kept.bundle
 
 
 @pytest.fixture(scope="session")
 def server(bundle):
     """A real server with three real models at their default precision, and some tiny ones."""
+    from support import checkpoints  # not at the top, where it would slow every start
+
     models = {
         "t5": bundle(checkpoints.T5_SMALL, "auto"),
         "smol": bundle(checkpoints.SMOL, "auto"),
@@ -88,6 +86,8 @@ def client(server):
 @pytest.fixture
 def page():
     """A tab of a real browser. An error in a script fails the test."""
+    from playwright.sync_api import sync_playwright
+
     browser = os.environ.get("CHROMIUM") or shutil.which("chromium")
     assert browser, "Install Chromium, or give a browser's path in CHROMIUM"
     errors = []

@@ -46,23 +46,42 @@ def default_server(bundle):
         yield server
 
 
-# Security's examples need certificates and keys, and test_security.py makes the same calls.
-@pytest.mark.parametrize("page", sorted(PAGES.keys() - {"models.md", "security.md"}))
-def test_the_examples_run(default_server, page, tmp_path):
+def shell_examples(page):
     lines = [line for code in blocks(page, "sh") for line in code.splitlines()]
+    return [line for line in lines if CALLS_A_SERVER.match(line)]
+
+
+# Security's examples need certificates and keys, and test_security.py makes the same calls.
+RUNNABLE = sorted(PAGES.keys() - {"models.md", "security.md"})
+SHELL_PAGES = [page for page in RUNNABLE if shell_examples(page)]
+PYTHON_PAGES = [page for page in RUNNABLE if blocks(page, "python")]
+
+
+def test_the_examples_are_found():
+    """Pages with none get no case below, so a pattern that stopped matching would go unseen."""
+    calling = {"api.md", "attention.md", "http.md", "translation.md"}
+    assert calling <= set(SHELL_PAGES)
+    assert calling | {"README.md", "guide.md"} <= set(PYTHON_PAGES)
+
+
+def slow_if_it_needs_curl(page):
+    needs_curl = any("curl " in line for line in shell_examples(page))
+    return pytest.param(page, marks=[pytest.mark.slow] * needs_curl)
+
+
+@pytest.mark.parametrize("page", [*map(slow_if_it_needs_curl, SHELL_PAGES)])
+def test_the_shell_examples_run(default_server, page, tmp_path):
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     env = os.environ | {"OCTAVO_SERVER": default_server.address, "PATH": path}
-    for line in filter(CALLS_A_SERVER.match, lines):
-        output_of(
-            "sh",
-            "-c",
-            against(default_server, line),
-            cwd=tmp_path,
-            env=env,
-            stdin=subprocess.DEVNULL,
-        )
-    if code := "\n".join(blocks(page, "python")):
-        assert output_of(sys.executable, "-c", against(default_server, code), cwd=tmp_path)
+    for line in shell_examples(page):
+        command = "sh", "-c", against(default_server, line)
+        output_of(*command, cwd=tmp_path, env=env, stdin=subprocess.DEVNULL)
+
+
+@pytest.mark.parametrize("page", PYTHON_PAGES)
+def test_the_python_examples_run(default_server, page, tmp_path):
+    code = against(default_server, "\n".join(blocks(page, "python")))
+    assert output_of(sys.executable, "-c", code, cwd=tmp_path)
 
 
 def test_the_example_of_each_task_runs(bundle, tmp_path):

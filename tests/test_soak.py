@@ -99,6 +99,7 @@ def soak(server, models, count):
     assert "Traceback" not in server.log
 
 
+@pytest.mark.slow
 def test_memory_levels_off_over_5000_requests(bundle):
     models = {"llama": "generate", "t5": "generate", "bert": "classify", "bert-tag": "tag"}
     with Server(*(bundle(name, "int8") for name in models), "--kv-cache-size", "440KiB") as server:

@@ -104,6 +104,7 @@ def test_it_sends_a_column_of_the_users_file(server, client, tmp_path):
     assert report["runs"][0]["input_tokens"] == sum(sizes)
 
 
+@pytest.mark.slow
 def test_its_latencies_are_the_mocks_delays(tmp_path):
     with serving(Mock(first=0.4, gap=0.1), tmp_path) as flags:
         process, report = bench(tmp_path, *flags, "--concurrency", 10, "--calls", 20)
@@ -115,6 +116,7 @@ def test_its_latencies_are_the_mocks_delays(tmp_path):
     assert "[red]$mock" in process.stdout
 
 
+@pytest.mark.slow
 def test_arrivals_are_poisson_and_a_missed_target_fails(tmp_path):
     with serving(mock := Mock(first=0.1, most_open=8), tmp_path) as flags:
         process, report = bench(
@@ -127,6 +129,7 @@ def test_arrivals_are_poisson_and_a_missed_target_fails(tmp_path):
     assert_fails(process, "targets were missed")
 
 
+@pytest.mark.slow
 def test_a_stalled_generator_is_charged_to_the_calls_and_warned_of(tmp_path):
     with serving(mock := Mock(first=0.01), tmp_path) as flags:
         output = tmp_path / "report.json"
@@ -140,6 +143,7 @@ def test_a_stalled_generator_is_charged_to_the_calls_and_warned_of(tmp_path):
     assert json.loads(output.read_text())["runs"][0]["first_token"]["p90"] > 0.5
 
 
+@pytest.mark.slow
 def test_a_sweep_closes_in_on_the_highest_rate_and_plots_it(tmp_path):
     plot = tmp_path / "sweep.svg"
     with serving(Mock(first=0.05, most_open=5), tmp_path) as flags:

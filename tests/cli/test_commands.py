@@ -1,17 +1,20 @@
 import json
 import shutil
+import socket
 import sys
 
+import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
 from octavo.cli import checked_export, distances
-from octavo.export.bundle import Customization
+from octavo.export.bundle import Customization, write_bundle
 from octavo.model.checkpoint import Checkpoint
 from octavo.model.manifest import read_manifest
 from octavo.server.runtime.library import supported_kernels
 from support.checkpoints import edit_json
 from support.models import LocalModel
+from support.oracle import Oracle
 from support.servers import FREE_PORTS, Server, assert_fails, octavo, refusal
 
 PROMPT = "translate English to German: The house is wonderful."
@@ -119,12 +122,11 @@ def test_generate_writes_utf8_in_an_ascii_locale(server):
     assert "Tür" in process.stdout
 
 
-def test_generate_says_when_no_server_answers(bundle):
-    with Server(bundle("llama")) as stopped:
-        pass
-    assert_fails(
-        octavo("generate", "ok", "--server", stopped.address), "No server answers", "octavo serve"
-    )
+def test_generate_says_when_no_server_answers():
+    with socket.socket() as deaf:  # it holds the port, which another test's server might take
+        deaf.bind(("127.0.0.1", 0))
+        process = octavo("generate", "ok", "--server", f"127.0.0.1:{deaf.getsockname()[1]}")
+    assert_fails(process, "No server answers", "octavo serve")
 
 
 def test_chat_carries_the_conversation(server, client):
@@ -170,6 +172,17 @@ def test_doctor_finds_both_onnx_runtimes(tmp_path):
     assert "overwrite each other. Uninstall both" in process.stdout
 
 
+def assert_close_only_with_its_remedy(folder, exported):
+    """By transformers' measure, on tokens that export did not see."""
+    plain = exported.with_name("plain")
+    write_bundle(Checkpoint(folder), plain, "int8", Customization("plain"))
+    reference, tokens = Oracle(folder), np.random.default_rng(0).integers(3, 260, 150).tolist()
+    remedied, unremedied = (
+        reference.divergence(LocalModel(each), [], tokens).mean() for each in (exported, plain)
+    )
+    assert 0 < remedied < 0.02 < unremedied
+
+
 def test_export_widens_only_the_layers_that_int8_harms(checkpoint, tmp_path):
     folder = shutil.copytree(checkpoint("llama"), tmp_path / "model")
     tensors = load_file(folder / "model.safetensors")
@@ -184,6 +197,7 @@ def test_export_widens_only_the_layers_that_int8_harms(checkpoint, tmp_path):
     manifest = read_manifest(tmp_path / "out")
     assert (manifest.precision, manifest.wide_layers) == ("int8", ("output head",))
     assert manifest.divergence < 0.02
+    assert_close_only_with_its_remedy(folder, tmp_path / "out")
 
     own.write_text("\n \n")
     assert_fails(octavo("export", folder, "-o", tmp_path / "next", "--check", own), "has no text")
@@ -202,6 +216,7 @@ def test_export_balances_a_few_large_weights_and_stays_in_int8(checkpoint, tmp_p
     manifest = read_manifest(tmp_path / "out")
     assert (manifest.precision, manifest.balanced, manifest.wide_layers) == ("int8", True, ())
     assert manifest.divergence < 0.02
+    assert_close_only_with_its_remedy(folder, tmp_path / "out")
 
 
 def test_export_takes_a_prefix_and_another_models_tokenizer(checkpoint, tmp_path):

@@ -1,10 +1,13 @@
 """A made-up language: every word has one translation, and their order is reversed."""
 
 import json
+import os
 import random
 import shutil
 import subprocess
 from dataclasses import fields
+from functools import partial
+from pathlib import Path
 
 import pytest
 from safetensors import safe_open
@@ -12,8 +15,10 @@ from safetensors.torch import load_file, save_file
 
 from octavo.model.training.presets import END, START, Shape
 from octavo.model.transformer import Transformer
+from support import kept
 from support.imported import greedy
 from support.servers import OCTAVO, Server, assert_fails, octavo, wait_until
+from support.store import content_digest
 
 WORDS = dict(zip(["red", "blue", "fish", "bird", "tree", "stone"], "红蓝鱼鸟树石", strict=True))
 OPTIONS = (
@@ -21,6 +26,8 @@ OPTIONS = (
     *("--vocabulary", 300, "--batch-tokens", 256, "--warmup-steps", 40, "--learning-rate", 0.005),
     *("--dropout", 0.02, "--epochs", 14, "--device", "cpu"),
 )
+# PyTorch's bits depend on its threads, and a kept run is compared with a later one.
+ONE_THREAD = {"OMP_NUM_THREADS": "1"}
 
 
 def translated(sentence):
@@ -38,12 +45,10 @@ def task(tmp_path_factory):
     return path, unseen
 
 
-@pytest.fixture(scope="module")
-def trained(task):
-    """A run that was killed on the way, and resumed."""
-    folder = task[0].with_name("model")
-    arguments = ["train", task[0], "-o", folder, *OPTIONS]
-    with subprocess.Popen([OCTAVO, *map(str, arguments), "--save-seconds", "0"]) as first:
+def train_with_a_kill(pairs, folder):
+    arguments = ["train", pairs, "-o", folder, *OPTIONS]
+    command = [OCTAVO, *map(str, arguments), "--save-seconds", "0"]
+    with subprocess.Popen(command, env=os.environ | ONE_THREAD) as first:
         try:
             wait_until((folder / "loss.png").exists, 120)
             saved = (folder / "training.safetensors").stat().st_mtime_ns
@@ -51,18 +56,27 @@ def trained(task):
         finally:
             first.kill()
     assert first.returncode == -9
-    resumed = octavo(*arguments)
+    resumed = octavo(*arguments, env=ONE_THREAD)
     assert resumed.returncode == 0, resumed.stderr
     assert "Resuming after step" in resumed.stdout and "epoch 1," not in resumed.stdout
-    return folder
 
 
+@pytest.fixture(scope="module")
+def trained(task, tmp_path_factory):
+    """A copy of a run that was killed on the way, and resumed."""
+    depends_on = content_digest(Path(__file__)), kept.source_digest("training"), kept.versions()
+    folder = kept.STORE.get("trained", depends_on, partial(train_with_a_kill, task[0]))
+    return shutil.copytree(folder, tmp_path_factory.mktemp("trained") / "model")
+
+
+@pytest.mark.slow
 def test_a_killed_run_ends_with_the_weights_of_one_that_was_not(task, trained, tmp_path):
-    assert octavo("train", task[0], "-o", tmp_path, *OPTIONS).returncode == 0
+    assert octavo("train", task[0], "-o", tmp_path, *OPTIONS, env=ONE_THREAD).returncode == 0
     for name in ("model.safetensors", "tokenizer.json", "loss.png"):
         assert (tmp_path / name).read_bytes() == (trained / name).read_bytes()
 
 
+@pytest.mark.slow
 def test_it_is_served_with_right_answers_and_the_tokens_of_pytorch(task, trained, tmp_path):
     for precision in ("fp32", "int8"):
         done = octavo("export", trained, "-o", tmp_path / precision, "--precision", precision)
@@ -83,6 +97,7 @@ def test_it_is_served_with_right_answers_and_the_tokens_of_pytorch(task, trained
             assert client.generate(source, model="fp32", max_tokens=20).token_ids == expected
 
 
+@pytest.mark.slow
 def test_a_run_is_not_resumed_with_other_settings_or_text(task, trained, tmp_path):
     before = (trained / "training.safetensors").read_bytes()
     (tmp_path / "other.tsv").write_text(task[0].read_text("utf-8") + "red\t红\n", "utf-8")
@@ -91,6 +106,7 @@ def test_a_run_is_not_resumed_with_other_settings_or_text(task, trained, tmp_pat
     assert (trained / "training.safetensors").read_bytes() == before
 
 
+@pytest.mark.slow
 def test_a_newer_format_is_refused(task, trained, tmp_path):
     folder = shutil.copytree(trained, tmp_path / "newer")
     with safe_open(trained / "training.safetensors", "pt") as file:

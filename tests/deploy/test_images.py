@@ -12,7 +12,7 @@ from support.checkpoints import T5_SMALL
 from support.programs import PROMPT, ROOT, TRANSLATION, attempt, output_of
 from support.servers import OCTAVO, Server, wait_until
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.needs_root
 LOOPBACK = "--env", "OCTAVO_HOST=127.0.0.1"
 
 

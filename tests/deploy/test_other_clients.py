@@ -23,7 +23,7 @@ def test_grpcurl_translates_through_reflection(address):
     assert json.loads(reply)["sequences"][0]["text"] == TRANSLATION
 
 
-@pytest.mark.slow
+@pytest.mark.needs_root
 def test_the_go_example_translates(address, tmp_path):
     """It is built against Debian's Go packages, which need no module proxy."""
     example = shutil.copytree(ROOT / "examples/go", tmp_path / "src/octavo")

@@ -8,6 +8,27 @@ from octavo.export.positions import bias_by_distance
 from support.checkpoints import ENCODERS, GENERATORS, SMOL, T5_SMALL
 from support.models import LocalModel
 from support.oracle import oracle
+from support.tiers import slow_except
+
+# None of these is among the lines that export measures on.
+UNSEEN = [
+    (
+        "The library closes at six, so we returned the books in the morning.",
+        "Die Bibliothek schließt um sechs, also gaben wir die Bücher am Morgen zurück.",
+    ),
+    (
+        "My sister has worked as a doctor in a small town for ten years.",
+        "Meine Schwester arbeitet seit zehn Jahren als Ärztin in einer kleinen Stadt.",
+    ),
+    (
+        "If the weather is good tomorrow, the children will play in the garden.",
+        "Wenn das Wetter morgen gut ist, werden die Kinder im Garten spielen.",
+    ),
+    (
+        "The government wants to build more schools and lower the price of energy.",
+        "Die Regierung will mehr Schulen bauen und den Preis für Energie senken.",
+    ),
+]
 
 
 def random_input(model, length=150):
@@ -27,12 +48,13 @@ def test_fp32_gives_the_logits_of_transformers(checkpoint, bundle, name, kernels
 @pytest.mark.parametrize("name", GENERATORS)
 def test_int8_stays_close_to_transformers(checkpoint, bundle, name):
     model = LocalModel(bundle(name, "int8"))
-    expected = oracle(checkpoint(name)).logprobs(*random_input(model))
-    divergence = (np.exp(expected) * (expected - model.logprobs(*random_input(model)))).sum(axis=1)
+    divergence = oracle(checkpoint(name)).divergence(model, *random_input(model))
     assert 0 < divergence.mean() < 0.005
 
 
-@pytest.mark.parametrize("name", [*GENERATORS, *ENCODERS, "sentence-mean"])
+@pytest.mark.parametrize(
+    "name", slow_except([*GENERATORS, *ENCODERS, "sentence-mean"], "t5", "llama", "gpt2", "bert")
+)
 @pytest.mark.parametrize("precision", ["fp32", "int8", "fp16"])
 def test_every_graph_passes_the_checker(bundle, name, precision):
     graphs = list(bundle(name, precision).glob("*.onnx"))
@@ -42,10 +64,22 @@ def test_every_graph_passes_the_checker(bundle, name, precision):
 
 
 @pytest.mark.parametrize("name", [T5_SMALL, SMOL])
-def test_the_real_models_qualify_for_int8(bundle, name):
-    manifest = LocalModel(bundle(name, "auto")).manifest
-    assert manifest.precision == "int8"
-    assert 0 < manifest.divergence < 0.02
+def test_the_real_models_qualify_for_int8(checkpoint, bundle, name):
+    model, reference = LocalModel(bundle(name, "auto")), oracle(checkpoint(name))
+    assert model.manifest.precision == "int8"
+    assert 0 < model.manifest.divergence < 0.02
+
+    def ids(text):
+        return reference.tokenizer(text).input_ids
+
+    samples = [
+        (ids(f"translate English to German: {english}"), [0, *ids(german)[:-1]])
+        if reference.has_encoder
+        else ([], ids(english))
+        for english, german in UNSEEN
+    ]
+    divergence = np.concatenate([reference.divergence(model, *sample) for sample in samples])
+    assert 0 < divergence.mean() < 0.02
 
 
 @pytest.mark.parametrize(

@@ -104,6 +104,7 @@ CASES = {"linear": linear_case, "select": select_case} | {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kernels", KERNELS)
 @pytest.mark.parametrize("operator", CASES)
 def test_a_kernel_runs_or_refuses(kernels, operator):

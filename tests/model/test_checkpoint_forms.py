@@ -24,6 +24,7 @@ from octavo.server.errors import CallError
 from support import checkpoints
 from support.models import LocalModel
 from support.oracle import Oracle
+from support.tiers import slow
 
 TEXTS = [*built_in_lines(), "  Héllo,  wörld\t東京 ＡＢ 🦒 ", "a<mask> [MASK] <extra_id_3> b</s>"]
 
@@ -55,11 +56,11 @@ def train_pieces(path, lines, **options):
     ("model", "family", "files"),
     [
         (checkpoints.MINILM, "bert", ["vocab.txt"]),
-        ("distilbert/distilbert-base-cased-distilled-squad", "distilbert", ["vocab.txt"]),
-        ("openai-community/gpt2", "gpt2", ["vocab.json", "merges.txt"]),
-        ("FacebookAI/roberta-base", "roberta", ["vocab.json", "merges.txt"]),
+        slow("distilbert/distilbert-base-cased-distilled-squad", "distilbert", ["vocab.txt"]),
+        slow("openai-community/gpt2", "gpt2", ["vocab.json", "merges.txt"]),
+        slow("FacebookAI/roberta-base", "roberta", ["vocab.json", "merges.txt"]),
         (checkpoints.T5_SMALL, "t5", ["spiece.model"]),
-        ("FacebookAI/xlm-roberta-base", "xlm-roberta", ["sentencepiece.bpe.model"]),
+        slow("FacebookAI/xlm-roberta-base", "xlm-roberta", ["sentencepiece.bpe.model"]),
     ],
 )
 def test_old_tokenizer_files_give_the_same_ids(tmp_path, model, family, files):

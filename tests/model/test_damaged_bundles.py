@@ -104,6 +104,7 @@ def places(value, path=()):
         yield from places(item, (*path, key))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["t5", "llama", "bert-tag"])
 def test_a_fuzzed_manifest_loads_or_is_refused_with_a_message(bundle, tmp_path, name):
     folder = shutil.copytree(bundle(name), tmp_path / "copy")

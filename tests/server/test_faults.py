@@ -14,19 +14,6 @@ from support.servers import FaultyServer, refusal, wait_until
 LONG = {"max_tokens": 1000, "ignore_eos": True}
 
 
-@pytest.fixture(scope="module", autouse=True)
-def silent_call(bundle):
-    """It starts before this file's other tests, since it must outlast four pings."""
-    pings = [("grpc.keepalive_time_ms", 10_000), ("grpc.http2.max_pings_without_data", 0)]
-    with (
-        FaultyServer(bundle("llama"), "--stall-seconds", 3600) as server,
-        grpc.insecure_channel(server.address, pings) as channel,
-    ):
-        server.set_fault("hang")
-        request = pb.GenerateRequest(prompts=[pb.Prompt(text="a")])
-        yield server, InferenceServiceStub(channel).Generate.future(request), time.monotonic()
-
-
 def test_a_failed_step_fails_its_own_requests_and_the_server_goes_on(bundle):
     models = f"one={bundle('llama')}", f"other={bundle('bert')}"
     with FaultyServer(*models) as server, server.client() as client:
@@ -88,9 +75,17 @@ def test_a_stalled_engine_fails_health_until_it_moves_again(bundle):
         assert "A step is stuck" in server.log
 
 
-def test_keepalives_do_not_end_a_long_silent_call(silent_call):
-    server, call, started = silent_call
-    time.sleep(max(0, started + 42 - time.monotonic()))
-    assert not call.done()
-    server.set_fault("")
-    assert call.result(30).sequences
+@pytest.mark.slow
+def test_keepalives_do_not_end_a_long_silent_call(bundle):
+    pings = [("grpc.keepalive_time_ms", 10_000), ("grpc.http2.max_pings_without_data", 0)]
+    with (
+        FaultyServer(bundle("llama"), "--stall-seconds", 3600) as server,
+        grpc.insecure_channel(server.address, pings) as channel,
+    ):
+        server.set_fault("hang")
+        request = pb.GenerateRequest(prompts=[pb.Prompt(text="a")])
+        call = InferenceServiceStub(channel).Generate.future(request)
+        time.sleep(42)  # four pings
+        assert not call.done()
+        server.set_fault("")
+        assert call.result(30).sequences

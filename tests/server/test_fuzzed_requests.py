@@ -42,6 +42,7 @@ def fields_of(descriptor):
     return st.fixed_dictionaries(each)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", MODELS)
 def test_no_request_is_the_servers_fault(server, method):
     kind, statuses = getattr(pb, f"{method}Request"), set()

@@ -12,8 +12,16 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 )
 
 from octavo.proto.v1 import MAX_MESSAGE_BYTES
-from support.checkpoints import SMOL
-from support.servers import OCTAVO, SERVICE, Server, assert_fails, octavo, refusal, wait_until
+from support.servers import (
+    OCTAVO,
+    SERVICE,
+    FaultyServer,
+    Server,
+    assert_fails,
+    octavo,
+    refusal,
+    wait_until,
+)
 
 LONG = {"max_tokens": 4000, "ignore_eos": True}
 
@@ -84,13 +92,16 @@ def test_a_busy_model_does_not_starve_a_quiet_one(client):
 
 
 def test_sigterm_lets_a_stream_finish_and_refuses_new_calls(bundle):
-    with Server(bundle(SMOL, "auto")) as server, server.client() as client:
+    with FaultyServer(bundle("llama"), "--no-guess") as server, server.client() as client:
+        server.set_fault(0.05)
         stream = client.stream("Once", max_tokens=300, ignore_eos=True)
         tokens = next(stream).token_ids
+        server.set_fault("hang")  # so that the stream is still open, however slow the checks
         server.process.send_signal(signal.SIGTERM)
         wait_until(lambda: server.get("/ready")[0] == 503)
         assert refusal(client.generate, "Once")[:2] == ("UNAVAILABLE", "DRAINING")
         assert (server.health(), server.get("/health")[0]) == ("NOT_SERVING", 200)
+        server.set_fault("")
         assert len(tokens + [token for chunk in stream for token in chunk.token_ids]) == 300
         assert server.process.wait(30) == 0
         assert "Traceback" not in server.log

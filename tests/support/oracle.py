@@ -2,6 +2,7 @@
 
 from functools import cached_property, lru_cache
 
+import numpy as np
 import torch
 import transformers
 
@@ -39,6 +40,11 @@ class Oracle:
         else:
             output = self.model(torch.tensor([tokens]))
         return output.logits[0].log_softmax(-1).numpy()
+
+    def divergence(self, model, source, tokens):
+        """For each position, the KL divergence of `model`'s next token from transformers'."""
+        expected = self.logprobs(source, tokens)
+        return (np.exp(expected) * (expected - model.logprobs(source, tokens))).sum(axis=1)
 
     def search(self, ids, **options):
         """Each returned sequence's new tokens, and with beams, their scores."""

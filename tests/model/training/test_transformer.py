@@ -26,6 +26,7 @@ def examples():
     return Examples([*pairs, ("long" * 99, "b")], tokenizers.byte_level(), 256)
 
 
+@pytest.mark.slow
 def test_base_has_63m_parameters_and_serves_the_tokens_of_pytorch(tmp_path):
     shape, _ = PRESETS["base"]
     torch.manual_seed(0)

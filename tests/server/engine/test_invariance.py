@@ -1,10 +1,15 @@
 """A request's answer, to the last bit of its log-probabilities, depends on no other request."""
 
+from functools import partial
+
 import pytest
 
 from octavo.server.runtime.library import supported_kernels
 from support.checkpoints import SMOL, T5_SMALL
 from support.models import LocalModel
+from support.servers import OCTAVO, Server
+from support.tiers import slow
+from support.workers import all_cpus
 
 SENTENCE = "the ferry left early because a storm was coming in from the west and nobody knew"
 WORDS = SENTENCE.split()
@@ -15,7 +20,7 @@ STRATEGIES = [
     {"temperature": 0.9, "top_p": 0.9, "seed": 0},
     {"temperature": 1.0, "seed": 7},
 ]
-MODELS = [(T5_SMALL, "auto"), (SMOL, "auto"), ("t5-v1.1", "fp32"), ("llama", "fp32")]
+MODELS = [(T5_SMALL, "auto"), slow(SMOL, "auto"), ("t5-v1.1", "fp32"), ("llama", "fp32")]
 
 
 def add(model, number, prompt):
@@ -82,13 +87,30 @@ def test_a_changed_last_word_is_not_answered_from_the_cache(bundle, name):
     assert found == [False, True, name == SMOL]
 
 
+@pytest.mark.skipif(len(supported_kernels()) < 2, reason="this CPU has one instruction set")
 def test_every_instruction_set_gives_the_same_answer(bundle):
     folder = bundle(T5_SMALL, "auto")
     results = [answers(LocalModel(folder, kernels=path), CROWD[:3]) for path in supported_kernels()]
     assert all(result == results[-1] for result in results)
 
 
-@pytest.mark.parametrize("name", [T5_SMALL, SMOL])
+def test_any_number_of_threads_gives_the_same_answer(bundle):
+    """Other tests give the kernels one thread when they run in parallel."""
+    folders = {"t5": bundle(T5_SMALL, "auto"), "tiny": bundle("llama")}
+    models = [f"{name}={folder}" for name, folder in folders.items()]
+    unpinned = ["taskset", "-c", ",".join(map(str, all_cpus())), OCTAVO]
+    results = []
+    for threads in (1, 3):
+        with Server(*models, "--threads", threads, command=unpinned) as server:
+            assert f"on {threads} threads" in server.log
+            generate = partial(server.client().generate_batch, CROWD, max_tokens=8, logprobs=True)
+            results.append(
+                [generate(model=name, **options) for name in folders for options in STRATEGIES[:3]]
+            )
+    assert results[0] == results[1]
+
+
+@pytest.mark.parametrize("name", [T5_SMALL, slow(SMOL)])
 @pytest.mark.parametrize(
     "options",
     [

@@ -77,10 +77,12 @@ def test_t5_small_translates_as_transformers_does(checkpoint, bundle):
     compare(LocalModel(bundle(T5_SMALL)), oracle(checkpoint(T5_SMALL)), prompts, options)
 
 
+@pytest.mark.slow
 def test_smollm2_writes_as_transformers_does(checkpoint, bundle):
     compare(LocalModel(bundle(SMOL)), oracle(checkpoint(SMOL)), PROMPTS, [{"max_tokens": 16}])
 
 
+@pytest.mark.slow
 def test_t5_small_stays_right_past_the_last_relative_distance_when_another_request_joins(
     checkpoint, bundle
 ):

@@ -68,6 +68,7 @@ def test_the_size_limit_is_that_of_grpc(server):
         assert status == 413 and str(MAX_MESSAGE_BYTES) in reply["error"]["message"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_client_that_stops_reading_holds_up_no_one_and_is_let_go(server, client, stream):
     server.set_fault("")

@@ -78,6 +78,7 @@ def test_without_the_flag_there_is_no_api(bundle):
     assert status == 404 and "--http-api" in text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["t5", "bert-tag", "sentence-mean"])
 def test_schemathesis_finds_no_server_error(bundle, tmp_path, name):
     """The model's name is filled in, so that requests reach it."""

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from octavo.cli.checked_export import FP16_LIMIT, export_checked
+from octavo.cli.checked_export import export_checked
 from octavo.export.bundle import Customization, write_bundle
 from octavo.model.checkpoint import Checkpoint
 from octavo.model.errors import BundleError, CheckpointError
@@ -17,6 +17,7 @@ from octavo.server.runtime.cuda.opening import WAYS, open_cuda_runner
 from support.checkpoints import ENCODERS, GENERATORS, SENTENCE_MODELS, SMOL, T5_SMALL
 from support.emulation import StrictGpu
 from support.models import LocalEncoder, LocalModel
+from support.tiers import slow, slow_except
 
 PROMPTS = ["Rain is", "a", "We walked to the harbour before the shops had opened. " * 5]
 OPTIONS = [
@@ -43,7 +44,7 @@ def assert_same(actual, expected):
     np.testing.assert_allclose(actual[1], expected[1], atol=5e-3)  # rotary tables are 16 bits wide
 
 
-@pytest.mark.parametrize("name", GENERATORS)
+@pytest.mark.parametrize("name", slow_except(GENERATORS, "t5", "llama"))
 def test_every_way_gives_the_tokens_of_the_cpu(bundle, name):
     expected, folder = crowd(LocalModel(bundle(name))), bundle(name, "fp16")
     assert (folder / "decoder.fused.onnx").exists() == (name not in UNFUSABLE)
@@ -54,7 +55,7 @@ def test_every_way_gives_the_tokens_of_the_cpu(bundle, name):
             assert (gpu.replays > 5) == replays
 
 
-@pytest.mark.parametrize("name", ["t5", "llama"])
+@pytest.mark.parametrize("name", [slow("t5"), "llama"])
 @pytest.mark.parametrize("way", WAYS.values())
 def test_a_step_may_be_cut_into_runs_and_may_run_twice(bundle, monkeypatch, name, way):
     monkeypatch.setattr(batches, "GATHERED_KEYS", 4096)
@@ -75,7 +76,7 @@ def test_a_step_may_be_cut_into_runs_and_may_run_twice(bundle, monkeypatch, name
     assert_same(crowd(model), crowd(LocalModel(bundle(name))))
 
 
-@pytest.mark.parametrize("name", ["t5", "llama"])
+@pytest.mark.parametrize("name", ["t5", slow("llama")])
 def test_bf16_passes_its_probe_with_its_own_rounding(bundle, name):
     model = LocalModel(bundle(name))
     folder, gpu = bundle(name, "bf16"), StrictGpu(rounds=True)
@@ -116,6 +117,7 @@ def test_graphs_that_fail_the_probe_give_way_to_the_next(bundle, caplog, is_faul
         assert not gpu._memory
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [T5_SMALL, "google/flan-t5-base", SMOL])
 def test_no_tensor_of_a_real_model_leaves_the_range_of_fp16(checkpoint, tmp_path, name):
     write_bundle(Checkpoint(checkpoint(name)), tmp_path / "cuda", "fp16", Customization(name))
@@ -129,7 +131,7 @@ def test_no_tensor_of_a_real_model_leaves_the_range_of_fp16(checkpoint, tmp_path
     ]
     for job in [model.add(text, max_tokens=6) for text in texts]:
         model.outputs(job)
-    assert 100 < gpu.peak < FP16_LIMIT
+    assert 100 < gpu.peak < float(np.finfo(np.float16).max) / 2  # export keeps the other half spare
 
 
 def test_a_model_that_overflows_fp16_is_exported_as_bf16(checkpoint, tmp_path, caplog):
@@ -167,7 +169,9 @@ def test_a_request_that_overflows_fails_alone_and_leaves_clean_pages(bundle, way
     assert len(model.generate("other", max_tokens=2, ignore_eos=True)) == 2
 
 
-@pytest.mark.parametrize("name", [*ENCODERS, *SENTENCE_MODELS])
+@pytest.mark.parametrize(
+    "name", slow_except([*ENCODERS, *SENTENCE_MODELS], "bert", "sentence-mean")
+)
 @pytest.mark.parametrize("fused", [False, True])
 def test_an_encoder_gives_the_rows_of_the_cpu(bundle, monkeypatch, name, fused):
     monkeypatch.setattr(batches, "PADDED_TOKENS", 256)

@@ -87,6 +87,7 @@ def test_the_server_sizes_its_cache_from_free_memory_and_reports_it(bundle, holl
         assert len(client.generate("ok", max_tokens=4, ignore_eos=True).token_ids) == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["fp16", "bf16"])
 def test_the_cuda_provider_takes_every_node_and_captures_decode_steps(bundle, hollow, precision):
     """Its own schemas and input checks run, and its own placement."""
@@ -106,6 +107,7 @@ def test_the_cuda_provider_takes_every_node_and_captures_decode_steps(bundle, ho
         assert (report["replays"] > 0) == ("with replay" in name), name
 
 
+@pytest.mark.slow
 def test_the_gpu_check_runs_on_a_stand_in(tmp_path):
     arguments = f"--emulated --output {tmp_path / 'report.json'} t5 llama bert missing"
     process = subprocess.run(
