@@ -96,7 +96,7 @@ def soak(server, models, count):
     assert (endings.total(), len(endings)) == (count, 5)
     assert preemptions and server.metric("prefix_hit_tokens_total")
     assert last < 1.05 * warm
-    assert "Traceback" not in server.log
+    assert "Traceback" not in server.log, server.log.partition("Traceback")[2][:2000]
 
 
 @pytest.mark.slow
