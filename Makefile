@@ -2,9 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 GPU_VENV := .venv-gpu
-PACKAGES := cli client export model proto server
-KERNELS := server/runtime/_kernels.abi3.so
-KERNEL_SOURCES := $(wildcard server/runtime/kernels/*)
+PACKAGES := cli client engine export model proto server
+KERNELS := engine/backends/cpu/_kernels.abi3.so
+KERNEL_SOURCES := $(wildcard engine/backends/cpu/kernels/*)
 SANITIZED := build/sanitized/kernels.so
 ARM := $(CURDIR)/build/arm
 TOOLS := $(CURDIR)/build/tools
@@ -34,7 +34,7 @@ soak: dev ## Send a server 20,000 mixed requests, and check every answer and its
 sanitize: dev $(SANITIZED) ## Run the kernels' tests and fuzzers under AddressSanitizer and UBSan
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 		ASAN_OPTIONS=detect_leaks=0 $(BIN)/pytest --capture=sys --library $(SANITIZED) \
-		-m '' tests/kernels
+		-m '' tests/engine/backends/cpu/kernels
 
 test-arm: dev $(ARM)/installed ## Check that an Arm build gives the same bits, under qemu; needs root
 	rm -rf $(ARM)/packages/octavo && mkdir $(ARM)/packages/octavo

@@ -9,9 +9,9 @@ setup(
     ext_modules=[
         Extension(
             # ONNX Runtime loads this library; Python never imports it.
-            "octavo.server.runtime._kernels",
-            sources=sorted(glob("server/runtime/kernels/*.cc")),
-            depends=sorted(glob("server/runtime/kernels/*.h")),
+            "octavo.engine.backends.cpu._kernels",
+            sources=sorted(glob("engine/backends/cpu/kernels/*.cc")),
+            depends=sorted(glob("engine/backends/cpu/kernels/*.h")),
             language="c++",
             # Contracting a multiply and an add would make results differ between instruction sets.
             extra_compile_args=[

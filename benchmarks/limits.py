@@ -15,11 +15,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.workloads import Workload
+from octavo.engine.backends.cores import usable_cores
 from octavo.model import families
 from octavo.model.checkpoint import Checkpoint
 from octavo.model.hub import locate
 from octavo.model.spec import Linear, Stack, weights_of
-from octavo.server.runtime.cpus import usable_cores
 
 _CACHE_NUMBER_BYTES = 2
 _FAR_PAST_ANY_CACHE = 10**9

@@ -7,7 +7,7 @@ from statistics import median
 from matplotlib.figure import Figure
 
 from benchmarks.limits import measure_peaks
-from octavo.server.runtime.cpus import usable_cores
+from octavo.engine.backends.cores import usable_cores
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 from tokenizers import Tokenizer
 
+from octavo.engine.backends.cores import usable_cores
 from octavo.model.hub import locate
-from octavo.server.runtime.cpus import usable_cores
 
 T5 = "google-t5/t5-small"
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from octavo.engine.backends.probe import Rows, log_softmax
 from octavo.model.manifest import EncoderTask
-from octavo.server.runtime.probe import Rows, log_softmax
 
 MOST_DIVERGENCE = 0.02
 # Labels that are nearly tied flip at far less. This keeps about 99 in 100, and unlike a count of

@@ -7,9 +7,9 @@ from importlib import metadata
 from typing import NamedTuple
 
 from octavo.cli.errors import CommandError
-from octavo.server.runtime.cpus import usable_cores
-from octavo.server.runtime.errors import DeviceError
-from octavo.server.runtime.library import supported_kernels
+from octavo.engine.backends.cores import usable_cores
+from octavo.engine.backends.cpu.library import supported_kernels
+from octavo.engine.backends.errors import DeviceError
 
 _PACKAGES = ("onnxruntime", "onnxruntime-gpu")
 
@@ -54,9 +54,9 @@ def _examine() -> Iterator[_Finding]:
     elif installed:
         yield _Finding("ONNX Runtime", names)
     try:
-        from octavo.server.runtime.cuda.driver import cuda_version
-        from octavo.server.runtime.devices import open_gpu
-        from octavo.server.runtime.sessions import ort
+        from octavo.engine.backends.cuda.driver import cuda_version
+        from octavo.engine.backends.devices import open_gpu
+        from octavo.engine.backends.sessions import ort
     except DeviceError as error:
         yield _Finding("ONNX Runtime", str(error), True)
         return

@@ -8,8 +8,8 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
+from octavo.engine.backends.sessions import ort, session_options
 from octavo.export.widen import PEAK, widen
-from octavo.server.runtime.sessions import ort, session_options
 
 
 class EmulatedGpu:

@@ -1,8 +1,8 @@
 """The failures that a command reports as one message, with no traceback."""
 
+from octavo.engine.backends.errors import DeviceError
 from octavo.model.errors import BundleError, CheckpointError, TrainingError
 from octavo.server.errors import EngineError, StartError
-from octavo.server.runtime.errors import DeviceError
 
 
 class CommandError(Exception):

@@ -63,11 +63,11 @@ def run(arguments: argparse.Namespace) -> None:
     from octavo.cli.export_cache import default_name
     from octavo.cli.samples import built_in_lines, read_lines
     from octavo.cli.staging import refuse_existing
+    from octavo.engine.backends.devices import choose_device
     from octavo.export.bundle import Customization
     from octavo.model.checkpoint import Checkpoint, read_json
     from octavo.model.hub import locate
     from octavo.model.languages import parse_direction
-    from octavo.server.runtime.devices import choose_device
 
     output: Path = arguments.output
     refuse_existing(output)

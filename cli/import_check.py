@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, TypeAdapter, ValidationError
 
+from octavo.engine.backends.cpu.generator import CpuRunner
+from octavo.engine.backends.probe import log_softmax, outputs_of
 from octavo.model.checkpoint import Checkpoint
 from octavo.model.errors import CheckpointError
 from octavo.model.manifest import Manifest
 from octavo.server.errors import CallError
-from octavo.server.runtime.cpu_runner import CpuRunner
-from octavo.server.runtime.probe import log_softmax, outputs_of
 from octavo.server.text.prompts import Prompts
 
 _TOLERANCE = 2e-3  # on any log-probability. Rounding in fp32 leaves about a hundredth of that.

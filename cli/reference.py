@@ -10,13 +10,13 @@ import numpy as np
 from octavo.cli.distances import Distance, measure_distance
 from octavo.cli.emulation import EmulatedGpu
 from octavo.cli.samples import make_samples
+from octavo.engine.backends.cpu.encoder import CpuEncoder
+from octavo.engine.backends.cpu.generator import CpuRunner
+from octavo.engine.backends.cuda.encoder import CudaEncoder
+from octavo.engine.backends.cuda.generator import CudaRunner
+from octavo.engine.backends.probe import Probed, Rows, outputs_of, probe_distance
 from octavo.model.errors import CheckpointError
 from octavo.model.manifest import Manifest, Probe
-from octavo.server.runtime.cpu_encoder import CpuEncoder
-from octavo.server.runtime.cpu_runner import CpuRunner
-from octavo.server.runtime.cuda.encoder import CudaEncoder
-from octavo.server.runtime.cuda.runner import CudaRunner
-from octavo.server.runtime.probe import Probed, Rows, outputs_of, probe_distance
 from octavo.server.text.prompts import Prompts
 
 _CACHE_TOKENS = 2048

@@ -5,12 +5,12 @@ from importlib.resources import files
 from pathlib import Path
 
 from octavo.cli.errors import CommandError
+from octavo.engine.backends.cpu.generator import CpuRunner
+from octavo.engine.engine import Engine
+from octavo.engine.jobs import Decoding, Job
+from octavo.engine.scheduling.scheduler import Limits
 from octavo.model.manifest import Manifest
-from octavo.server.engine.engine import Engine
-from octavo.server.engine.jobs import Decoding, Job
-from octavo.server.engine.scheduler import Limits
 from octavo.server.errors import CallError
-from octavo.server.runtime.cpu_runner import CpuRunner
 from octavo.server.text.prompts import Prompts
 
 MOST_LINES = 64

@@ -62,7 +62,7 @@ def _read_settings(arguments: argparse.Namespace) -> Settings:
 
 
 def _find_bundles(settings: Settings) -> dict[str, Path]:
-    from octavo.server.runtime.devices import choose_device, open_gpu
+    from octavo.engine.backends.devices import choose_device, open_gpu
 
     if settings.device.startswith("cuda"):
         open_gpu(settings.device)  # fails before anything is downloaded

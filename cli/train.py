@@ -74,9 +74,9 @@ def run(arguments: argparse.Namespace) -> None:
         import torch
     except ModuleNotFoundError as error:
         raise CommandError("Training needs Octavo's [train] extra") from error
+    from octavo.engine.backends.cores import usable_cores
     from octavo.model.training.folder import LOCK_FILE
     from octavo.model.training.run import Run
-    from octavo.server.runtime.cpus import usable_cores
 
     on_gpu = arguments.device != "cpu" and torch.cuda.is_available()
     if arguments.device == "cuda" and not on_gpu:

@@ -1,11 +1,11 @@
-"""Compares server/runtime/kernels/ort_api.h with ONNX Runtime's header, in the folder given."""
+"""Compares engine/backends/cpu/kernels/ort_api.h with ONNX Runtime's header, in the folder given."""
 
 import re
 import subprocess
 import sys
 from pathlib import Path
 
-OURS = Path(__file__).parents[1] / "server/runtime/kernels/ort_api.h"
+OURS = Path(__file__).parents[1] / "engine/backends/cpu/kernels/ort_api.h"
 TYPES = {"Float": "FLOAT", "Uint8": "UINT8", "Int32": "INT32", "Int64": "INT64", "Half": "FLOAT16"}
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from octavo.model.manifest import map_name
 from octavo.server.attention import decoder_inputs, watch
-from octavo.server.runtime.watcher import Wanted
+from octavo.server.models.attention_maps import Wanted
 from octavo.server.served_model import ServedModel
 from octavo.server.text.prompts import ModelInput
 from octavo.server.text.stream import token_texts

@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
 
-from octavo.server.engine.engine import Engine
-from octavo.server.engine.jobs import Decoding, FinishReason, Job, Logprobs, Output, Update
+from octavo.engine.engine import Engine
+from octavo.engine.jobs import Decoding, FinishReason, Job, Logprobs, Output, Update
 from octavo.server.errors import CallError, invalid
 from octavo.server.limits import MAX_LOGPROBS
 from octavo.server.mailbox import Mailbox

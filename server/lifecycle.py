@@ -12,12 +12,12 @@ from pathlib import Path
 
 from prometheus_client import disable_created_metrics
 
-from octavo.server.engine.engine import Engine
+from octavo.engine.backends.cpu.library import library_path, resolve_kernels
+from octavo.engine.backends.sessions import start_threads
+from octavo.engine.engine import Engine
 from octavo.server.errors import EngineError
 from octavo.server.keys import ApiKeys
 from octavo.server.reporting import Reporter, open_tracing
-from octavo.server.runtime.library import library_path, resolve_kernels
-from octavo.server.runtime.sessions import start_threads
 from octavo.server.served_model import ServedModel, load_models
 from octavo.server.service import Service
 from octavo.server.settings import Settings

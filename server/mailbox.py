@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass
 from typing import Generic
 
-from octavo.server.engine.jobs import ConstraintError, DeadlinePassedError, J, Update
+from octavo.engine.jobs import ConstraintError, DeadlinePassedError, J, Update
 from octavo.server.errors import CallError
 
 OVERFLOW = "The model overflowed on this input. If it is fp16, export it as bf16."

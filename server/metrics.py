@@ -14,12 +14,12 @@ from prometheus_client.core import (
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
+from octavo.engine import stats
+from octavo.engine.backends.cuda.encoder import CudaEncoder
+from octavo.engine.backends.cuda.generator import CudaRunner
+from octavo.engine.base import BaseEngine
+from octavo.engine.engine import Engine
 from octavo.server.admission import Queue
-from octavo.server.engine import stats
-from octavo.server.engine.base import BaseEngine
-from octavo.server.engine.engine import Engine
-from octavo.server.runtime.cuda.encoder import CudaEncoder
-from octavo.server.runtime.cuda.runner import CudaRunner
 from octavo.server.served_model import ServedModel
 
 _COUNTERS: dict[str, tuple[str, Callable[[stats.Stats], int]]] = {

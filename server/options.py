@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+from octavo.engine.jobs import Decoding
 from octavo.model.manifest import GenerationDefaults, Manifest
 from octavo.server import limits
-from octavo.server.engine.jobs import Decoding
 from octavo.server.errors import CallError, invalid
 
 T = TypeVar("T")

@@ -5,20 +5,20 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from octavo.engine.backends.cpu.encoder import CpuEncoder
+from octavo.engine.backends.cpu.generator import CpuRunner
+from octavo.engine.backends.cuda.encoder import CudaEncoder
+from octavo.engine.backends.cuda.generator import CudaRunner
+from octavo.engine.backends.cuda.opening import GPU_CACHE_SHARE, open_cuda_runner
+from octavo.engine.backends.devices import open_gpu
+from octavo.engine.backends.probe import probe_pages, run_probe
+from octavo.engine.encoding import EncodingEngine
+from octavo.engine.engine import Engine
+from octavo.engine.scheduling.scheduler import Limits
 from octavo.model.manifest import Manifest, read_manifest
 from octavo.server.admission import Queue, Share
-from octavo.server.engine.encoding import EncodingEngine
-from octavo.server.engine.engine import Engine
-from octavo.server.engine.scheduler import Limits
 from octavo.server.errors import StartError
-from octavo.server.runtime.cpu_encoder import CpuEncoder
-from octavo.server.runtime.cpu_runner import CpuRunner
-from octavo.server.runtime.cuda.encoder import CudaEncoder
-from octavo.server.runtime.cuda.opening import GPU_CACHE_SHARE, open_cuda_runner
-from octavo.server.runtime.cuda.runner import CudaRunner
-from octavo.server.runtime.devices import open_gpu
-from octavo.server.runtime.probe import probe_pages, run_probe
-from octavo.server.runtime.watcher import Watcher
+from octavo.server.models.attention_maps import Watcher
 from octavo.server.settings import Settings
 from octavo.server.text.grammars import Grammars
 from octavo.server.text.prompts import Prompts

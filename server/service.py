@@ -11,10 +11,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from octavo.engine.base import BaseEngine
+from octavo.engine.jobs import Encoding, J, Job, Update
+from octavo.engine.thread import EngineThread
 from octavo.server.calls import Call
-from octavo.server.engine.base import BaseEngine
-from octavo.server.engine.jobs import Encoding, J, Job, Update
-from octavo.server.engine.thread import EngineThread
 from octavo.server.errors import CallError, invalid, quoted
 from octavo.server.generation import GenerateCall, Generation, Piece
 from octavo.server.keys import ANYONE, ApiKeys, Key

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import NamedTuple
 
+from octavo.engine.jobs import Decoding, FinishReason
 from octavo.model.manifest import Direction, matching_directions
 from octavo.server import limits
 from octavo.server.alignment import Alignment, align_words
 from octavo.server.calls import Call
-from octavo.server.engine.jobs import Decoding, FinishReason
 from octavo.server.errors import CallError, invalid, quoted
 from octavo.server.generation import GenerateCall, Piece
 from octavo.server.options import STRUCTURES, Options, choose_strategy

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from octavo.server.runtime.library import library_path
+from octavo.engine.backends.cpu.library import library_path
 from support import kept
 from support.servers import Server
 
@@ -30,7 +30,7 @@ def pytest_addoption(parser):
 
 def pytest_sessionstart(session):
     if other := session.config.getoption("--library"):
-        spec = ModuleSpec("octavo.server.runtime._kernels", None, origin=str(other.resolve()))
+        spec = ModuleSpec("octavo.engine.backends.cpu._kernels", None, origin=str(other.resolve()))
         sys.modules[spec.name] = module_from_spec(spec)
         assert library_path() == spec.origin
     if not library_path():

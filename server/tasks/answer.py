@@ -4,9 +4,9 @@ from bisect import bisect_right
 
 import numpy as np
 
+from octavo.engine.backends.probe import Rows
 from octavo.server.errors import invalid
 from octavo.server.limits import MAX_CONTEXT_TOKENS
-from octavo.server.runtime.probe import Rows
 from octavo.server.served_model import ServedModel
 from octavo.server.tasks.task import Span, scores_of
 from octavo.server.text.prompts import ModelInput

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
-from octavo.server.runtime.probe import Rows
+from octavo.engine.backends.probe import Rows
 from octavo.server.served_model import ServedModel
 from octavo.server.tasks.task import Span, scores_of
 from octavo.server.text.prompts import ModelInput

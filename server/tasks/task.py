@@ -5,8 +5,8 @@ from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
+from octavo.engine.backends.probe import Rows, log_softmax
 from octavo.model.manifest import Scoring
-from octavo.server.runtime.probe import Rows, log_softmax
 from octavo.server.text.prompts import ModelInput
 
 Result_co = TypeVar("Result_co", covariant=True)

@@ -9,8 +9,8 @@ from typing import Any, Self
 
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
+from octavo.engine.jobs import ConstraintError
 from octavo.model.manifest import Manifest
-from octavo.server.engine.jobs import ConstraintError
 from octavo.server.errors import invalid
 from octavo.server.limits import MAX_GRAMMAR_CHARACTERS, MAX_PATTERN_CHARACTERS, MAX_SCHEMA_OBJECTS
 from octavo.server.text.prompts import Prompts

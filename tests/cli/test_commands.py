@@ -8,10 +8,10 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from octavo.cli import checked_export, distances
+from octavo.engine.backends.cpu.library import supported_kernels
 from octavo.export.bundle import Customization, write_bundle
 from octavo.model.checkpoint import Checkpoint
 from octavo.model.manifest import read_manifest
-from octavo.server.runtime.library import supported_kernels
 from support.checkpoints import edit_json
 from support.models import LocalModel
 from support.oracle import Oracle
@@ -72,7 +72,7 @@ def test_serving_imports_neither_the_exporter_nor_pytorch(bundle):
 
 
 def test_without_the_library_the_server_warns_and_runs(bundle):
-    hide = "import sys; sys.modules['octavo.server.runtime._kernels'] = None"
+    hide = "import sys; sys.modules['octavo.engine.backends.cpu._kernels'] = None"
     hide += "; import octavo.cli.__main__"
     with (
         Server(bundle("llama", "int8"), command=[sys.executable, "-c", hide]) as server,

@@ -15,10 +15,10 @@ import torch
 from gpu_check import parts
 from gpu_check.driving import WatchedGpu, Watching, ways_of
 from octavo.cli.checked_export import export_checked
+from octavo.engine.backends.errors import DeviceError
+from octavo.engine.backends.sessions import ort
 from octavo.export.bundle import Customization, write_bundle
 from octavo.model.checkpoint import Checkpoint
-from octavo.server.runtime.errors import DeviceError
-from octavo.server.runtime.sessions import ort
 from support import checkpoints
 from support.emulation import StrictGpu
 from support.oracle import Oracle

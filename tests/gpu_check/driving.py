@@ -4,14 +4,14 @@ from itertools import chain
 
 import numpy as np
 
+from octavo.engine.backends.cuda.device import CudaDevice
+from octavo.engine.backends.cuda.encoder import CudaEncoder
+from octavo.engine.backends.cuda.generator import CudaRunner
+from octavo.engine.backends.cuda.opening import WAYS
+from octavo.engine.engine import Engine
+from octavo.engine.jobs import Decoding, Job
+from octavo.engine.step import Packed
 from octavo.model.manifest import read_manifest
-from octavo.server.engine.engine import Engine
-from octavo.server.engine.jobs import Decoding, Job
-from octavo.server.engine.step import Packed
-from octavo.server.runtime.cuda.device import CudaDevice
-from octavo.server.runtime.cuda.encoder import CudaEncoder
-from octavo.server.runtime.cuda.opening import WAYS
-from octavo.server.runtime.cuda.runner import CudaRunner
 
 
 class Watching:

@@ -10,11 +10,11 @@ import numpy as np
 import torch
 
 from gpu_check.driving import Driver, encode_random
+from octavo.engine.backends.cuda.opening import GPU_CACHE_SHARE, open_cuda_runner
+from octavo.engine.engine import Engine
+from octavo.engine.jobs import Decoding, Job
+from octavo.engine.thread import EngineThread
 from octavo.model.manifest import Probe, read_manifest
-from octavo.server.engine.engine import Engine
-from octavo.server.engine.jobs import Decoding, Job
-from octavo.server.engine.thread import EngineThread
-from octavo.server.runtime.cuda.opening import GPU_CACHE_SHARE, open_cuda_runner
 from support.oracle import encode
 
 TORCH_TYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}

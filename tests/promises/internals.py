@@ -36,7 +36,7 @@ def error_statuses():
 
 
 def _emulate_gpu():
-    from octavo.server.runtime import devices
+    from octavo.engine.backends import devices
     from support.emulation import StrictGpu
 
     class Gpu(StrictGpu):

@@ -8,7 +8,7 @@ import torch
 
 from octavo.model.manifest import read_manifest
 from octavo.server.attention import AttendCall, Inspection
-from octavo.server.runtime.watcher import Watcher
+from octavo.server.models.attention_maps import Watcher
 from octavo.server.served_model import ServedModel
 from octavo.server.text.prompts import Prompts
 from support.checkpoints import MINILM, OTHER_FAMILIES, T5_SMALL

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from octavo.cli.main import main
-from octavo.server.runtime.cpu_runner import CpuRunner
+from octavo.engine.backends.cpu.generator import CpuRunner
 from octavo.server.text.grammars import Grammars
 
 

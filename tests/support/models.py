@@ -2,17 +2,17 @@
 
 from functools import cached_property
 
+from octavo.engine.backends.cpu.encoder import CpuEncoder
+from octavo.engine.backends.cpu.generator import CpuRunner
+from octavo.engine.backends.cuda.encoder import CudaEncoder
+from octavo.engine.backends.cuda.generator import CudaRunner
+from octavo.engine.backends.probe import outputs_of
+from octavo.engine.engine import Engine
+from octavo.engine.scheduling.scheduler import Limits
+from octavo.engine.step import Packed
 from octavo.model.manifest import read_manifest
-from octavo.server.engine.engine import Engine
-from octavo.server.engine.scheduler import Limits
-from octavo.server.engine.step import Packed
 from octavo.server.generation import GenerateCall, Generation
 from octavo.server.options import Options, choose_strategy
-from octavo.server.runtime.cpu_encoder import CpuEncoder
-from octavo.server.runtime.cpu_runner import CpuRunner
-from octavo.server.runtime.cuda.encoder import CudaEncoder
-from octavo.server.runtime.cuda.runner import CudaRunner
-from octavo.server.runtime.probe import outputs_of
 from octavo.server.served_model import ServedModel
 from octavo.server.text.grammars import Grammars
 from octavo.server.text.prompts import Prompts

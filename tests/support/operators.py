@@ -5,9 +5,9 @@ import onnx
 import onnx_ir as ir
 import pytest
 
+from octavo.engine.backends.cpu.library import supported_kernels
+from octavo.engine.backends.sessions import ort, session_options
 from octavo.export.builder import Builder
-from octavo.server.runtime.library import supported_kernels
-from octavo.server.runtime.sessions import ort, session_options
 
 KERNELS = [
     pytest.param(

@@ -8,7 +8,7 @@ import os
 
 import pytest
 
-from octavo.server.runtime.cpus import usable_cores
+from octavo.engine.backends.cores import usable_cores
 
 MOST_WORKERS = 4  # each holds PyTorch and real models, and the shared server's tests are serial
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from octavo.server.engine.jobs import FinishReason
+from octavo.engine.jobs import FinishReason
 from octavo.server.generation import Piece
 from octavo.server.text.spelling import Spelling
 

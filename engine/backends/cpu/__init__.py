@@ -1,0 +1,1 @@
+"""Runs a CPU bundle, on the kernels of `kernels/`."""

@@ -1,0 +1,59 @@
+"""Opens ONNX Runtime sessions, which all share one pool of threads."""
+
+import os
+from pathlib import Path
+
+from octavo.engine.backends.cores import usable_cores
+from octavo.engine.backends.cpu.library import (
+    Kernels,
+    choose_kernels,
+    library_path,
+    resolve_kernels,
+)
+from octavo.engine.backends.errors import DeviceError
+from octavo.model.errors import BundleError
+
+# Read on import. Without it ONNX Runtime stores a device id and uploads events to its makers.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+try:
+    import onnxruntime as ort
+except ModuleNotFoundError as error:
+    raise DeviceError(
+        "ONNX Runtime is not installed. Install Octavo with the [cpu] or the [gpu] extra."
+    ) from error
+
+__all__ = ["open_session", "ort", "session_options", "start_threads"]
+
+_ERRORS_ONLY, _FATAL_ONLY = 3, 4
+_threads = 0
+
+
+def start_threads(count: int | None = None) -> int:
+    """Sizes the pool and returns its size. Only a process's first call has an effect."""
+    global _threads
+    if not _threads:
+        _threads = count or usable_cores()
+        ort.set_global_thread_pool_sizes(_threads, 1)
+        ort.set_default_logger_severity(_ERRORS_ONLY)
+    return _threads
+
+
+def session_options(kernels: Kernels) -> ort.SessionOptions:
+    start_threads()
+    options = ort.SessionOptions()
+    options.use_per_session_threads = False
+    options.log_severity_level = _FATAL_ONLY  # a session raises its errors, and we log them
+    options.enable_mem_pattern = False  # it would keep a plan for every batch shape ever seen
+    if (path := resolve_kernels(kernels)) != "off":
+        choose_kernels(path)
+        options.register_custom_ops_library(library_path())
+    return options
+
+
+def open_session(
+    graph: Path, options: ort.SessionOptions, provider: object = "CPUExecutionProvider"
+) -> ort.InferenceSession:
+    try:
+        return ort.InferenceSession(graph, options, [provider], enable_fallback=False)
+    except Exception as error:  # ONNX Runtime's errors share no narrower base
+        raise BundleError(f"ONNX Runtime cannot load {graph}: {error}. Export it again.") from error

@@ -1,0 +1,80 @@
+"""What the engine thread needs of an engine, and what every engine does alike."""
+
+import math
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from typing import Generic
+
+from octavo.engine.jobs import DeadlinePassedError, J, Update
+from octavo.engine.stats import Stats
+
+
+class BaseEngine(ABC, Generic[J]):
+    """Belongs to one thread. Others may only read its stats and its counts."""
+
+    def __init__(self) -> None:
+        self.stats = Stats()
+        self._updates: list[Update[J]] = []  # kept here, so that a step that raises loses none
+        self._next_deadline = math.inf
+
+    @property
+    @abstractmethod
+    def jobs(self) -> Collection[J]:
+        """Those that have not ended."""
+
+    @property
+    @abstractmethod
+    def running(self) -> Collection[J]:
+        """Those that a failed step takes with it."""
+
+    @property
+    def running_count(self) -> int:
+        return len(self.running)
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self.jobs)
+
+    @property
+    def stream_count(self) -> int:
+        return 0
+
+    def add(self, job: J) -> None:
+        self._next_deadline = min(self._next_deadline, job.deadline)
+
+    @abstractmethod
+    def cancel(self, job: J) -> None:
+        """Does nothing if the job has ended."""
+
+    def step(self) -> list[Update[J]]:
+        """Returns what cannot wait: the jobs that ended, and each stream's first token."""
+        now = time.monotonic()
+        if now >= self._next_deadline:
+            self._fail([job for job in self.jobs if job.deadline <= now], DeadlinePassedError())
+            self._next_deadline = min((job.deadline for job in self.jobs), default=math.inf)
+        if self.jobs:
+            self._run_step(now)
+        return self._take_updates()
+
+    def report_streams(self) -> list[Update[J]]:
+        """The tokens that streams have gained since they last reported."""
+        return []
+
+    def fail_running(self, error: Exception) -> list[Update[J]]:
+        """Ends the jobs of a step that raised."""
+        self.stats.failed_steps += 1
+        self._fail(self.running, error)
+        return self._take_updates()
+
+    @abstractmethod
+    def _run_step(self, now: float) -> None: ...
+
+    def _fail(self, jobs: Collection[J], error: Exception) -> None:
+        for job in jobs:
+            self.cancel(job)
+            self._updates.append(Update(job, error=error))
+
+    def _take_updates(self) -> list[Update[J]]:
+        updates, self._updates = self._updates, []
+        return updates

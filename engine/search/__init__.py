@@ -1,0 +1,1 @@
+"""Turns a step's candidates into sequences: greedy, sampled or by beams."""

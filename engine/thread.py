@@ -1,0 +1,106 @@
+"""The one thread that owns every engine. Work reaches it as messages."""
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable, Mapping
+from queue import SimpleQueue
+from typing import Any
+
+from octavo.engine.base import BaseEngine
+from octavo.engine.jobs import J, Update
+
+logger = logging.getLogger(__name__)
+
+# A streamed message costs about 0.1 ms of CPU, so a busy server joins tokens into fewer of them.
+_PACE_PER_STREAM = 0.003
+_SLOWEST_PACE = 0.05
+
+_Message = tuple[Callable[[Any], None], list[Any]]
+
+
+class EngineThread:
+    """Steps whichever busy engine has had the least time.
+
+    Both callbacks run on this thread: `deliver` at most once a step, and `give_up` as the thread
+    ends for a fault that it cannot recover from.
+    """
+
+    def __init__(
+        self,
+        probes: Mapping[BaseEngine[Any], Callable[[], None]],
+        deliver: Callable[[list[Update[Any]]], object],
+        give_up: Callable[[Exception], object],
+    ) -> None:
+        self.step_started = math.inf  # while it is in a step
+        self._probes = probes
+        self._time_used = dict.fromkeys(probes, 0.0)
+        self._last_report = dict.fromkeys(probes, 0.0)
+        self._deliver, self._give_up = deliver, give_up
+        self._inbox: SimpleQueue[_Message | None] = SimpleQueue()
+        self._thread = threading.Thread(target=self._run, name="octavo-engine", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self, stall_seconds: float) -> bool:
+        """Waits for the current step, unless it is stuck. Returns whether the thread has ended."""
+        self._inbox.put(None)
+        now = time.monotonic()
+        self._thread.join(min(now, self.step_started) + stall_seconds - now)
+        return not self._thread.is_alive()
+
+    def submit(self, engine: BaseEngine[J], jobs: list[J]) -> None:
+        self._inbox.put((engine.add, jobs))
+
+    def cancel(self, engine: BaseEngine[J], jobs: list[J]) -> None:
+        self._inbox.put((engine.cancel, jobs))
+
+    def _run(self) -> None:
+        try:
+            self._take_turns()
+        except Exception as error:
+            logger.exception("The engine failed")
+            self._give_up(error)
+
+    def _take_turns(self) -> None:
+        while self._read_inbox():
+            engine = min((e for e in self._time_used if e.is_busy), key=self._time_used.__getitem__)
+            # An idle engine saves up no time, or it would later shut the others out.
+            turn = self._time_used[engine]
+            self._time_used = {e: max(used, turn) for e, used in self._time_used.items()}
+            self.step_started = started = time.monotonic()
+            updates = self._step(engine)
+            self.step_started, now = math.inf, time.monotonic()
+            self._time_used[engine] += now - started
+            if now - self._last_report[engine] >= min(
+                _SLOWEST_PACE, _PACE_PER_STREAM * engine.stream_count
+            ):
+                self._last_report[engine] = now
+                updates += engine.report_streams()
+            if updates:
+                self._deliver(updates)
+
+    def _read_inbox(self) -> bool:
+        """Handles every message, waiting while there is no work. False means stop."""
+        while not self._inbox.empty() or not any(engine.is_busy for engine in self._time_used):
+            message = self._inbox.get()
+            if message is None:
+                return False
+            handle, jobs = message
+            for job in jobs:
+                handle(job)
+        return True
+
+    def _step(self, engine: BaseEngine[Any]) -> list[Update[Any]]:
+        try:
+            return engine.step()
+        except Exception as error:
+            if not engine.running:
+                raise  # no request's leaving would mend it, so it would fail for ever
+            logger.exception("A step failed")
+            self._deliver(engine.fail_running(error))
+        self._probes[engine]()  # no page is held now, so the probe may write to any
+        logger.warning("The model passed its probe after the failed step, and serves on")
+        return []

@@ -1,0 +1,1 @@
+"""Finds, loads and holds the models that are served."""

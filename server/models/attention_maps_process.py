@@ -1,0 +1,33 @@
+"""Runs a bundle's attention.onnx for each line of JSON, and writes the weights as raw fp32."""
+
+import json
+import os
+import sys
+from pathlib import Path
+from typing import cast
+
+
+def main() -> None:
+    os.nice(19)  # before the imports, which take more time than most maps
+    import numpy as np
+
+    from octavo.engine.backends.cpu.library import Kernels
+    from octavo.engine.backends.sessions import open_session, ort, session_options, start_threads
+
+    start_threads(1)
+    options = session_options(cast(Kernels, sys.argv[2]))
+    # So the weights stay a mapping of the bundle's file, and nothing is kept between calls.
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    options.enable_cpu_mem_arena = False
+    session = open_session(Path(sys.argv[1]), options)
+    for line in sys.stdin:
+        inputs, heads = json.loads(line)
+        feeds = {node.name: np.array(inputs[node.name], np.int32) for node in session.get_inputs()}
+        for weights, chosen in zip(session.run([*heads], feeds), heads.values(), strict=True):
+            sys.stdout.buffer.write(weights[chosen].tobytes())
+        sys.stdout.buffer.flush()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,182 @@
+"""The CUDA graphs and the real CUDA runner, computed in fp32 on the CPU."""
+
+import logging
+import shutil
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file, save_file
+
+from octavo.cli.checked_export import export_checked
+from octavo.engine.backends.cuda import batches
+from octavo.engine.backends.cuda.opening import WAYS, open_cuda_runner
+from octavo.export.bundle import Customization, write_bundle
+from octavo.model.checkpoint import Checkpoint
+from octavo.model.errors import BundleError, CheckpointError
+from octavo.model.manifest import read_manifest
+from support.checkpoints import ENCODERS, GENERATORS, SENTENCE_MODELS, SMOL, T5_SMALL
+from support.emulation import StrictGpu
+from support.models import LocalEncoder, LocalModel
+from support.tiers import slow, slow_except
+
+PROMPTS = ["Rain is", "a", "We walked to the harbour before the shops had opened. " * 5]
+OPTIONS = [
+    {"repetition_penalty": 1.5, "no_repeat_ngram_size": 2},
+    {"num_beams": 3, "min_tokens": 9},
+    {"temperature": 0.8, "top_k": 4, "top_p": 0.9, "seed": 1},
+]
+UNFUSABLE = {"t5-v1.1", "t5-v1.1-4", "llama-sharded-bf16"}
+
+
+def crowd(model):
+    """Requests join while others decode, and their number is never a replay size."""
+    jobs = []
+    for prompt in PROMPTS:
+        jobs += [model.add(prompt, max_tokens=14, logprobs=True, **options) for options in OPTIONS]
+        model.step(2)
+    jobs.append(model.add("Rain is", logprobs=True, regex="[a-f]{3} [x-z]"))
+    outputs = [model.outputs(job)[0] for job in jobs]
+    return [o.tokens for o in outputs], [entry.chosen for o in outputs for entry in o.logprobs]
+
+
+def assert_same(actual, expected):
+    assert actual[0] == expected[0]
+    np.testing.assert_allclose(actual[1], expected[1], atol=5e-3)  # rotary tables are 16 bits wide
+
+
+@pytest.mark.parametrize("name", slow_except(GENERATORS, "t5", "llama"))
+def test_every_way_gives_the_tokens_of_the_cpu(bundle, name):
+    expected, folder = crowd(LocalModel(bundle(name))), bundle(name, "fp16")
+    assert (folder / "decoder.fused.onnx").exists() == (name not in UNFUSABLE)
+    for fused, replays in WAYS.values():
+        if not (fused and name in UNFUSABLE):
+            gpu = StrictGpu()
+            assert_same(crowd(LocalModel(folder, 200, gpu=gpu, way=(fused, replays))), expected)
+            assert (gpu.replays > 5) == replays
+
+
+@pytest.mark.parametrize("name", [slow("t5"), "llama"])
+@pytest.mark.parametrize("way", WAYS.values())
+def test_a_step_may_be_cut_into_runs_and_may_run_twice(bundle, monkeypatch, name, way):
+    monkeypatch.setattr(batches, "GATHERED_KEYS", 4096)
+    monkeypatch.setattr(batches, "PADDED_TOKENS", 64)
+    gpu = StrictGpu()
+    model = LocalModel(
+        bundle(name, "fp16"), 200, gpu=gpu, way=way, step_tokens=100, rows=100, prefix_cache=False
+    )
+    run, cache = model.runner.run, max(gpu._memory.values(), key=len)
+
+    def run_twice(step, selection):
+        first, written = run(step, selection), cache.copy()
+        assert run(step, selection) == first
+        np.testing.assert_array_equal(cache, written)
+        return first
+
+    model.runner.run = run_twice
+    assert_same(crowd(model), crowd(LocalModel(bundle(name))))
+
+
+@pytest.mark.parametrize("name", ["t5", slow("llama")])
+def test_bf16_passes_its_probe_with_its_own_rounding(bundle, name):
+    model = LocalModel(bundle(name))
+    folder, gpu = bundle(name, "bf16"), StrictGpu(rounds=True)
+    manifest = read_manifest(folder)
+    assert read_manifest(bundle(name, "fp16")).divergence < manifest.divergence < 0.005
+    runner = open_cuda_runner(folder, manifest, model.prompts.allowed_tokens(), gpu)
+    assert (runner.fused, runner.replays) == (True, True)
+
+
+class FaultyGpu(StrictGpu):
+    def __init__(self, is_faulty):
+        super().__init__()
+        self._is_faulty = is_faulty
+
+    def run(self, session, binding, graph_id):
+        if not self._is_faulty([node.name for node in session.get_inputs()], graph_id):
+            super().run(session, binding, graph_id)
+
+
+@pytest.mark.parametrize(
+    ("is_faulty", "way"),
+    [
+        (lambda inputs, graph_id: graph_id != -1, "the fused graphs without replay"),
+        (lambda inputs, graph_id: "bounds" in inputs, "the standard graphs"),
+        (lambda inputs, graph_id: True, None),
+    ],
+)
+def test_graphs_that_fail_the_probe_give_way_to_the_next(bundle, caplog, is_faulty, way):
+    folder, gpu = bundle("llama", "fp16"), FaultyGpu(is_faulty)
+    arguments = folder, read_manifest(folder), np.ones(290, np.uint8), gpu
+    if way:
+        runner = open_cuda_runner(*arguments)
+        assert (runner.fused, runner.replays) == WAYS[way]
+        assert caplog.record_tuples[-1][1:] == (logging.WARNING, f"llama uses {way}")
+    else:
+        with pytest.raises(BundleError, match=r"(?s)does not run on this GPU.*failed its probe"):
+            open_cuda_runner(*arguments)
+        assert not gpu._memory
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [T5_SMALL, "google/flan-t5-base", SMOL])
+def test_no_tensor_of_a_real_model_leaves_the_range_of_fp16(checkpoint, tmp_path, name):
+    write_bundle(Checkpoint(checkpoint(name)), tmp_path / "cuda", "fp16", Customization(name))
+    gpu = StrictGpu()
+    model = LocalModel(tmp_path / "cuda", 64, gpu=gpu)  # the standard graphs hide no tensor
+    texts = [
+        *PROMPTS,
+        "translate English to German: It costs £7.45!",
+        "1, 2, 3,\n\n" * 9,
+        "🦒 鬱 한글",
+    ]
+    for job in [model.add(text, max_tokens=6) for text in texts]:
+        model.outputs(job)
+    assert 100 < gpu.peak < float(np.finfo(np.float16).max) / 2  # export keeps the other half spare
+
+
+def test_a_model_that_overflows_fp16_is_exported_as_bf16(checkpoint, tmp_path, caplog):
+    folder = shutil.copytree(checkpoint("t5"), tmp_path / "model")
+    tensors = load_file(folder / "model.safetensors")
+    for name, scale in (("wi", 2**15), ("wo", 2**-15)):
+        key = f"decoder.block.0.layer.2.DenseReluDense.{name}.weight"
+        tensors[key] = tensors[key] * np.float32(scale)
+    save_file(tensors, folder / "model.safetensors")
+
+    def export(precision):
+        return export_checked(
+            Checkpoint(folder), tmp_path / precision, precision, Customization("m"), "cuda"
+        )
+
+    assert export("auto").manifest.precision == "bf16"
+    assert "At fp16 the model overflows, so the bundle is bf16" in caplog.text
+    with pytest.raises(CheckpointError, match="At fp16 the model overflows"):
+        export("fp16")
+
+
+@pytest.mark.parametrize("way", WAYS.values())
+def test_a_request_that_overflows_fails_alone_and_leaves_clean_pages(bundle, way):
+    gpu = StrictGpu()
+    model = LocalModel(bundle("t5", "fp16"), 200, gpu=gpu, way=way)
+    cache = max(gpu._memory.values(), key=len).view(np.float32).reshape(4, 201, -1)
+    spoiled = model.add("other", max_tokens=9)
+    model.step()
+    cache[:, 0] = np.inf  # its source
+    neighbours = [model.add(prompt, max_tokens=5) for prompt in PROMPTS]
+    expected = [LocalModel(bundle("t5")).generate(prompt, max_tokens=5) for prompt in PROMPTS]
+    assert list(map(model.tokens, neighbours)) == expected
+    assert isinstance(model.updates[spoiled].error, FloatingPointError)
+    assert np.isfinite(cache).all()
+    assert len(model.generate("other", max_tokens=2, ignore_eos=True)) == 2
+
+
+@pytest.mark.parametrize(
+    "name", slow_except([*ENCODERS, *SENTENCE_MODELS], "bert", "sentence-mean")
+)
+@pytest.mark.parametrize("fused", [False, True])
+def test_an_encoder_gives_the_rows_of_the_cpu(bundle, monkeypatch, name, fused):
+    monkeypatch.setattr(batches, "PADDED_TOKENS", 256)
+    exact = LocalEncoder(bundle(name))
+    inputs = exact.inputs([*PROMPTS, ("a pair", "of texts"), ""])
+    actual = LocalEncoder(bundle(name, "fp16"), gpu=StrictGpu(), fused=fused).encode(inputs)
+    for rows, expected in zip(actual, exact.encode(inputs), strict=True):
+        np.testing.assert_allclose(rows, expected, atol=2e-4)

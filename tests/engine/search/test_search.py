@@ -1,0 +1,123 @@
+"""Each way of decoding gives the tokens of transformers."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from octavo.engine.search.base import repeating_tokens
+from support.checkpoints import GENERATORS, SMOL, T5_SMALL
+from support.models import LocalModel
+from support.oracle import oracle
+
+RENAMED = {"max_tokens": "max_new_tokens", "min_tokens": "min_new_tokens"}
+PROMPTS = [
+    "The ticket costs £7.45.",
+    "Rain is",
+    "a",
+    "We walked to the harbour before the shops had opened.",
+]
+OPTIONS = [
+    {},
+    {"repetition_penalty": 1.6},
+    {"no_repeat_ngram_size": 2},
+    {"min_tokens": 18},
+    {"num_beams": 4},
+    {"num_beams": 3, "num_return_sequences": 3, "length_penalty": 2.0},
+    {"num_beams": 4, "num_return_sequences": 2, "length_penalty": 0.0},
+    {"num_beams": 2, "early_stopping": True, "min_tokens": 5},
+    {"num_beams": 5, "repetition_penalty": 1.3, "no_repeat_ngram_size": 2},
+]
+
+
+def compare(model, reference, prompts, options, **oracle_options):
+    """All requests run in one batch."""
+    jobs = [(model.add(prompt, **each), each) for prompt in prompts for each in options]
+    for job, each in jobs:
+        named = {RENAMED.get(key, key): value for key, value in each.items()}
+        tokens, scores = reference.search(job.source or job.prompt, **named, **oracle_options)
+        outputs = model.outputs(job)
+        assert [output.tokens for output in outputs] == tokens, each
+        if scores:
+            assert [output.score for output in outputs] == pytest.approx(scores, abs=2e-4)
+
+
+@pytest.mark.parametrize("name", GENERATORS)
+def test_every_family_decodes_as_transformers_does(checkpoint, bundle, name):
+    options = [{"max_tokens": 20}, {"max_tokens": 20, "num_beams": 4}]
+    compare(LocalModel(bundle(name)), oracle(checkpoint(name)), PROMPTS[:2], options)
+
+
+@pytest.mark.parametrize("name", ["t5", "llama"])
+def test_every_option_decodes_as_transformers_does(checkpoint, bundle, name):
+    options = [each | {"max_tokens": 24} for each in OPTIONS]
+    compare(LocalModel(bundle(name)), oracle(checkpoint(name)), PROMPTS, options)
+
+
+def test_any_of_a_list_of_end_tokens_ends_a_sequence(checkpoint, bundle):
+    model = LocalModel(bundle("llama-padded"))
+    options = [each | {"max_tokens": 24} for each in OPTIONS]
+    unknown = list(range(290, 600))
+    compare(model, oracle(checkpoint("llama-padded")), PROMPTS, options, suppress_tokens=unknown)
+    ended = [
+        o for update in model.updates.values() for o in update.outputs if o.finish_reason == "stop"
+    ]
+    assert len({output.tokens[-1] for output in ended}) > 3
+
+
+def test_a_token_that_the_tokenizer_lacks_is_never_sampled(bundle):
+    model = LocalModel(bundle("llama-padded"))
+    tokens = model.generate("a", temperature=50.0, seed=0, max_tokens=500, ignore_eos=True)
+    assert 280 < max(tokens) < 290
+
+
+def test_t5_small_translates_as_transformers_does(checkpoint, bundle):
+    prompts = [f"translate English to German: {prompt}" for prompt in PROMPTS]
+    options = [{"max_tokens": 40}, {"max_tokens": 40, "num_beams": 4}]
+    compare(LocalModel(bundle(T5_SMALL)), oracle(checkpoint(T5_SMALL)), prompts, options)
+
+
+@pytest.mark.slow
+def test_smollm2_writes_as_transformers_does(checkpoint, bundle):
+    compare(LocalModel(bundle(SMOL)), oracle(checkpoint(SMOL)), PROMPTS, [{"max_tokens": 16}])
+
+
+@pytest.mark.slow
+def test_t5_small_stays_right_past_the_last_relative_distance_when_another_request_joins(
+    checkpoint, bundle
+):
+    model, reference = LocalModel(bundle(T5_SMALL)), oracle(checkpoint(T5_SMALL))
+    first = model.add(f"summarize: {PROMPTS[3]}", max_tokens=150, min_tokens=150, logprobs=True)
+    model.step(40)
+    second = model.add(
+        f"translate English to French: {PROMPTS[0]}", max_tokens=150, min_tokens=150, logprobs=True
+    )
+    for job in (first, second):
+        (output,) = model.outputs(job)
+        assert output.tokens == reference.generate(
+            job.source, max_new_tokens=150, min_new_tokens=150
+        )
+        expected = reference.logprobs(job.source, [0, *output.tokens[:-1]])[
+            range(150), output.tokens
+        ]
+        np.testing.assert_allclose([entry.chosen for entry in output.logprobs], expected, atol=5e-4)
+
+
+@pytest.mark.parametrize("options", [{"temperature": 0.5, "seed": 1}, {"num_beams": 3}])
+def test_log_probabilities_are_the_models_own(checkpoint, bundle, options):
+    model = LocalModel(bundle("llama"))
+    job = model.add("Rain is", max_tokens=6, top_logprobs=3, **options)
+    (output,) = model.outputs(job)
+    expected = oracle(checkpoint("llama")).logprobs([], job.prompt + output.tokens[:-1])[-6:]
+    for token, entry, row in zip(output.tokens, output.logprobs, expected, strict=True):
+        assert entry.chosen == pytest.approx(row[token], abs=1e-4)
+        assert dict(entry.top) == pytest.approx(
+            {best: row[best] for best in np.argsort(-row)[:3]}, abs=1e-4
+        )
+
+
+@given(st.lists(st.integers(0, 2), min_size=1, max_size=20), st.integers(1, 6))
+def test_the_ngram_ban_finds_exactly_the_repeats(tokens, size):
+    grams = {tuple(tokens[start : start + size]) for start in range(len(tokens) - size + 1)}
+    expected = {token for token in range(3) if (*tokens, token)[-size:] in grams}
+    assert repeating_tokens(tokens, size) == expected
