@@ -11,10 +11,10 @@ from unittest.mock import patch
 from benchmarks.contenders import Octavo
 from benchmarks.limits import limit_of
 from benchmarks.workloads import Workload, chosen_workloads, new_parser
-from octavo.cli.export_cache import cached_bundle
 from octavo.engine.backends.cpu.library import kernel_seconds
 from octavo.engine.backends.sessions import ort
 from octavo.engine.jobs import Encoding
+from octavo.export.store import cached_bundle
 from octavo.server.generation import GenerateCall, Generation
 from octavo.server.options import Options, choose_strategy
 from octavo.server.served_model import ServedModel, load_models

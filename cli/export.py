@@ -59,12 +59,12 @@ def run(arguments: argparse.Namespace) -> None:
     from rich.filesize import decimal
     from rich.progress import Progress
 
-    from octavo.cli.checked_export import export_checked
-    from octavo.cli.export_cache import default_name
-    from octavo.cli.samples import built_in_lines, read_lines
-    from octavo.cli.staging import refuse_existing
     from octavo.engine.backends.devices import choose_device
     from octavo.export.bundle import Customization
+    from octavo.export.staging import refuse_existing
+    from octavo.export.store import default_name
+    from octavo.export.verify.checked_export import export_checked
+    from octavo.export.verify.samples import built_in_lines, read_lines
     from octavo.model.checkpoint import Checkpoint, read_json
     from octavo.model.hub import locate
     from octavo.model.languages import parse_direction

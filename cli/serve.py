@@ -84,7 +84,7 @@ def _find_bundles(settings: Settings) -> dict[str, Path]:
                     "checkpoint again for another --device or --precision."
                 )
         else:
-            from octavo.cli.export_cache import cached_bundle, default_name
+            from octavo.export.store import cached_bundle, default_name
 
             device = choose_device(settings.device, settings.precision)
             name, folder = (

@@ -9,9 +9,9 @@ from typing import Any
 
 import onnx_ir as ir
 
-from octavo.export.dense import NO_REMEDIES, Remedies
-from octavo.export.graphs import Graphs
-from octavo.export.weights_file import WeightsFile
+from octavo.export.graphs.dense import NO_REMEDIES, Remedies
+from octavo.export.graphs.weights_file import WeightsFile
+from octavo.export.graphs.wiring import Graphs
 from octavo.model import families
 from octavo.model.checkpoint import Checkpoint
 from octavo.model.errors import CheckpointError

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import sacrebleu
 
-from octavo.cli.samples import built_in_lines
 from octavo.export.bundle import Customization, write_bundle
+from octavo.export.verify.samples import built_in_lines
 from octavo.model.checkpoint import Checkpoint
 from support.checkpoints import MINILM, SMOL, T5_SMALL, llama
 from support.models import LocalEncoder, LocalModel

@@ -8,8 +8,8 @@ import grpc
 import psutil
 import pytest
 
-from octavo.cli.samples import built_in_lines
 from octavo.client import AsyncClient
+from octavo.export.verify.samples import built_in_lines
 from support.checkpoints import MINILM, SMOL, T5_SMALL
 from support.servers import Server
 

@@ -8,7 +8,7 @@ further away than `reach` take the value at its edge.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from octavo.export.builder import FLOAT, INT64, Builder, Value
+from octavo.export.operators.builder import FLOAT, INT64, Builder, Value
 from octavo.export.operators.cache import Pages, keys_and_values, rotate
 from octavo.model.spec import Heads
 

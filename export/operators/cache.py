@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from octavo.export.builder import INT64, Builder, Value
+from octavo.export.operators.builder import INT64, Builder, Value
 from octavo.model.spec import Heads
 
 PAGE_SIZE = 16

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from octavo.export.builder import FLOAT, Builder, Value
+from octavo.export.operators.builder import FLOAT, Builder, Value
 
 PANEL = 64  # output channels stored together
 GROUP = 64  # input channels that share an activation scale

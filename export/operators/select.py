@@ -4,7 +4,7 @@ from functools import partial
 
 import onnx_ir as ir
 
-from octavo.export.builder import FLOAT, INT32, INT64, Builder, Value
+from octavo.export.operators.builder import FLOAT, INT32, INT64, Builder, Value
 
 _NEVER = float("-inf")
 _BLOCK = 64

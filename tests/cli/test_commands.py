@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from octavo.cli import checked_export, distances
 from octavo.engine.backends.cpu.library import supported_kernels
 from octavo.export.bundle import Customization, write_bundle
+from octavo.export.verify import checked_export, distances
 from octavo.model.checkpoint import Checkpoint
 from octavo.model.manifest import read_manifest
 from support.checkpoints import edit_json

@@ -4,7 +4,7 @@ import pytest
 import torch
 from transformers.models.t5.modeling_t5 import T5Attention
 
-from octavo.export.positions import bias_by_distance
+from octavo.export.graphs.positions import bias_by_distance
 from support.checkpoints import ENCODERS, GENERATORS, SMOL, T5_SMALL
 from support.models import LocalModel
 from support.oracle import oracle

@@ -14,10 +14,10 @@ import torch
 
 from gpu_check import parts
 from gpu_check.driving import WatchedGpu, Watching, ways_of
-from octavo.cli.checked_export import export_checked
 from octavo.engine.backends.errors import DeviceError
 from octavo.engine.backends.sessions import ort
 from octavo.export.bundle import Customization, write_bundle
+from octavo.export.verify.checked_export import export_checked
 from octavo.model.checkpoint import Checkpoint
 from support import checkpoints
 from support.emulation import StrictGpu

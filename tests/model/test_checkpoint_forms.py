@@ -12,9 +12,9 @@ import torch
 import transformers
 from safetensors.torch import load_file
 
-from octavo.cli.checked_export import export_checked
-from octavo.cli.samples import built_in_lines
 from octavo.export.bundle import Customization
+from octavo.export.verify.checked_export import export_checked
+from octavo.export.verify.samples import built_in_lines
 from octavo.model.checkpoint import Checkpoint
 from octavo.model.errors import CheckpointError
 from octavo.model.hub import locate

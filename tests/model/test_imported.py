@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from octavo.cli.checked_export import export_checked
 from octavo.export.bundle import Customization
+from octavo.export.verify.checked_export import export_checked
 from octavo.model.checkpoint import Checkpoint
 from octavo.model.errors import CheckpointError
 from octavo.model.tokenizers.sentence_pieces import as_tokenizer

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from octavo.cli.checked_export import export_checked
 from octavo.export.bundle import Customization
+from octavo.export.verify.checked_export import export_checked
 from octavo.model.checkpoint import Checkpoint
 from octavo.model.errors import CheckpointError
 from support.checkpoints import edit_json

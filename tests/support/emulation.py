@@ -3,9 +3,9 @@
 import numpy as np
 import onnx_ir as ir
 
-from octavo.cli.emulation import EmulatedGpu
-from octavo.export.builder import INT64, Builder
+from octavo.export.operators.builder import INT64, Builder
 from octavo.export.operators.cache import rotate
+from octavo.export.verify.emulation import EmulatedGpu
 
 NO_REPLAY = -1
 

@@ -7,7 +7,7 @@ import pytest
 
 from octavo.engine.backends.cpu.library import supported_kernels
 from octavo.engine.backends.sessions import ort, session_options
-from octavo.export.builder import Builder
+from octavo.export.operators.builder import Builder
 
 KERNELS = [
     pytest.param(

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from octavo.cli.checked_export import export_checked
 from octavo.engine.backends.cuda import batches
 from octavo.engine.backends.cuda.opening import WAYS, open_cuda_runner
 from octavo.export.bundle import Customization, write_bundle
+from octavo.export.verify.checked_export import export_checked
 from octavo.model.checkpoint import Checkpoint
 from octavo.model.errors import BundleError, CheckpointError
 from octavo.model.manifest import read_manifest

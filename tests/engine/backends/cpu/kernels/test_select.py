@@ -5,7 +5,7 @@ from transformers import TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWa
 
 from octavo.engine.backends.feeds import selection_feeds
 from octavo.engine.step import RowSettings, Selection
-from octavo.export.builder import Builder
+from octavo.export.operators.builder import Builder
 from octavo.export.operators.select import add_selection
 from support.operators import KERNELS, declare, normal, open_graph
 

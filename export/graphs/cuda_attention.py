@@ -9,10 +9,10 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from octavo.export import positions
-from octavo.export.builder import FLOAT, INT64, Value
+from octavo.export.graphs import positions
+from octavo.export.graphs.stack_attention import StackAttention
+from octavo.export.operators.builder import FLOAT, INT64, Value
 from octavo.export.operators.cache import Pages, rotate
-from octavo.export.stack_attention import StackAttention
 from octavo.model.manifest import CacheLayout, Precision
 from octavo.model.spec import Pooling, RelativeBias, Rotary, Stack
 

@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from octavo.cli.distances import Distance, measure_distance
-from octavo.cli.emulation import EmulatedGpu
-from octavo.cli.samples import make_samples
 from octavo.engine.backends.cpu.encoder import CpuEncoder
 from octavo.engine.backends.cpu.generator import CpuRunner
 from octavo.engine.backends.cuda.encoder import CudaEncoder
 from octavo.engine.backends.cuda.generator import CudaRunner
 from octavo.engine.backends.probe import Probed, Rows, outputs_of, probe_distance
+from octavo.export.verify.distances import Distance, measure_distance
+from octavo.export.verify.emulation import EmulatedGpu
+from octavo.export.verify.samples import make_samples
 from octavo.model.errors import CheckpointError
 from octavo.model.manifest import Manifest, Probe
 from octavo.server.text.prompts import Prompts

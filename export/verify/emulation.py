@@ -9,7 +9,7 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from octavo.engine.backends.sessions import ort, session_options
-from octavo.export.widen import PEAK, widen
+from octavo.export.verify.widen import PEAK, widen
 
 
 class EmulatedGpu:

@@ -22,7 +22,7 @@ Sample = tuple[list[int], list[int]]  # as a probe has them
 
 
 def built_in_lines() -> list[str]:
-    return files("octavo.cli").joinpath("sample_text.txt").read_text("utf-8").splitlines()
+    return files("octavo.export.verify").joinpath("sample_text.txt").read_text("utf-8").splitlines()
 
 
 def read_lines(path: Path) -> list[str]:

@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 import onnx_ir as ir
 
-from octavo.export import positions
-from octavo.export.builder import INT32, Builder, Value
-from octavo.export.dense import Dense
+from octavo.export.graphs import positions
+from octavo.export.graphs.dense import Dense
+from octavo.export.operators.builder import INT32, Builder, Value
 from octavo.export.operators.cache import Pages
 from octavo.model.manifest import CacheLayout, cache_names, written
 from octavo.model.spec import Pooling, RelativeBias, Rotary, Stack

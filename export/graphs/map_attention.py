@@ -1,10 +1,10 @@
 """Attention over one whole input with no cache, in a graph that outputs the weights."""
 
-from octavo.export.builder import FLOAT, INT32, Builder, Value
-from octavo.export.dense import Dense
+from octavo.export.graphs.dense import Dense
+from octavo.export.graphs.stack_attention import StackAttention
 from octavo.export.operators.attention import attention_weights, mix_values
+from octavo.export.operators.builder import FLOAT, INT32, Builder, Value
 from octavo.export.operators.cache import keys_and_values, rotate
-from octavo.export.stack_attention import StackAttention
 from octavo.model.manifest import MapKind, map_name
 from octavo.model.spec import Pooling, Stack
 

@@ -10,12 +10,12 @@ from functools import partial
 from pathlib import Path
 from typing import Literal, get_args
 
-from octavo.cli.import_check import check_import
-from octavo.cli.reference import Measurement, Reference
-from octavo.cli.samples import built_in_lines
-from octavo.cli.staging import move_into_place, staging_for
 from octavo.export.bundle import Customization, write_bundle
-from octavo.export.dense import NO_REMEDIES, Remedies, Role
+from octavo.export.graphs.dense import NO_REMEDIES, Remedies, Role
+from octavo.export.staging import move_into_place, staging_for
+from octavo.export.verify.import_check import check_import
+from octavo.export.verify.reference import Measurement, Reference
+from octavo.export.verify.samples import built_in_lines
 from octavo.model.checkpoint import Checkpoint
 from octavo.model.errors import CheckpointError
 from octavo.model.manifest import Device, Manifest, Precision

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from octavo.export.builder import Builder, Value
-from octavo.export.dense import Dense, Role
-from octavo.export.positions import sinusoids
-from octavo.export.stack_attention import StackAttention
+from octavo.export.graphs.dense import Dense, Role
+from octavo.export.graphs.positions import sinusoids
+from octavo.export.graphs.stack_attention import StackAttention
+from octavo.export.operators.builder import Builder, Value
 from octavo.model.spec import Heads, Learned, Linear, Norm, Sinusoidal, Stack
 
 

@@ -6,15 +6,20 @@ from functools import cached_property
 
 import numpy as np
 
-from octavo.export.builder import FLOAT, INT32, Builder, Value
-from octavo.export.cpu_attention import CpuAttention, cpu_layout
-from octavo.export.cuda_attention import FusedAttention, StandardAttention, can_fuse, cuda_layout
-from octavo.export.dense import Dense, Remedies, WideDense
+from octavo.export.graphs.cpu_attention import CpuAttention, cpu_layout
+from octavo.export.graphs.cuda_attention import (
+    FusedAttention,
+    StandardAttention,
+    can_fuse,
+    cuda_layout,
+)
+from octavo.export.graphs.dense import Dense, Remedies, WideDense
+from octavo.export.graphs.map_attention import WatchedAttention
+from octavo.export.graphs.stack import run_stack
+from octavo.export.graphs.stack_attention import StackAttention
+from octavo.export.graphs.weights_file import WeightsFile
+from octavo.export.operators.builder import FLOAT, INT32, Builder, Value
 from octavo.export.operators.select import add_selection, add_standard_selection
-from octavo.export.stack import run_stack
-from octavo.export.stack_attention import StackAttention
-from octavo.export.watched_attention import WatchedAttention
-from octavo.export.weights_file import WeightsFile
 from octavo.model.checkpoint import Checkpoint
 from octavo.model.manifest import DEVICES, CacheLayout, Precision
 from octavo.model.spec import EncoderHead, Linear, Stack, Transformer

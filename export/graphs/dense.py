@@ -10,9 +10,9 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from octavo.export.builder import FLOAT, Builder, Value
+from octavo.export.graphs.weights_file import WeightsFile
 from octavo.export.operators import linear as int8
-from octavo.export.weights_file import WeightsFile
+from octavo.export.operators.builder import FLOAT, Builder, Value
 from octavo.model.checkpoint import Checkpoint
 from octavo.model.manifest import Precision
 from octavo.model.spec import Linear, Norm, Weight

@@ -1,9 +1,9 @@
 """Attention and the cache in a CPU bundle, by Octavo's own operators."""
 
-from octavo.export.builder import FLOAT, INT64, Builder, Value
+from octavo.export.graphs.stack_attention import StackAttention
 from octavo.export.operators.attention import PageTable, packed_attention, paged_attention
+from octavo.export.operators.builder import FLOAT, INT64, Builder, Value
 from octavo.export.operators.cache import PAGE_SIZE, Pages, copy_pages, write_cache
-from octavo.export.stack_attention import StackAttention
 from octavo.model.manifest import CacheLayout, Precision
 from octavo.model.spec import Pooling, Stack
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import onnx_ir as ir
 from onnx_ir.passes.common import NameFixPass
 
-from octavo.export.builder import FLOAT
+from octavo.export.operators.builder import FLOAT
 
 PEAK = "peak"
 _NARROW = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)

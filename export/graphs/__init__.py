@@ -1,0 +1,1 @@
+"""Wires a spec into ONNX graphs, for each device."""
