@@ -15,10 +15,10 @@ from octavo.engine.backends.cpu.library import kernel_seconds
 from octavo.engine.backends.sessions import ort
 from octavo.engine.jobs import Encoding
 from octavo.export.store import cached_bundle
-from octavo.server.generation import GenerateCall, Generation
-from octavo.server.options import Options, choose_strategy
-from octavo.server.served_model import ServedModel, load_models
+from octavo.server.models.served_model import ServedModel, load_models
 from octavo.server.settings import Settings
+from octavo.server.tasks.generate import GenerateCall, Generation
+from octavo.server.tasks.options import Options, choose_strategy
 
 _KERNELS = (
     "LinearV1",

@@ -10,8 +10,8 @@ from pydantic import ValidationError
 
 from octavo.cli.errors import EXPECTED, CommandError
 from octavo.model.manifest import is_bundle, read_manifest
-from octavo.server.logs import start_logging
 from octavo.server.settings import DEFAULT_MODEL, Settings
+from octavo.server.telemetry.logs import start_logging
 
 logger = logging.getLogger(__name__)
 

@@ -16,14 +16,14 @@ from octavo.engine.backends.cpu.library import library_path, resolve_kernels
 from octavo.engine.backends.sessions import start_threads
 from octavo.engine.engine import Engine
 from octavo.server.errors import EngineError
-from octavo.server.keys import ApiKeys
-from octavo.server.reporting import Reporter, open_tracing
-from octavo.server.served_model import ServedModel, load_models
-from octavo.server.service import Service
+from octavo.server.models.served_model import ServedModel, load_models
+from octavo.server.service.keys import ApiKeys
+from octavo.server.service.service import Service
 from octavo.server.settings import Settings
+from octavo.server.telemetry.reporting import Reporter, open_tracing
 from octavo.server.transports.grpc_calls import REFUSAL_SECONDS
 from octavo.server.transports.grpc_server import GrpcServer
-from octavo.server.transports.operations import OperationsServer
+from octavo.server.transports.http.operations import OperationsServer
 from octavo.server.transports.tls import read_tls
 
 logger = logging.getLogger(__name__)

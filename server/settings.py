@@ -8,7 +8,7 @@ from pydantic import ByteSize, Field, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from octavo.engine.backends.cpu.library import Kernels
-from octavo.server.logs import LogFormat
+from octavo.server.telemetry.logs import LogFormat
 
 DEFAULT_MODEL = "google-t5/t5-small"
 Port = Annotated[int, Field(ge=0, le=65535)]

@@ -7,7 +7,7 @@ import numpy as np
 from octavo.engine.backends.probe import Rows
 from octavo.server.errors import invalid
 from octavo.server.limits import MAX_CONTEXT_TOKENS
-from octavo.server.served_model import ServedModel
+from octavo.server.models.served_model import ServedModel
 from octavo.server.tasks.task import Span, scores_of
 from octavo.server.text.prompts import ModelInput
 from octavo.server.text.words import words_of

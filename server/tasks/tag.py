@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from statistics import fmean
 
 from octavo.engine.backends.probe import Rows
-from octavo.server.served_model import ServedModel
+from octavo.server.models.served_model import ServedModel
 from octavo.server.tasks.task import Span, scores_of
 from octavo.server.text.prompts import ModelInput
 from octavo.server.text.words import Word, words_of

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from octavo.engine.backends.probe import Rows
-from octavo.server.served_model import ServedModel
+from octavo.server.models.served_model import ServedModel
 from octavo.server.tasks.task import scores_of
 from octavo.server.text.prompts import ModelInput
 

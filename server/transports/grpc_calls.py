@@ -13,9 +13,9 @@ from google.protobuf.message import DecodeError, Message
 from google.rpc import error_details_pb2, status_pb2
 
 from octavo.proto.v1 import inference_pb2 as pb
-from octavo.server.calls import ID_HEADER, Call
 from octavo.server.errors import CallError
-from octavo.server.service import Service
+from octavo.server.service.calls import ID_HEADER, Call
+from octavo.server.service.service import Service
 from octavo.server.transports import messages, methods, within
 
 Context = grpc.aio.ServicerContext[bytes, bytes]

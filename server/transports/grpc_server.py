@@ -10,7 +10,7 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
 
 from octavo.proto.v1 import MESSAGE_SIZE_OPTIONS
 from octavo.server.errors import CallError, StartError
-from octavo.server.service import Service
+from octavo.server.service.service import Service
 from octavo.server.settings import Settings
 from octavo.server.transports import join_address
 from octavo.server.transports.grpc_calls import SERVICE, Context, abort, add_methods, headers_of

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from octavo.proto.v1 import inference_pb2 as pb
-from octavo.server.attention import Maps
 from octavo.server.errors import invalid
-from octavo.server.generation import Piece
 from octavo.server.limits import MAX_CALL_MESSAGES, MAX_MESSAGES, MAX_PROMPTS, check_count
-from octavo.server.options import Options, default_max_tokens, input_room
-from octavo.server.served_model import ServedModel
+from octavo.server.models.served_model import ServedModel
+from octavo.server.tasks.attention import Maps
+from octavo.server.tasks.generate import Piece
+from octavo.server.tasks.options import Options, default_max_tokens, input_room
 from octavo.server.tasks.task import Span
+from octavo.server.tasks.translate import Translated
 from octavo.server.text.chat import Conversation
 from octavo.server.text.prompts import Prompt
-from octavo.server.translation import Translated
 
 FINISH_REASONS = {
     None: pb.FINISH_REASON_UNSPECIFIED,

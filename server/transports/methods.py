@@ -6,15 +6,15 @@ from typing import Any, NamedTuple, TypeVar, cast
 from google.protobuf.message import Message
 
 from octavo.proto.v1 import inference_pb2 as pb
-from octavo.server.attention import AttendCall, attend
-from octavo.server.calls import Call
-from octavo.server.generation import GenerateCall
-from octavo.server.service import Service
+from octavo.server.service.calls import Call
+from octavo.server.service.service import Service
 from octavo.server.tasks.answer import Answer
+from octavo.server.tasks.attention import AttendCall, attend
+from octavo.server.tasks.generate import GenerateCall
 from octavo.server.tasks.tag import Tag
 from octavo.server.tasks.task import Task
+from octavo.server.tasks.translate import TranslateCall, translate
 from octavo.server.tasks.whole_texts import Classify, Embed
-from octavo.server.translation import TranslateCall, translate
 from octavo.server.transports import messages
 
 T = TypeVar("T")

@@ -11,9 +11,9 @@ from octavo.engine.engine import Engine
 from octavo.engine.scheduling.scheduler import Limits
 from octavo.engine.step import Packed
 from octavo.model.manifest import read_manifest
-from octavo.server.generation import GenerateCall, Generation
-from octavo.server.options import Options, choose_strategy
-from octavo.server.served_model import ServedModel
+from octavo.server.models.served_model import ServedModel
+from octavo.server.tasks.generate import GenerateCall, Generation
+from octavo.server.tasks.options import Options, choose_strategy
 from octavo.server.text.grammars import Grammars
 from octavo.server.text.prompts import Prompts
 

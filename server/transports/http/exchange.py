@@ -12,9 +12,9 @@ from pydantic import BaseModel
 from pydantic_core import to_json
 
 from octavo.proto.v1 import MAX_MESSAGE_BYTES
-from octavo.server.calls import ID_HEADER, Call
 from octavo.server.errors import HTTP_STATUSES, CallError
-from octavo.server.service import Service
+from octavo.server.service.calls import ID_HEADER, Call
+from octavo.server.service.service import Service
 from octavo.server.transports import within
 from octavo.server.transports.http.bodies import Body, parse
 

@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from octavo.engine.jobs import FinishReason
-from octavo.server.generation import Piece
+from octavo.server.tasks.generate import Piece
 from octavo.server.text.spelling import Spelling
 
 _NEVER = -9999.0  # OpenAI's stand-in for minus infinity, which JSON lacks

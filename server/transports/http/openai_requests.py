@@ -7,8 +7,8 @@ from pydantic import AfterValidator, Field
 
 from octavo.server import limits
 from octavo.server.errors import invalid
-from octavo.server.options import Options
-from octavo.server.served_model import ServedModel
+from octavo.server.models.served_model import ServedModel
+from octavo.server.tasks.options import Options
 from octavo.server.text.chat import Conversation
 from octavo.server.text.prompts import Prompt
 from octavo.server.transports.http.bodies import Body

@@ -10,8 +10,8 @@ from pydantic import BaseModel
 from pydantic_core import to_json
 
 from octavo.server.errors import invalid
-from octavo.server.generation import GenerateCall, Piece
 from octavo.server.limits import MAX_PROMPTS, check_count
+from octavo.server.tasks.generate import GenerateCall, Piece
 from octavo.server.tasks.whole_texts import Embed
 from octavo.server.transports import methods
 from octavo.server.transports.http import openai_replies as replies

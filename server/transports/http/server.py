@@ -12,14 +12,14 @@ from aiohttp.http import HttpProcessingError
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from octavo.proto.v1 import MAX_MESSAGE_BYTES
-from octavo.server.calls import Call
 from octavo.server.errors import CallError
-from octavo.server.service import Service
+from octavo.server.service.calls import Call
+from octavo.server.service.service import Service
 from octavo.server.settings import Settings
 from octavo.server.transports.http import openai_routes, openapi
 from octavo.server.transports.http.exchange import JSON, Exchange, Route, error_reply
+from octavo.server.transports.http.operations import PATHS, OperationsServer
 from octavo.server.transports.http.plain_routes import plain_routes
-from octavo.server.transports.operations import PATHS, OperationsServer
 
 logger = logging.getLogger(__name__)
 

@@ -9,9 +9,9 @@ from octavo.engine.engine import Engine
 from octavo.engine.jobs import Decoding, FinishReason, Job, Logprobs, Output, Update
 from octavo.server.errors import CallError, invalid
 from octavo.server.limits import MAX_LOGPROBS
-from octavo.server.mailbox import Mailbox
-from octavo.server.options import Options, Strategy, input_room, resolve
-from octavo.server.served_model import ServedModel
+from octavo.server.models.served_model import ServedModel
+from octavo.server.service.mailbox import Mailbox
+from octavo.server.tasks.options import Options, Strategy, input_room, resolve
 from octavo.server.text.chat import Conversation
 from octavo.server.text.grammars import Grammar
 from octavo.server.text.prompts import Prompt

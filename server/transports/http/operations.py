@@ -12,7 +12,7 @@ from typing import Any
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from octavo.server.errors import StartError
-from octavo.server.service import Service
+from octavo.server.service.service import Service
 from octavo.server.transports import join_address
 
 logger = logging.getLogger(__name__)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from octavo.model.manifest import map_name
-from octavo.server.attention import decoder_inputs, watch
 from octavo.server.models.attention_maps import Wanted
-from octavo.server.served_model import ServedModel
+from octavo.server.models.served_model import ServedModel
+from octavo.server.tasks.attention import decoder_inputs, watch
 from octavo.server.text.prompts import ModelInput
 from octavo.server.text.stream import token_texts
 from octavo.server.text.words import Tokens, words_of

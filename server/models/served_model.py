@@ -16,9 +16,9 @@ from octavo.engine.encoding import EncodingEngine
 from octavo.engine.engine import Engine
 from octavo.engine.scheduling.scheduler import Limits
 from octavo.model.manifest import Manifest, read_manifest
-from octavo.server.admission import Queue, Share
 from octavo.server.errors import StartError
 from octavo.server.models.attention_maps import Watcher
+from octavo.server.service.admission import Queue, Share
 from octavo.server.settings import Settings
 from octavo.server.text.grammars import Grammars
 from octavo.server.text.prompts import Prompts

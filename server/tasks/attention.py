@@ -7,13 +7,13 @@ from typing import NamedTuple
 from octavo.engine.backends.probe import Rows
 from octavo.model.manifest import MapKind, map_name
 from octavo.server import limits
-from octavo.server.calls import Call
 from octavo.server.errors import CallError, invalid, quoted
-from octavo.server.generation import GenerateCall
 from octavo.server.models.attention_maps import Wanted
-from octavo.server.options import DEFAULT_MAX_TOKENS, Options
-from octavo.server.served_model import ServedModel
-from octavo.server.service import Service
+from octavo.server.models.served_model import ServedModel
+from octavo.server.service.calls import Call
+from octavo.server.service.service import Service
+from octavo.server.tasks.generate import GenerateCall
+from octavo.server.tasks.options import DEFAULT_MAX_TOKENS, Options
 from octavo.server.text.prompts import Prompt
 from octavo.server.text.stream import token_texts
 

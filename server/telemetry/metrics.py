@@ -19,8 +19,8 @@ from octavo.engine.backends.cuda.encoder import CudaEncoder
 from octavo.engine.backends.cuda.generator import CudaRunner
 from octavo.engine.base import BaseEngine
 from octavo.engine.engine import Engine
-from octavo.server.admission import Queue
-from octavo.server.served_model import ServedModel
+from octavo.server.models.served_model import ServedModel
+from octavo.server.service.admission import Queue
 
 _COUNTERS: dict[str, tuple[str, Callable[[stats.Stats], int]]] = {
     "input_tokens": ("Prompt tokens of the requests that started.", lambda s: s.input_tokens),

@@ -8,10 +8,10 @@ import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from octavo.server.admission import Share
-from octavo.server.keys import ANYONE, Key
-from octavo.server.mailbox import Usage
-from octavo.server.served_model import ServedModel
+from octavo.server.models.served_model import ServedModel
+from octavo.server.service.admission import Share
+from octavo.server.service.keys import ANYONE, Key
+from octavo.server.service.mailbox import Usage
 from octavo.server.text.chat import Conversation
 
 ID_HEADER = "x-request-id"

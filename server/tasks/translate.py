@@ -8,13 +8,13 @@ from typing import NamedTuple
 from octavo.engine.jobs import Decoding, FinishReason
 from octavo.model.manifest import Direction, matching_directions
 from octavo.server import limits
-from octavo.server.alignment import Alignment, align_words
-from octavo.server.calls import Call
 from octavo.server.errors import CallError, invalid, quoted
-from octavo.server.generation import GenerateCall, Piece
-from octavo.server.options import STRUCTURES, Options, choose_strategy
-from octavo.server.served_model import ServedModel
-from octavo.server.service import Service
+from octavo.server.models.served_model import ServedModel
+from octavo.server.service.calls import Call
+from octavo.server.service.service import Service
+from octavo.server.tasks.alignment import Alignment, align_words
+from octavo.server.tasks.generate import GenerateCall, Piece
+from octavo.server.tasks.options import STRUCTURES, Options, choose_strategy
 from octavo.server.text.prompts import ModelInput
 from octavo.server.text.sentences import Place, find_sentences, halves, rejoin
 

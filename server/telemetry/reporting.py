@@ -4,14 +4,14 @@ import logging
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from octavo.server.calls import Call
 from octavo.server.errors import StartError
-from octavo.server.metrics import Metrics
-from octavo.server.served_model import ServedModel
+from octavo.server.models.served_model import ServedModel
+from octavo.server.service.calls import Call
 from octavo.server.settings import Settings
+from octavo.server.telemetry.metrics import Metrics
 
 if TYPE_CHECKING:
-    from octavo.server.tracing import Tracing
+    from octavo.server.telemetry.tracing import Tracing
 
 logger = logging.getLogger(__name__)
 
@@ -20,7 +20,7 @@ def open_tracing(settings: Settings) -> "Tracing | None":
     if not settings.otlp_endpoint:
         return None
     try:
-        from octavo.server.tracing import Tracing
+        from octavo.server.telemetry.tracing import Tracing
     except ModuleNotFoundError as error:
         raise StartError("--otlp-endpoint needs Octavo's [tracing] extra") from error
     return Tracing(settings.otlp_endpoint)

@@ -14,16 +14,16 @@ import numpy as np
 from octavo.engine.base import BaseEngine
 from octavo.engine.jobs import Encoding, J, Job, Update
 from octavo.engine.thread import EngineThread
-from octavo.server.calls import Call
 from octavo.server.errors import CallError, invalid, quoted
-from octavo.server.generation import GenerateCall, Generation, Piece
-from octavo.server.keys import ANYONE, ApiKeys, Key
 from octavo.server.limits import MAX_TOKENIZED
-from octavo.server.mailbox import OVERFLOW, Mailbox
-from octavo.server.options import Strategy, choose_strategy
-from octavo.server.reporting import Reporter
-from octavo.server.served_model import ServedModel
+from octavo.server.models.served_model import ServedModel
+from octavo.server.service.calls import Call
+from octavo.server.service.keys import ANYONE, ApiKeys, Key
+from octavo.server.service.mailbox import OVERFLOW, Mailbox
+from octavo.server.tasks.generate import GenerateCall, Generation, Piece
+from octavo.server.tasks.options import Strategy, choose_strategy
 from octavo.server.tasks.task import Task
+from octavo.server.telemetry.reporting import Reporter
 from octavo.server.text.grammars import start_compiler
 from octavo.server.text.prompts import Prompt
 

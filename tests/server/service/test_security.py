@@ -10,7 +10,7 @@ from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
 from octavo.client import Tls
 from octavo.server.errors import StartError
-from octavo.server.keys import ApiKeys
+from octavo.server.service.keys import ApiKeys
 from octavo.server.text.chat import ChatTemplate, Conversation, TemplateError
 from support.checkpoints import edit_json
 from support.servers import FREE_PORTS, SERVICE, Server, assert_fails, octavo, refusal, wait_until

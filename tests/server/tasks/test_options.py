@@ -3,7 +3,7 @@
 import pytest
 
 from octavo.model.manifest import GenerationDefaults, read_manifest
-from octavo.server.options import Options, choose_strategy, resolve
+from octavo.server.tasks.options import Options, choose_strategy, resolve
 
 BEAMS = {"num_beams": 4}
 SAMPLES = {"temperature": 0.6}

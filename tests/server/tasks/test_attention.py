@@ -7,9 +7,9 @@ import pytest
 import torch
 
 from octavo.model.manifest import read_manifest
-from octavo.server.attention import AttendCall, Inspection
 from octavo.server.models.attention_maps import Watcher
-from octavo.server.served_model import ServedModel
+from octavo.server.models.served_model import ServedModel
+from octavo.server.tasks.attention import AttendCall, Inspection
 from octavo.server.text.prompts import Prompts
 from support.checkpoints import MINILM, OTHER_FAMILIES, T5_SMALL
 from support.oracle import Oracle

@@ -1,0 +1,1 @@
+"""What every transport calls. It alone authenticates, checks limits and admits."""
