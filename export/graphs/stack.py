@@ -8,6 +8,7 @@ from octavo.export.graphs.dense import Dense, Role
 from octavo.export.graphs.positions import sinusoids
 from octavo.export.graphs.stack_attention import StackAttention
 from octavo.export.operators.builder import Builder, Value
+from octavo.model.errors import CheckpointError
 from octavo.model.spec import Heads, Learned, Linear, Norm, Sinusoidal, Stack
 
 
@@ -15,6 +16,7 @@ def run_stack(
     g: Builder, dense: Dense, attention: StackAttention, stack: Stack, on_layer: Callable[[], None]
 ) -> Value:
     """The last layer's output, before the final norm."""
+    _refuse_inexpressible(stack, attention.is_causal)
 
     def before(norm: Norm) -> Norm | None:
         return norm if stack.norm_first else None
@@ -60,6 +62,20 @@ def run_stack(
         x = add(x, hidden, forward.down, "feed-forward output", forward.norm)
         on_layer()
     return x
+
+
+def _refuse_inexpressible(stack: Stack, is_causal: bool) -> None:
+    """The spec can say these, and no graph here computes them."""
+    for layer in stack.layers:
+        cross = layer.cross_attention
+        found = {
+            "A sliding window in an encoder": layer.attention.window and not is_causal,
+            "A sliding window in cross-attention": cross and cross.window,
+            "A norm on the heads of cross-attention": cross and cross.head_norms,
+        }
+        for feature, is_present in found.items():
+            if is_present:
+                raise CheckpointError(f"{feature} is not supported")
 
 
 def _embed(g: Builder, dense: Dense, stack: Stack, per_token: Callable[[str], Value]) -> Value:
