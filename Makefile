@@ -13,7 +13,7 @@ PARALLEL := --numprocesses auto --dist loadgroup
 export OCTAVO_REQUIRE_KERNELS := 1
 
 .PHONY: run test test-slow test-models test-deploy test-deploy-quick soak sanitize bench bench-load
-.PHONY: gpu-check test-arm bench-against profile lint format stubs check-ort-api dev browser-and-curl
+.PHONY: record-release gpu-check test-arm bench-against profile lint format stubs check-ort-api dev browser-and-curl
 
 run: $(VENV)/cpu.installed $(KERNELS) ## Serve the default model and show a first translation
 	$(BIN)/python scripts/first_run.py
@@ -48,6 +48,9 @@ test-deploy: dev $(TOOLS)/installed build/debian.installed ## Build and run all 
 
 test-deploy-quick: dev $(TOOLS)/installed ## The same without the images and Go; needs micromamba
 	PATH=$(TOOLS)/bin:$$PATH $(BIN)/pytest tests/deploy -m 'not needs_root'
+
+record-release: dev ## Record what a release promises: make record-release REVISION=HEAD
+	PYTHONPATH=tests $(BIN)/python -m promises.record $(REVISION)
 
 bench-load: dev ## Measure the server at ten times its capacity, and how its costs scale
 	$(BIN)/python -m benchmarks.load $(ARGS)
@@ -96,7 +99,9 @@ browser-and-curl:
 define generate_stubs
 	mkdir -p $(1)
 	$(BIN)/python -m grpc_tools.protoc -Ioctavo/proto=proto --python_out=$(1) --pyi_out=$(1) \
-		--grpc_python_out=$(1) octavo/proto/v1/inference.proto
+		--grpc_python_out=$(1) --include_source_info --descriptor_set_out=build/inference.binpb \
+		octavo/proto/v1/inference.proto
+	$(BIN)/python scripts/generate_options.py build/inference.binpb $(1)/octavo/proto/v1/options.py
 endef
 
 $(BIN)/python:
@@ -109,7 +114,7 @@ $(VENV)/%.installed: pyproject.toml setup.py | $(BIN)/python
 # The GPU build of ONNX Runtime, without CUDA's libraries. It cannot share an environment.
 $(GPU_VENV)/installed: pyproject.toml setup.py | dev
 	$(PYTHON) -m venv $(GPU_VENV)
-	$(GPU_VENV)/bin/pip install --quiet --editable . onnxruntime-gpu
+	$(GPU_VENV)/bin/pip install --quiet --editable . onnxruntime-gpu 'cuda-bindings>=13,<14'
 	touch $@
 
 $(KERNELS): $(KERNEL_SOURCES) | $(BIN)/python
@@ -147,6 +152,6 @@ $(SANITIZED): $(KERNEL_SOURCES)
 		-fsanitize=address,undefined,float-cast-overflow $(filter %.cc,$^) -o $@
 
 # The source under its installed names, for tools that do not follow an editable install.
-build/typing:
-	mkdir -p $@/octavo
+build/typing: Makefile
+	rm -rf $@ && mkdir -p $@/octavo
 	for package in $(PACKAGES); do ln -s ../../../$$package $@/octavo/$$package; done

@@ -36,7 +36,7 @@ class Octavo(Server):
         self.lengths: list[Lengths] = []  # of the last run's requests
         # Every round sends the same prompts, and none may be answered from the cache.
         flags = ["--no-prefix-cache", "--precision", precision, "--kernels", workload.kernels]
-        flags += [] if workload.guesses else ["--no-guess"]
+        flags += [] if workload.speculates else ["--no-guess"]  # the name that every release has
         super().__init__(workload.model, *flags, program=program)
 
     def run(self) -> tuple[float, list[Any]]:

@@ -60,8 +60,10 @@ def limit_of(workload: Workload, requests: Sequence[Lengths]) -> Limit:
     each_prompt_token = _weights(spec.stacks[0])
     each_step = token_bytes = 0
     if decoder:
-        crossings = [layer.cross_attention for layer in decoder.layers if layer.cross_attention]
-        of_sources = _matrix_sizes(tuple((cross.key, cross.value) for cross in crossings))
+        cross_attentions = [
+            layer.cross_attention for layer in decoder.layers if layer.cross_attention
+        ]
+        of_sources = _matrix_sizes(tuple((cross.key, cross.value) for cross in cross_attentions))
         each_prompt_token += of_sources
         each_step = _weights(decoder) - of_sources + head
         heads = decoder.heads

@@ -3,7 +3,6 @@
 import time
 from collections import Counter
 from collections.abc import Callable
-from pathlib import Path
 from statistics import median
 from typing import Any
 from unittest.mock import patch
@@ -13,12 +12,14 @@ from benchmarks.limits import limit_of
 from benchmarks.workloads import Workload, chosen_workloads, new_parser
 from octavo.engine.backends.cpu.library import kernel_seconds
 from octavo.engine.backends.sessions import ort
-from octavo.engine.jobs import Encoding
-from octavo.export.store import cached_bundle
-from octavo.server.models.served_model import ServedModel, load_models
+from octavo.engine.jobs import EncodingJob
+from octavo.export.store import BundleStore
+from octavo.proto.v1.options import Options
+from octavo.server.models.loading import load_models
+from octavo.server.models.served_model import ServedModel
 from octavo.server.settings import Settings
-from octavo.server.tasks.generate import GenerateCall, Generation
-from octavo.server.tasks.options import Options, choose_strategy
+from octavo.server.tasks.generate import Generate
+from octavo.server.tasks.task import Caller
 
 _KERNELS = (
     "LinearV1",
@@ -38,9 +39,13 @@ def main() -> None:
 
 
 def show(name: str, workload: Workload, rounds: int) -> None:
-    bundle: Path = cached_bundle(workload.model, "cpu", "auto")
+    bundle = BundleStore().bundle_of(workload.model, "cpu", "auto")
     settings = Settings.model_validate(
-        {"prefix_cache": False, "kernels": workload.kernels, "guess": workload.guesses}
+        {
+            "prefix_cache": False,
+            "kernels": workload.kernels,
+            "speculative_decoding": workload.speculates,
+        }
     )
     (model,) = load_models({name: bundle}, settings)
     with Octavo(workload) as server:
@@ -91,14 +96,14 @@ def run_in_process(model: ServedModel, workload: Workload) -> dict[str, float]:
 
 def make_jobs(model: ServedModel, workload: Workload) -> list[Any]:
     if workload.task == "embed":
-        inputs = (model.prompts.encode_texts("text", [text], False) for text in workload.prompts)
-        return [Encoding(given.ids, given.types) for given in inputs]
+        inputs = (model.tokenizer.encode_texts("text", [text], False) for text in workload.prompts)
+        return [EncodingJob(given.ids, given.types) for given in inputs]
     options = Options(
         max_tokens=workload.max_tokens, num_beams=workload.beams, ignore_eos=workload.task == "chat"
     )
-    strategy = choose_strategy(options, model.manifest.generation, streams=False)
-    call = GenerateCall(workload.prompts, options, streams=False)
-    return list(Generation(model, call, strategy, 0.0, float("inf")).jobs)
+    task = Generate(model, workload.prompts, options)
+    task.prepare(Caller(0.0, float("inf"), b""))
+    return list(task.jobs)
 
 
 if __name__ == "__main__":

@@ -31,7 +31,7 @@ class Workload:
     one_at_a_time: bool = False
     is_live: bool = False  # its figure is the highest rate of Poisson arrivals that is kept up with
     kernels: Literal["auto", "avx2"] = "auto"  # the peer is held to the same
-    guesses: bool = True
+    speculates: bool = True
     references: list[str] = field(default_factory=list)
 
     @property
@@ -116,14 +116,14 @@ def workloads(source: list[str], references: list[str], cores: int) -> dict[str,
         "translate-avx2": translate(LINES, batches(16, 32, 64), kernels="avx2"),
         "translate-beam": translate(LINES, batches(8, 16, 32), beams=4),
         "translate-one": one_by_one,
-        "translate-one-no-guess": replace(one_by_one, guesses=False),
+        "translate-one-no-speculation": replace(one_by_one, speculates=False),
         "translate-live": translate(LINES, batches(8, 16, 32), is_live=True),
         "summarize": Workload(
             "summarize", BART, articles, 141, "ctranslate2", [*batches(2, 4), together], beams=4
         ),
         "chat": chat(16),
         "chat-one": one_stream,
-        "chat-one-no-guess": replace(one_stream, guesses=False),
+        "chat-one-no-speculation": replace(one_stream, speculates=False),
         "chat-long": chat(4, 2048),
         "embed": Workload("embed", MINILM, source, 0, "ctranslate2", batches(8, 16, 32, 64)),
     }

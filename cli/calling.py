@@ -7,21 +7,25 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from octavo.cli.errors import CommandError
+from octavo.proto.v1.options import OPTION_FIELDS
 
 if TYPE_CHECKING:
     from octavo.client import Client, Tls
 
-_OPTIONS: dict[str, tuple[type, str]] = {
-    "max_tokens": (int, "the most new tokens"),
-    "min_tokens": (int, "the fewest new tokens"),
-    "temperature": (float, "0 turns sampling off"),
-    "top_k": (int, "sample from this many of the best tokens"),
-    "top_p": (float, "sample from the best tokens that have this much probability"),
-    "seed": (int, "makes sampling repeatable"),
-    "repetition_penalty": (float, "above 1 discourages repeats"),
-    "no_repeat_ngram_size": (int, "no run of this many tokens occurs twice"),
-    "num_beams": (int, "search with this many beams"),
-    "length_penalty": (float, "higher favours longer beams"),
+# Every other generation option has a flag.
+_CLIENTS_ONLY = {
+    *("num_return_sequences", "logprobs", "top_logprobs"),
+    *("early_stopping", "ignore_eos", "skip_special_tokens"),
+}
+_NOT_FOR_SENTENCES = {"stop", "json_schema", "regex", "choices", "truncate"}
+_FLAGS = {name: each for name, each in OPTION_FIELDS.items() if name not in _CLIENTS_ONLY}
+_SINGULARS = {"choices": "choice"}
+_METAVARS: dict[object, str] = {
+    int: "N",
+    float: "X",
+    str: "TEXT",
+    "json_schema": "JSON",
+    "regex": "PATTERN",
 }
 
 
@@ -46,36 +50,26 @@ def add_server_arguments(parser: argparse.ArgumentParser) -> None:
 
 def add_option_arguments(parser: argparse.ArgumentParser, for_sentences: bool = False) -> None:
     add = parser.add_argument_group("each sentence" if for_sentences else "generation").add_argument
-    for name, (kind, about) in _OPTIONS.items():
+    for name, (kind, is_repeated, about) in _FLAGS.items():
+        if for_sentences and name in _NOT_FOR_SENTENCES:
+            continue
+        flag = "--" + _SINGULARS.get(name, name).replace("_", "-")
+        about = about.replace("%", "%%")
+        if kind is bool:
+            add(flag, action="store_true", help=about)
+            continue
         add(
-            "--" + name.replace("_", "-"),
+            flag,
+            dest=name,
+            action="append" if is_repeated else "store",
             type=kind,
-            metavar="N" if kind is int else "X",
-            help=about,
+            metavar=_METAVARS.get(name) or _METAVARS[kind],
+            help=f"{about} May be repeated." if is_repeated else about,
         )
-    if for_sentences:
-        return
-    add("--stop", action="append", metavar="TEXT", help="end before this text; may be repeated")
-    add("--json-schema", metavar="JSON", help="write JSON that fits this schema")
-    add("--regex", metavar="PATTERN", help="write text that matches all of this")
-    add("--choice", action="append", dest="choices", metavar="TEXT", help="write one of these")
-    add("--truncate", action="store_true", help="cut input that is too long")
 
 
 def call_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    return {
-        name: getattr(arguments, name, None)
-        for name in (
-            *_OPTIONS,
-            "stop",
-            "json_schema",
-            "regex",
-            "choices",
-            "truncate",
-            "model",
-            "timeout",
-        )
-    }
+    return {name: getattr(arguments, name, None) for name in (*_FLAGS, "model", "timeout")}
 
 
 def read_tls(arguments: argparse.Namespace) -> "bool | Tls":

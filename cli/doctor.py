@@ -1,4 +1,4 @@
-"""Report what this machine can run, and how to mend what it cannot."""
+"""Report what this machine can run, and how to fix what it cannot."""
 
 import argparse
 import platform
@@ -30,7 +30,7 @@ def run(arguments: argparse.Namespace) -> None:
         print(f"{topic + ':':15}{'FAULT. ' if is_fault else ''}{text}")
         faults += is_fault
     if faults:
-        raise CommandError(f"{faults} of these must be mended")
+        raise CommandError(f"{faults} of these must be fixed")
 
 
 def _examine() -> Iterator[_Finding]:
@@ -64,8 +64,8 @@ def _examine() -> Iterator[_Finding]:
 
     try:
         yield _Finding("Driver", "NVIDIA, for CUDA up to {}.{}".format(*cuda_version()))
-    except DeviceError:
-        yield _Finding("Driver", "none from NVIDIA")
+    except DeviceError as error:
+        yield _Finding("Driver", str(error))
     try:
         gpu = open_gpu("cuda")
         free, total = (size / 2**30 for size in gpu.memory())

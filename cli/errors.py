@@ -1,6 +1,7 @@
 """The failures that a command reports as one message, with no traceback."""
 
 from octavo.engine.backends.errors import DeviceError
+from octavo.export.errors import ExportError
 from octavo.model.errors import BundleError, CheckpointError, TrainingError
 from octavo.server.errors import EngineError, StartError
 
@@ -13,6 +14,7 @@ EXPECTED = (
     CommandError,
     CheckpointError,
     BundleError,
+    ExportError,
     TrainingError,
     DeviceError,
     StartError,

@@ -55,16 +55,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from rich.console import Console
-    from rich.filesize import decimal
-    from rich.progress import Progress
-
     from octavo.engine.backends.devices import choose_device
     from octavo.export.bundle import Customization
+    from octavo.export.report import progress_bar, summary
     from octavo.export.staging import refuse_existing
     from octavo.export.store import default_name
     from octavo.export.verify.checked_export import export_checked
-    from octavo.export.verify.samples import built_in_lines, read_lines
+    from octavo.export.verify.samples import read_lines
     from octavo.model.checkpoint import Checkpoint, read_json
     from octavo.model.hub import locate
     from octavo.model.languages import parse_direction
@@ -73,7 +70,7 @@ def run(arguments: argparse.Namespace) -> None:
     refuse_existing(output)
     if arguments.max_source_tokens is not None and arguments.max_source_tokens < 8:
         raise CommandError("--max-source-tokens must be at least 8")
-    lines = read_lines(arguments.check) if arguments.check else built_in_lines()
+    lines = read_lines(arguments.check) if arguments.check else []
     customization = Customization(
         tokenizer=locate(arguments.tokenizer, weights=False) if arguments.tokenizer else None,
         prefix=arguments.prefix,
@@ -87,26 +84,9 @@ def run(arguments: argparse.Namespace) -> None:
     device = choose_device(arguments.device, arguments.precision)
     checkpoint = Checkpoint(locate(arguments.model, arguments.revision))
 
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task("", total=1)
-        manifest, distance, _ = export_checked(
-            checkpoint,
-            output,
-            arguments.precision,
-            customization,
-            device,
-            lines,
-            lambda stage, share: bar.update(task, description=stage, completed=share),
+    with progress_bar() as report:
+        result = export_checked(
+            checkpoint, output, arguments.precision, customization, device, lines, report
         )
-    size = decimal(sum(manifest.file_sizes.values()))
-    print(f"Exported {manifest.name} to {output}")
-    print(f"  {manifest.precision} for {manifest.device}, {size}")
-    if checkpoint.is_imported:
-        print("  in fp32 it gives the outputs of your samples")
-    if manifest.balanced:
-        print("  balanced, since a few large weights cost too much in int8")
-    if manifest.wide_layers:
-        print(f"  kept in fp32, since int8 cost too much there: {', '.join(manifest.wide_layers)}")
-    which = f"lines of {arguments.check.name}" if arguments.check else "built-in lines"
-    print(f"  on {len(lines)} {which}, {distance.description}")
+    measured_on = f"{len(lines)} lines of {arguments.check.name}" if arguments.check else ""
+    print(summary(checkpoint, output, result, measured_on))

@@ -2,20 +2,18 @@
 
 import argparse
 import logging
-import re
+import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 from pydantic import ValidationError
 
 from octavo.cli.errors import EXPECTED, CommandError
-from octavo.model.manifest import is_bundle, read_manifest
-from octavo.server.settings import DEFAULT_MODEL, Settings
+from octavo.server.settings import DEFAULT_MODEL, OLD_NAMES, Settings, variables_of
 from octavo.server.telemetry.logs import start_logging
 
 logger = logging.getLogger(__name__)
-
-_NAMED = re.compile(r"([\w.:-]+)=(.+)")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,65 +34,38 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             extra["metavar"] = "FILE"
         default = "" if field.default is None else f" (default: {field.default})"
         parser.add_argument(_flag(name), help=f"{field.description}{default}", **extra)
+        if name in OLD_NAMES:
+            parser.add_argument(_flag(OLD_NAMES[name]), dest=name, help=argparse.SUPPRESS, **extra)
 
 
 def run(arguments: argparse.Namespace) -> None:
     from octavo.server.lifecycle import serve
 
-    settings = _read_settings(arguments)
+    run_server(arguments, serve)
+
+
+def run_server(arguments: argparse.Namespace, serve: Callable[[Settings], None]) -> None:
+    settings = read_settings(arguments)
     start_logging(settings.log_format, settings.log_level)
     try:
-        serve(settings, lambda: _find_bundles(settings))
+        serve(settings)
     except EXPECTED as error:
         logger.error("%s", error)
         raise SystemExit(1) from error
 
 
-def _read_settings(arguments: argparse.Namespace) -> Settings:
+def read_settings(arguments: argparse.Namespace) -> Settings:
     given = {name: getattr(arguments, name) for name in Settings.model_fields}
     try:
         return Settings(**{name: value for name, value in given.items() if value not in (None, [])})
     except ValidationError as error:
         fault = error.errors()[0]
-        name = str(fault["loc"][0])
-        origin = _flag(name) if given[name] else f"OCTAVO_{name.upper()}"
+        name = str(fault["loc"][0]).lower().removeprefix("octavo_")
+        name = next((new for new, old in OLD_NAMES.items() if old == name), name)
+        is_set = {variable.upper() for variable, value in os.environ.items() if value}
+        variable = next((each for each in variables_of(name) if each in is_set), name)
+        origin = _flag(name) if given[name] else variable
         raise CommandError(f"{origin} is {fault['input']!r}: {fault['msg']}") from error
-
-
-def _find_bundles(settings: Settings) -> dict[str, Path]:
-    from octavo.engine.backends.devices import choose_device, open_gpu
-
-    if settings.device.startswith("cuda"):
-        open_gpu(settings.device)  # fails before anything is downloaded
-    bundles: dict[str, Path] = {}
-    for entry in settings.models:
-        named = _NAMED.fullmatch(entry)
-        name, model = named.groups() if named else (None, entry)
-        folder = Path(model).expanduser()
-        if is_bundle(folder):
-            manifest = read_manifest(folder)
-            name = name or manifest.name
-            kind = settings.device.partition(":")[0]
-            if kind not in ("auto", manifest.device) or settings.precision not in (
-                "auto",
-                manifest.precision,
-            ):
-                raise CommandError(
-                    f"{model} is an {manifest.precision} bundle for {manifest.device}. Export its "
-                    "checkpoint again for another --device or --precision."
-                )
-        else:
-            from octavo.export.store import cached_bundle, default_name
-
-            device = choose_device(settings.device, settings.precision)
-            name, folder = (
-                name or default_name(model),
-                cached_bundle(model, device, settings.precision),
-            )
-        if name in bundles:
-            raise CommandError(f"Two models are called {name}. Name them: NAME=MODEL.")
-        bundles[name] = folder
-    return bundles
 
 
 def _flag(name: str) -> str:

@@ -75,7 +75,7 @@ def _translate(client: "Client", text: str, arguments: argparse.Namespace) -> It
             for sentence in translation.sentences:
                 if sentence.finish_reason == "length":
                     line = first_line + part.count("\n", 0, sentence.source_start)
-                    logger.warning("Line %d: a translation was cut at its most tokens", line)
+                    logger.warning("Line %d: a translation was cut at its max tokens", line)
             first_line += part.count("\n")
             bar.advance(task, len(part))
             yield translation.text

@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 from octavo.client import _requests, _results
 from octavo.client._connection import DEFAULT_RETRIES, DEFAULT_SERVER, Tls, open_channel, open_stub
-from octavo.client._requests import Messages, Options, Prompt
+from octavo.client._requests import Messages, Prompt
 from octavo.client._results import Attention, Label, ModelInfo, Result, Sequence, Span, Translation
 from octavo.proto.v1 import inference_pb2 as pb
+from octavo.proto.v1.options import OptionArguments
 
 
 class AsyncClient:
@@ -44,7 +45,7 @@ class AsyncClient:
         messages: Messages | None = None,
         model: str | None = None,
         timeout: float | None = None,
-        **options: Unpack[Options],
+        **options: Unpack[OptionArguments],
     ) -> Result:
         prompts = _requests.one_prompt(prompt, messages)
         return (await self.generate_batch(prompts, model=model, timeout=timeout, **options))[0]
@@ -55,7 +56,7 @@ class AsyncClient:
         *,
         model: str | None = None,
         timeout: float | None = None,
-        **options: Unpack[Options],
+        **options: Unpack[OptionArguments],
     ) -> list[Result]:
         """A result for each prompt, from one call."""
         request = pb.GenerateRequest(**_requests.generation_fields(prompts, model, options))
@@ -68,7 +69,7 @@ class AsyncClient:
         messages: Messages | None = None,
         model: str | None = None,
         timeout: float | None = None,
-        **options: Unpack[Options],
+        **options: Unpack[OptionArguments],
     ) -> abc.AsyncGenerator[Sequence, None]:
         """Chunks as they are made. Closing the generator stops the server's work."""
         fields = _requests.generation_fields(_requests.one_prompt(prompt, messages), model, options)
@@ -88,7 +89,7 @@ class AsyncClient:
         align: bool = False,
         model: str | None = None,
         timeout: float | None = None,
-        **options: Unpack[Options],
+        **options: Unpack[OptionArguments],
     ) -> Translation:
         """A whole document, with its layout kept. The options apply to each sentence."""
         request = _requests.translation(text, source, target, align, model, options)

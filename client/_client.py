@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 from octavo.client import _requests, _results
 from octavo.client._connection import DEFAULT_RETRIES, DEFAULT_SERVER, Tls, open_channel, open_stub
-from octavo.client._requests import Messages, Options, Prompt
+from octavo.client._requests import Messages, Prompt
 from octavo.client._results import Attention, Label, ModelInfo, Result, Sequence, Span, Translation
 from octavo.proto.v1 import inference_pb2 as pb
+from octavo.proto.v1.options import OptionArguments
 
 
 class Client:
@@ -48,7 +49,7 @@ class Client:
         messages: Messages | None = None,
         model: str | None = None,
         timeout: float | None = None,
-        **options: Unpack[Options],
+        **options: Unpack[OptionArguments],
     ) -> Result:
         prompts = _requests.one_prompt(prompt, messages)
         return self.generate_batch(prompts, model=model, timeout=timeout, **options)[0]
@@ -59,7 +60,7 @@ class Client:
         *,
         model: str | None = None,
         timeout: float | None = None,
-        **options: Unpack[Options],
+        **options: Unpack[OptionArguments],
     ) -> list[Result]:
         """A result for each prompt, from one call."""
         request = pb.GenerateRequest(**_requests.generation_fields(prompts, model, options))
@@ -72,7 +73,7 @@ class Client:
         messages: Messages | None = None,
         model: str | None = None,
         timeout: float | None = None,
-        **options: Unpack[Options],
+        **options: Unpack[OptionArguments],
     ) -> abc.Generator[Sequence, None, None]:
         """Chunks as they are made. Closing the generator stops the server's work."""
         fields = _requests.generation_fields(_requests.one_prompt(prompt, messages), model, options)
@@ -92,7 +93,7 @@ class Client:
         align: bool = False,
         model: str | None = None,
         timeout: float | None = None,
-        **options: Unpack[Options],
+        **options: Unpack[OptionArguments],
     ) -> Translation:
         """A whole document, with its layout kept. The options apply to each sentence."""
         request = _requests.translation(text, source, target, align, model, options)

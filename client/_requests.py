@@ -2,40 +2,15 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any, TypedDict, TypeVar
+from typing import Any, TypeVar
 
 from octavo.proto.v1 import inference_pb2 as pb
+from octavo.proto.v1.options import OPTION_FIELDS, OptionArguments
 
 T = TypeVar("T")
 
 Messages = Sequence[Mapping[str, str]]
 Prompt = str | Sequence[int] | Messages
-
-
-class Options(TypedDict, total=False):
-    """One that is left out, or None, takes the model's default. See docs/api.md."""
-
-    max_tokens: int | None
-    min_tokens: int | None
-    temperature: float | None
-    top_k: int | None
-    top_p: float | None
-    seed: int | None
-    repetition_penalty: float | None
-    no_repeat_ngram_size: int | None
-    num_beams: int | None
-    length_penalty: float | None
-    early_stopping: bool | None
-    num_return_sequences: int | None
-    stop: str | Sequence[str] | None
-    ignore_eos: bool | None
-    logprobs: bool | None
-    top_logprobs: int | None
-    truncate: bool | None
-    skip_special_tokens: bool | None
-    json_schema: str | Mapping[str, Any] | None
-    regex: str | None
-    choices: Sequence[str] | None
 
 
 def one_prompt(prompt: Prompt | None, messages: Messages | None) -> list[Prompt]:
@@ -46,7 +21,7 @@ def one_prompt(prompt: Prompt | None, messages: Messages | None) -> list[Prompt]
 
 
 def generation_fields(
-    prompts: Sequence[Prompt], model: str | None, options: Options
+    prompts: Sequence[Prompt], model: str | None, options: OptionArguments
 ) -> dict[str, Any]:
     return {"model": model, "prompts": write_prompts(prompts), "options": _write_options(options)}
 
@@ -57,7 +32,7 @@ def translation(
     target: str | None,
     align: bool,
     model: str | None,
-    options: Options,
+    options: OptionArguments,
 ) -> pb.TranslateRequest:
     given = _write_options(options)
     return pb.TranslateRequest(
@@ -105,13 +80,11 @@ def _write_prompt(prompt: Any) -> pb.Prompt:
     return pb.Prompt(token_ids=pb.TokenIds(ids=prompt))
 
 
-def _write_options(options: Options) -> pb.GenerationOptions:
+def _write_options(options: OptionArguments) -> pb.GenerationOptions:
     message = pb.GenerationOptions()
     for name, value in options.items():
-        if name not in Options.__optional_keys__:
-            raise TypeError(
-                f"{name!r} is not an option. These are: {', '.join(Options.__annotations__)}"
-            )
+        if name not in OPTION_FIELDS:
+            raise TypeError(f"{name!r} is not an option. These are: {', '.join(OPTION_FIELDS)}")
         try:
             message.MergeFrom(pb.GenerationOptions(**{name: _as_field(name, value)}))
         except (TypeError, ValueError) as error:  # protobuf's message does not name the field

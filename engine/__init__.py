@@ -1,1 +1,1 @@
-"""Decides what runs in each step, and turns the step's candidates into sequences."""
+"""Batches jobs into steps, has a backend run them, and turns the results into sequences."""

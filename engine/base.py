@@ -6,15 +6,19 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection
 from typing import Generic
 
+from octavo.engine.backend import Backend
 from octavo.engine.jobs import DeadlinePassedError, J, Update
-from octavo.engine.stats import Stats
+from octavo.engine.stats import PageCounts, Stats
+from octavo.engine.step import Step, StepResult
 
 
 class BaseEngine(ABC, Generic[J]):
     """Belongs to one thread. Others may only read its stats and its counts."""
 
-    def __init__(self) -> None:
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
         self.stats = Stats()
+        self._submitted: Step | None = None
         self._updates: list[Update[J]] = []  # kept here, so that a step that raises loses none
         self._next_deadline = math.inf
 
@@ -40,6 +44,10 @@ class BaseEngine(ABC, Generic[J]):
     def stream_count(self) -> int:
         return 0
 
+    @property
+    def page_counts(self) -> PageCounts | None:
+        return None
+
     def add(self, job: J) -> None:
         self._next_deadline = min(self._next_deadline, job.deadline)
 
@@ -47,15 +55,28 @@ class BaseEngine(ABC, Generic[J]):
     def cancel(self, job: J) -> None:
         """Does nothing if the job has ended."""
 
-    def step(self) -> list[Update[J]]:
-        """Returns what cannot wait: the jobs that ended, and each stream's first token."""
+    def submit_step(self) -> None:
+        """Jobs may be added and cancelled until the step is collected."""
+        assert self._submitted is None, "the last step was not collected"
         now = time.monotonic()
         if now >= self._next_deadline:
             self._fail([job for job in self.jobs if job.deadline <= now], DeadlinePassedError())
             self._next_deadline = min((job.deadline for job in self.jobs), default=math.inf)
         if self.jobs:
-            self._run_step(now)
+            step = self._plan(now)
+            self.backend.submit(step)
+            self._submitted = step
+
+    def collect_step(self) -> list[Update[J]]:
+        """Returns what cannot wait: the jobs that ended, and each stream's first token."""
+        step, self._submitted = self._submitted, None
+        if step is not None:
+            self._record(step, self.backend.collect())
         return self._take_updates()
+
+    def step(self) -> list[Update[J]]:
+        self.submit_step()
+        return self.collect_step()
 
     def report_streams(self) -> list[Update[J]]:
         """The tokens that streams have gained since they last reported."""
@@ -68,7 +89,10 @@ class BaseEngine(ABC, Generic[J]):
         return self._take_updates()
 
     @abstractmethod
-    def _run_step(self, now: float) -> None: ...
+    def _plan(self, now: float) -> Step: ...
+
+    @abstractmethod
+    def _record(self, step: Step, result: StepResult) -> None: ...
 
     def _fail(self, jobs: Collection[J], error: Exception) -> None:
         for job in jobs:

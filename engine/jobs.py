@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, Protocol, Self, TypeVar
 
+from octavo.engine.backend import Limits
+
 FinishReason = Literal["stop", "length"]
 
 
-class StopWatch(Protocol):
+class StopMatcher(Protocol):
     """Follows one sequence's text, so that the engine needs no tokenizer to stop on a string."""
 
     def stops_at(self, token: int) -> bool: ...
@@ -34,7 +36,10 @@ class ConstraintError(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Decoding:
-    """How to choose tokens, with every default already applied."""
+    """How to choose tokens, with every default already applied.
+
+    A field that has the name of a generation option gets that option's value.
+    """
 
     max_tokens: int
     min_tokens: int = 0
@@ -63,12 +68,22 @@ class Job:
     decoding: Decoding
     source: list[int] = field(default_factory=list)
     seed: int | None = None
-    stop: StopWatch | None = None
+    stop: StopMatcher | None = None
     streams: bool = False
     arrival: float = 0.0  # on the monotonic clock, as is the deadline
     deadline: float = math.inf
     owner: bytes = b""  # it reuses cached pages only from jobs of the same owner
     constraint: Constraint | None = None  # not with beams
+
+    @property
+    def input_tokens(self) -> int:
+        return len(self.source or self.prompt)
+
+    def worst_case_pages(self, limits: Limits) -> int:
+        """With nothing shared. A job that needs more than the cache has must not be added."""
+        longest = len(self.prompt) + self.decoding.max_tokens - 1  # the last token is never run
+        pages_for = limits.pages_for
+        return pages_for(len(self.source)) + self.decoding.num_beams * pages_for(longest)
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,7 +103,7 @@ class Output:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Encoding:
+class EncodingJob:
     """One input to an encoder-only model."""
 
     tokens: list[int]
@@ -96,8 +111,12 @@ class Encoding:
     arrival: float = 0.0
     deadline: float = math.inf
 
+    @property
+    def input_tokens(self) -> int:
+        return len(self.tokens)
 
-J = TypeVar("J", Job, Encoding)
+
+J = TypeVar("J", Job, EncodingJob)
 
 
 @dataclass(frozen=True)

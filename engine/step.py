@@ -1,40 +1,39 @@
-"""The records that pass between the engine and a runner."""
+"""What passes between an engine and its backend. A step shares nothing that can change."""
 
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 
-@dataclass(slots=True)
-class Packed:
-    """Sequences laid end to end. The lists other than `tokens` have an entry per sequence."""
+class Packed(NamedTuple):
+    """Sequences laid end to end. The fields other than `tokens` have an entry per sequence."""
 
-    tokens: list[int] = field(default_factory=list)
-    counts: list[int] = field(default_factory=list)  # its tokens in this run
-    lengths: list[int] = field(default_factory=list)  # its keys in the cache, after this run
-    tables: list[list[int]] = field(default_factory=list)  # its pages
+    tokens: tuple[int, ...] = ()
+    counts: tuple[int, ...] = ()  # its tokens in this step
+    lengths: tuple[int, ...] = ()  # its keys in the cache, after this step
+    tables: tuple[tuple[int, ...], ...] = ()  # its block table: the pages that hold those keys
 
-    def add(self, count: int, length: int, pages: list[int]) -> None:
-        self.counts.append(count)
-        self.lengths.append(length)
-        self.tables.append(pages)
+
+class Packer:
+    """Gathers a `Packed`."""
+
+    __slots__ = ("_sequences", "tokens")
+
+    def __init__(self) -> None:
+        self.tokens: list[int] = []
+        self._sequences: list[tuple[int, int, tuple[int, ...]]] = []
+
+    def add(self, tokens: Sequence[int], length: int, pages: Sequence[int] = ()) -> None:
+        self.tokens += tokens
+        self._sequences.append((len(tokens), length, tuple(pages)))
+
+    def packed(self) -> Packed:
+        return Packed(tuple(self.tokens), *zip(*self._sequences, strict=True))
 
 
 class PageCopy(NamedTuple):
     source: int
     target: int
     filled: int
-
-
-@dataclass(slots=True)
-class Step:
-    """A runner makes the copies, encodes the sources, and then runs the targets."""
-
-    copies: list[PageCopy] = field(default_factory=list)
-    sources: Packed = field(default_factory=Packed)
-    targets: Packed = field(default_factory=Packed)
-    # The same tokens as `targets`, grouped by the source that they attend to.
-    crossings: Packed = field(default_factory=Packed)
-    rows: list[int] = field(default_factory=list)  # the target tokens whose successor is wanted
 
 
 class RowSettings(NamedTuple):
@@ -46,34 +45,44 @@ class RowSettings(NamedTuple):
     uniform: float = 0.0
 
 
-@dataclass(slots=True)
-class Selection:
-    """How to choose, for each of a step's rows."""
+TokensByRow = tuple[tuple[int, frozenset[int]], ...]  # rows in order
 
-    settings: list[RowSettings] = field(default_factory=list)
-    penalized: dict[int, set[int]] = field(default_factory=dict)  # tokens by row, rows in order
-    banned: dict[int, set[int]] = field(default_factory=dict)
-    masks: dict[int, bytes] = field(default_factory=dict)  # by row: not 0 for an allowed token
+
+class Selection(NamedTuple):
+    """How to choose a token, for each of a step's rows."""
+
+    settings: tuple[RowSettings, ...] = ()
+    penalized: TokensByRow = ()
+    banned: TokensByRow = ()
+    masks: tuple[tuple[int, bytes], ...] = ()  # by row: not 0 for an allowed token
     candidates: int = 1
 
 
-@dataclass(frozen=True, slots=True)
-class Choices:
+class Step(NamedTuple):
+    """A backend makes the copies, encodes the sources, and then decodes the targets.
+
+    An encoder-only model's step has only sources and their types.
+    """
+
+    copies: tuple[PageCopy, ...] = ()
+    sources: Packed = Packed()
+    source_types: tuple[int, ...] = ()  # for each token: which text of a pair it is in
+    targets: Packed = Packed()
+    cross_attention: Packed = Packed()  # the targets again, grouped by the source that they see
+    rows: tuple[int, ...] = ()  # the target tokens whose successor is wanted
+    row_ranges: tuple[range, ...] = ()  # those rows, by the job that they belong to
+    selection: Selection | None = None  # None asks for the model's own outputs
+
+
+class Choices(NamedTuple):
     """By row. Column 0 is the chosen token, and the candidates follow, best first."""
 
-    tokens: list[list[int]]
-    scores: list[list[float]]  # after penalties and bans
-    logprobs: list[list[float]]  # the model's own
+    tokens: Sequence[list[int]] = ()
+    scores: Sequence[list[float]] = ()  # after penalties and bans
+    logprobs: Sequence[list[float]] = ()  # the model's own
 
 
-class Runner(Protocol):
-    def run(self, step: Step, selection: Selection) -> Choices: ...
-
-    def clear(self, pages: list[int]) -> None:
-        """Makes these pages, which may hold infinities, harmless to their next user."""
-
-
-@runtime_checkable
-class Encoder(Protocol):
-    def encode(self, texts: Packed, types: list[int]) -> list[Any]:
-        """Each text's rows. `types` has an entry per token."""
+class StepResult(NamedTuple):
+    choices: Choices = Choices()  # of a step with a selection
+    # Of one without: an array for each source of an encoder-only model, or one of all the logits.
+    outputs: Sequence[Any] = ()

@@ -4,7 +4,7 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from queue import SimpleQueue
 from typing import Any
 
@@ -29,14 +29,13 @@ class EngineThread:
 
     def __init__(
         self,
-        probes: Mapping[BaseEngine[Any], Callable[[], None]],
+        engines: Sequence[BaseEngine[Any]],
         deliver: Callable[[list[Update[Any]]], object],
         give_up: Callable[[Exception], object],
     ) -> None:
         self.step_started = math.inf  # while it is in a step
-        self._probes = probes
-        self._time_used = dict.fromkeys(probes, 0.0)
-        self._last_report = dict.fromkeys(probes, 0.0)
+        self._time_used = dict.fromkeys(engines, 0.0)
+        self._last_report = dict.fromkeys(engines, 0.0)
         self._deliver, self._give_up = deliver, give_up
         self._inbox: SimpleQueue[_Message | None] = SimpleQueue()
         self._thread = threading.Thread(target=self._run, name="octavo-engine", daemon=True)
@@ -98,9 +97,9 @@ class EngineThread:
             return engine.step()
         except Exception as error:
             if not engine.running:
-                raise  # no request's leaving would mend it, so it would fail for ever
+                raise  # no request's leaving would fix it, so it would fail for ever
             logger.exception("A step failed")
             self._deliver(engine.fail_running(error))
-        self._probes[engine]()  # no page is held now, so the probe may write to any
+        engine.backend.probe()  # no page is held now, so the probe may write to any
         logger.warning("The model passed its probe after the failed step, and serves on")
         return []

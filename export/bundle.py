@@ -9,7 +9,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from octavo.export.graphs.dense import NO_REMEDIES, Remedies
+from octavo.export.graphs.dense import PLAIN_INT8, Int8Recipe
 from octavo.export.graphs.weights_file import WeightsFile
 from octavo.export.graphs.wiring import Graphs
 from octavo.model import families
@@ -51,7 +51,7 @@ def write_bundle(
     precision: Precision,
     customization: Customization,
     on_progress: Callable[[float], None] = lambda share: None,
-    remedies: Remedies = NO_REMEDIES,
+    recipe: Int8Recipe = PLAIN_INT8,
 ) -> Manifest:
     spec = _limit_sources(families.describe(checkpoint), customization.max_source_tokens)
     generation = _generation_defaults(checkpoint, spec, customization.generation_config)
@@ -81,7 +81,7 @@ def write_bundle(
             checkpoint,
             WeightsFile(file),
             precision,
-            remedies,
+            recipe,
             lambda: on_progress(min(1, next(done) / layers)),
         )
         for name, graph in graphs.build():
@@ -95,8 +95,8 @@ def write_bundle(
         family=family,
         device=DEVICES[precision],
         precision=precision,
-        balanced=remedies.balanced,
-        wide_layers=tuple(sorted(remedies.wide)),
+        balanced=recipe.smooth_quant,
+        wide_layers=tuple(sorted(recipe.fp32_roles)),
         vocabulary_size=spec.vocabulary,
         source_vocabulary_size=sizes[0] if text.source_tokenizer else None,
         max_source_tokens=spec.encoder.max_length if spec.encoder else 0,

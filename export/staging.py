@@ -8,12 +8,12 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from octavo.cli.errors import CommandError
+from octavo.export.errors import ExportError
 
 
 def refuse_existing(target: Path) -> None:
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
-        raise CommandError(f"{target} already exists. Remove it, or choose another folder.")
+        raise ExportError(f"{target} already exists. Remove it, or choose another folder.")
 
 
 @contextmanager
@@ -24,7 +24,7 @@ def staging_for(target: Path) -> Iterator[Path]:
     try:
         lock = FileLock(area / "lock").acquire(blocking=False)
     except Timeout as error:
-        raise CommandError(f"Another export is writing {target}. Wait for it.") from error
+        raise ExportError(f"Another export is writing {target}. Wait for it.") from error
     with lock:
         try:
             refuse_existing(target)
@@ -32,7 +32,7 @@ def staging_for(target: Path) -> Iterator[Path]:
             (area / "work").mkdir()
             yield area / "work"
         except OSError as error:
-            raise CommandError(f"{target} was not written: {error}") from error
+            raise ExportError(f"{target} was not written: {error}") from error
         finally:
             shutil.rmtree(
                 area / "work", ignore_errors=True

@@ -1,19 +1,18 @@
-"""Exports a checkpoint once, into the user's cache folder, for `octavo serve`."""
+"""The bundles that `octavo serve` has exported. Each is made once, in the user's cache folder."""
 
 import hashlib
 import logging
 import os
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-from octavo.cli.errors import CommandError
 from octavo.export import EXPORTER_VERSION
-from octavo.model.checkpoint import Checkpoint
-from octavo.model.hub import locate
+from octavo.export.errors import ExportError
 
 logger = logging.getLogger(__name__)
 
@@ -24,33 +23,55 @@ def default_name(model: str) -> str:
     return folder.resolve().name if folder.is_dir() else model
 
 
-def cached_bundle(model: str, device: str, precision: str) -> Path:
-    checkpoint = Checkpoint(locate(model))
-    options = ["--device", device, "--precision", precision]
-    key = hashlib.sha256(
-        repr((checkpoint.digest(), options, EXPORTER_VERSION)).encode()
-    ).hexdigest()[:32]
-    cache = Path(os.environ.get("OCTAVO_CACHE_DIR") or user_cache_path("octavo"))
-    bundle = cache / key
-    if bundle.is_dir():
+class BundleStore:
+    def __init__(self) -> None:
+        self._starting = threading.Lock()
+        self._is_closed = False
+        self._export: subprocess.Popen[str] | None = None
+
+    def bundle_of(self, model: str, device: str, precision: str) -> Path:
+        # A server that is given only bundles never loads these.
+        from octavo.model.checkpoint import Checkpoint
+        from octavo.model.hub import locate
+
+        checkpoint = Checkpoint(locate(model))
+        options = ["--device", device, "--precision", precision]
+        depends_on = repr((checkpoint.digest(), options, EXPORTER_VERSION))
+        key = hashlib.sha256(depends_on.encode()).hexdigest()[:32]
+        cache = Path(os.environ.get("OCTAVO_CACHE_DIR") or user_cache_path("octavo"))
+        bundle = cache / key
+        if bundle.is_dir():
+            return bundle
+        cache.mkdir(parents=True, exist_ok=True)
+        with FileLock(cache / f"{key}.lock"):
+            if not bundle.is_dir():
+                logger.info("Exporting %s, which is done once", model)
+                if not self._run(checkpoint.folder, bundle, default_name(model), device, precision):
+                    raise ExportError(f"{model} could not be exported")
         return bundle
-    cache.mkdir(parents=True, exist_ok=True)
-    with FileLock(cache / f"{key}.lock"):
-        if not bundle.is_dir():
-            logger.info("Exporting %s, which is done once", model)
-            source = ["--name", default_name(model), "--", str(checkpoint.folder)]
-            if not _export(["-o", str(bundle), *options, *source]):
-                raise CommandError(f"{model} could not be exported")
-    return bundle
 
+    def close(self) -> None:
+        """Stops an export that another thread is waiting for. It removes what it had written."""
+        with self._starting:
+            self._is_closed = True
+        if self._export:
+            self._export.terminate()
+            self._export.wait()
 
-def _export(arguments: list[str]) -> bool:
-    """In a process of its own, so that the server keeps none of its memory."""
-    command = [sys.executable, "-P", "-m", "octavo.cli", "export", *arguments]
-    if sys.stderr.isatty():  # there it shows its progress
-        return not subprocess.run(command, stdout=sys.stderr).returncode
-    pipe = subprocess.PIPE
-    process = subprocess.run(command, stdout=pipe, stderr=subprocess.STDOUT, errors="replace")
-    for line in process.stdout.splitlines():
-        logger.log(logging.ERROR if process.returncode else logging.INFO, "%s", line)
-    return not process.returncode
+    def _run(self, *arguments: str | Path) -> bool:
+        """In a process of its own, so that the server keeps none of its memory."""
+        command = [sys.executable, "-P", "-m", f"{__name__}_process", *arguments]
+        on_terminal = sys.stderr.isatty()  # there it shows its progress
+        with self._starting:
+            if self._is_closed:
+                return False
+            self._export = process = subprocess.Popen(
+                command,
+                stdout=sys.stderr if on_terminal else subprocess.PIPE,
+                stderr=None if on_terminal else subprocess.STDOUT,
+                errors="replace",
+            )
+        output, _ = process.communicate()
+        for line in (output or "").splitlines():
+            logger.log(logging.ERROR if process.returncode else logging.INFO, "%s", line)
+        return not process.returncode

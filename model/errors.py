@@ -1,4 +1,9 @@
-"""Errors whose message is meant for the person who named the model."""
+"""Errors whose message is meant for the person who named the model, or gave it its input."""
+
+import reprlib
+
+_QUOTER = reprlib.Repr()
+_QUOTER.maxstring = 200
 
 
 class CheckpointError(Exception):
@@ -11,3 +16,20 @@ class BundleError(Exception):
 
 class TrainingError(Exception):
     """The text cannot be trained on, or the run cannot go on as it was asked to."""
+
+
+class InputError(Exception):
+    """The model cannot take an input. `field` says which."""
+
+    def __init__(self, field: str, detail: str) -> None:
+        super().__init__(f"{field}: {detail}")
+        self.field, self.detail = field, detail
+
+
+class InputTooLongError(InputError):
+    """A shorter one might do."""
+
+
+def quoted(text: str) -> str:
+    """A caller's text, escaped, and short enough for a message."""
+    return _QUOTER.repr(text)

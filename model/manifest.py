@@ -26,12 +26,17 @@ TOKENIZER_FILE = "tokenizer.json"
 SOURCE_TOKENIZER_FILE = "source_tokenizer.json"  # where the source has a vocabulary of its own
 _REMEDY = "Copy or export the bundle again."
 
-Device = Literal["cpu", "cuda"]
+DeviceKind = Literal["cpu", "cuda"]
 Precision = Literal["fp32", "fp16", "bf16", "int8"]
 Length = Annotated[int, Field(ge=0, lt=2**31)]
 Scoring = Literal["softmax", "sigmoid", "none"]
 MapKind = Literal["encoder", "decoder", "cross"]
-DEVICES: dict[Precision, Device] = {"fp32": "cpu", "int8": "cpu", "fp16": "cuda", "bf16": "cuda"}
+DEVICES: dict[Precision, DeviceKind] = {
+    "fp32": "cpu",
+    "int8": "cpu",
+    "fp16": "cuda",
+    "bf16": "cuda",
+}
 
 
 class _Record(BaseModel):
@@ -162,9 +167,9 @@ class Manifest(_Record):
     format: Literal[1] = 1
     name: str
     family: str
-    device: Device
+    device: DeviceKind
     precision: Precision
-    balanced: bool = False  # whether its int8 layers moved outliers from weights to activations
+    balanced: bool = False  # whether its int8 layers have SmoothQuant scaling
     wide_layers: tuple[str, ...] = ()  # the kinds of layer that an int8 bundle keeps in fp32
     vocabulary_size: int = Field(gt=0, le=2**24)
     source_vocabulary_size: PositiveInt | None = None  # with a source tokenizer

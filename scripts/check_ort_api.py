@@ -1,4 +1,4 @@
-"""Compares engine/backends/cpu/kernels/ort_api.h with ONNX Runtime's header, in the folder given."""
+"""Compares the kernels' ort_api.h with ONNX Runtime's header, in the folder given."""
 
 import re
 import subprocess

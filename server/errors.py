@@ -1,7 +1,9 @@
 """Why a call fails, and the one table from that to a status."""
 
-import reprlib
 from typing import Literal
+
+from octavo.engine.jobs import ConstraintError, DeadlinePassedError
+from octavo.model.errors import InputError, InputTooLongError
 
 Reason = Literal[
     "INVALID_FIELD",
@@ -49,8 +51,7 @@ HTTP_STATUSES = {
     "DEADLINE_EXCEEDED": 504,
 }
 
-_QUOTER = reprlib.Repr()
-_QUOTER.maxstring = 200
+OVERFLOW = "The model overflowed on this input. If it is fp16, export it as bf16."
 
 
 class CallError(Exception):
@@ -74,6 +75,25 @@ def invalid(field: str, message: str) -> CallError:
     return CallError("INVALID_FIELD", message, field)
 
 
-def quoted(text: str) -> str:
-    """A caller's text, escaped, and short enough for a status message."""
-    return _QUOTER.repr(text)
+def engine_down() -> CallError:
+    return CallError(
+        "ENGINE_DOWN", "This server's engine has failed or is stuck. Call another replica."
+    )
+
+
+def as_call_error(error: Exception) -> CallError:
+    """For what the tokenizer or the engine reports, which know nothing of calls."""
+    if isinstance(error, CallError):
+        return error
+    if isinstance(error, InputError):
+        is_long = isinstance(error, InputTooLongError)
+        return CallError(
+            "INPUT_TOO_LONG" if is_long else "INVALID_FIELD", error.detail, error.field
+        )
+    if isinstance(error, DeadlinePassedError):
+        return CallError("DEADLINE_PASSED", "The deadline passed")
+    if isinstance(error, ConstraintError):
+        return CallError("INVALID_FIELD", error.cause, error.option)
+    if isinstance(error, FloatingPointError):
+        return CallError("STEP_FAILED", OVERFLOW)
+    return CallError("STEP_FAILED", "The model failed to run. The server's log has the cause.")

@@ -1,4 +1,4 @@
-"""Limits on one call. docs/api.md lists them."""
+"""Limits on one call. docs/api.md lists them, with those of model/bundle_tokenizer.py."""
 
 from collections.abc import Sized
 
@@ -13,8 +13,6 @@ MAX_TOP_LOGPROBS = 20
 MAX_STOP_STRINGS = 32
 MAX_STOP_CHARACTERS = 256
 MAX_LOGPROBS = 2**20  # that one call may come to
-MAX_CHARACTERS = 2**21  # in one text
-MAX_CHARACTERS_PER_TOKEN = 64
 MAX_CONTEXT_TOKENS = 2**16  # that a question is asked of
 MAX_TOKENIZED = 2**20  # tokens from one Tokenize call
 MAX_GRAMMAR_CHARACTERS = 2**15

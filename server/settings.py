@@ -4,19 +4,26 @@ import shlex
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import ByteSize, Field, field_validator
+from pydantic import AliasChoices, ByteSize, Field, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from octavo.engine.backends.cpu.library import Kernels
-from octavo.server.telemetry.logs import LogFormat
 
 DEFAULT_MODEL = "google-t5/t5-small"
 Port = Annotated[int, Field(ge=0, le=65535)]
+LogFormat = Literal["text", "json"]
 _DAY = 86_400
+OLD_NAMES = {"speculative_decoding": "guess"}  # which still work, as flags and as variables
+
+
+def variables_of(name: str) -> list[str]:
+    return [f"OCTAVO_{each.upper()}" for each in (name, OLD_NAMES.get(name)) if each]
 
 
 class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="OCTAVO_", env_ignore_empty=True, frozen=True)
+    model_config = SettingsConfigDict(
+        env_prefix="OCTAVO_", env_ignore_empty=True, frozen=True, populate_by_name=True
+    )
 
     models: Annotated[list[str], NoDecode] = Field(
         [DEFAULT_MODEL],
@@ -47,9 +54,10 @@ class Settings(BaseSettings):
         "(default: 2GiB on the CPU, and most of what is free on a GPU)",
     )
     prefix_cache: bool = Field(True, description="reuse the keys and values of earlier prompts")
-    guess: bool = Field(
+    speculative_decoding: bool = Field(
         True,
-        description="on an idle CPU, check guessed tokens in spare rows; answers stay the same",
+        validation_alias=AliasChoices(*variables_of("speculative_decoding")),
+        description="on an idle CPU, check n-gram drafts in spare rows; answers stay the same",
     )
     max_queue: int = Field(
         1024, ge=1, description="the most requests that may be waiting or running, per model"

@@ -40,7 +40,7 @@ def has_columns(path: Path) -> bool:
 
 
 def _read_text(text: str, choices: Sequence[Sequence[str]]) -> list[Row]:
-    """Where pairs would do, a tab parts the two texts."""
+    """Where pairs would do, a tab separates the two texts."""
     sizes, rows = {len(names) for names in choices}, []
     for number, line in enumerate(text.split("\n"), 1):
         if line := line.strip():

@@ -9,6 +9,7 @@ from typing import Any
 from octavo.client import _requests
 from octavo.client._load.files import InputError, Row
 from octavo.proto.v1 import inference_pb2 as pb
+from octavo.proto.v1.options import OptionArguments
 
 _TEXT = [["text"], ["prompt"], ["input"]]
 # The columns that each task looks for in a file, best first.
@@ -32,7 +33,7 @@ _WORDS = (
 class Workload:
     task: str
     model: str
-    options: _requests.Options
+    options: OptionArguments
     batch_size: int = 1  # rows in a call
     streams: bool = True  # for the tasks that generate
     prefix: str = ""

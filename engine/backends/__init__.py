@@ -1,1 +1,1 @@
-"""Runs a bundle's graphs in ONNX Runtime."""
+"""Runs a bundle's graphs in ONNX Runtime. `opening.open_backend` is the one entrance."""

@@ -1,13 +1,35 @@
 """Turns --device and --precision into a device."""
 
 import logging
+from dataclasses import dataclass
 from functools import cache
 
-from octavo.engine.backends.cuda.device import CudaDevice
+from octavo.engine.backends.cpu.library import Kernels
+from octavo.engine.backends.cuda.device import CudaDevice, Gpu
 from octavo.engine.backends.errors import DeviceError
-from octavo.model.manifest import DEVICES, Device
+from octavo.model.manifest import DEVICES, DeviceKind, Manifest
 
 logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Cpu:
+    kernels: Kernels = "auto"
+
+
+Device = Cpu | Gpu
+
+
+def device_for(manifest: Manifest, device: str, kernels: Kernels) -> Device:
+    """The device of this machine that a bundle is to run on."""
+    if manifest.device == "cpu":
+        return Cpu(kernels)
+    gpu = open_gpu(device)
+    if manifest.precision == "bf16" and not gpu.has_bf16:
+        raise DeviceError(
+            f"The {gpu.name} has no bf16. Export {manifest.name} with --precision fp16."
+        )
+    return gpu
 
 
 @cache
@@ -19,11 +41,11 @@ def open_gpu(device: str) -> CudaDevice:
         raise DeviceError(f"CUDA cannot be used. {error}") from error
 
 
-def choose_device(device: str, precision: str) -> Device:
+def choose_device(device: str, precision: str) -> DeviceKind:
     """The kind of device that a checkpoint is exported for."""
     implied = next((kind for name, kind in DEVICES.items() if name == precision), None)
     if device != "auto":
-        kind: Device = "cpu" if device == "cpu" else "cuda"
+        kind: DeviceKind = "cpu" if device == "cpu" else "cuda"
         if implied not in (None, kind):
             choices = " or ".join(name for name in DEVICES if DEVICES[name] == kind)
             raise DeviceError(f"--device {device} takes --precision {choices}, not {precision}")

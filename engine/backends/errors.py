@@ -1,4 +1,4 @@
-"""The runtime's errors."""
+"""The backends' errors."""
 
 
 class DeviceError(Exception):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from octavo.engine.step import Packed, Selection
+from octavo.engine.step import Packed, Selection, Step, TokensByRow
 
 Feeds = dict[str, NDArray[Any]]
 
@@ -33,6 +33,11 @@ def text_feeds(packed: Packed) -> Feeds:
         "positions": np.array(positions, np.int32),
         "tokens": np.array(packed.tokens, np.int32),
     }
+
+
+def encoder_feeds(step: Step) -> Feeds:
+    """For an encoder-only model."""
+    return text_feeds(step.sources) | {"types": np.array(step.source_types, np.int32)}
 
 
 def token_feeds(packed: Packed, page_size: int) -> Feeds:
@@ -77,15 +82,17 @@ def selection_feeds(selection: Selection) -> Feeds:
 def masks_by_row(allowed: NDArray[np.uint8], selection: Selection) -> NDArray[np.uint8]:
     """[rows, vocabulary], for a step in which some row has a mask. `allowed` is of 0 and 1."""
     masks = allowed.reshape(1, -1).repeat(len(selection.settings), axis=0)
-    for row, mask in selection.masks.items():
+    for row, mask in selection.masks:
         masks[row] &= np.frombuffer(mask, np.uint8) != 0
     return masks
 
 
-def _pairs(tokens_by_row: dict[int, set[int]]) -> NDArray[np.int32]:
-    counts = [len(tokens) for tokens in tokens_by_row.values()]
+def _pairs(tokens_by_row: TokensByRow) -> NDArray[np.int32]:
+    if not tokens_by_row:
+        return np.empty((0, 2), np.int32)
+    rows, tokens = zip(*tokens_by_row, strict=True)
+    counts = [*map(len, tokens)]
     pairs = np.empty((sum(counts), 2), np.int32)
-    if len(pairs):
-        pairs[:, 0] = np.repeat(list(tokens_by_row), counts)
-        pairs[:, 1] = np.fromiter(chain.from_iterable(tokens_by_row.values()), np.int32)
+    pairs[:, 0] = np.repeat(rows, counts)
+    pairs[:, 1] = np.fromiter(chain.from_iterable(tokens), np.int32)
     return pairs

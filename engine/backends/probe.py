@@ -1,23 +1,26 @@
 """Reads a model's own outputs, to hold a bundle to its fp32 answers."""
 
 from collections.abc import Sequence
-from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from octavo.engine.step import Encoder, Packed, Step
+from octavo.engine.backend import Backend
+from octavo.engine.step import Packed, Step
 from octavo.model.errors import BundleError
 from octavo.model.manifest import Manifest, Probe
 
 Rows = NDArray[np.float32]
 
 
-class LogitsRunner(Protocol):
-    def logits(self, step: Step) -> Rows: ...
+class BundleBackend(Backend):
+    """A backend whose right answers are those in a bundle's manifest."""
 
+    def __init__(self, manifest: Manifest) -> None:
+        self._manifest = manifest
 
-Probed = LogitsRunner | Encoder
+    def probe(self) -> None:
+        run_probe(self, self._manifest)
 
 
 def probe_pages(manifest: Manifest) -> int:
@@ -26,7 +29,7 @@ def probe_pages(manifest: Manifest) -> int:
 
 
 def outputs_of(
-    runner: Probed,
+    backend: Backend,
     manifest: Manifest,
     source: Sequence[int],
     tokens: Sequence[int],
@@ -36,26 +39,35 @@ def outputs_of(
 
     It overwrites the cache's first pages, so nothing may hold them.
     """
-    if isinstance(runner, Encoder):
-        return np.array(
-            runner.encode(Packed(list(source), [len(source)], [len(source)]), list(tokens))[0]
-        )
-    page_size = manifest.layout.page_size
-    source_pages = list(range(-(-len(source) // page_size)))
-    pages = [len(source_pages) + page for page in range(-(-len(tokens) // page_size))]
+    source, tokens = tuple(source), tuple(tokens)
+    if manifest.task:
+        text = Packed(source, (len(source),), (len(source),))
+        return np.array(_output_of(backend, Step(sources=text, source_types=tokens)))
+    pages_for = backend.limits.pages_for
+    source_pages = tuple(range(pages_for(len(source))))
+    pages = tuple(len(source_pages) + page for page in range(pages_for(len(tokens))))
     count = 1 if stepwise else len(tokens)
     parts = []
     for start in range(0, len(tokens), count):
-        step = Step(rows=list(range(count)))
-        step.targets.tokens += tokens[start : start + count]
-        step.targets.add(count, start + count, pages)
-        if source:
-            step.crossings.add(count, len(source), source_pages)
-        if source and not start:
-            step.sources.tokens += source
-            step.sources.add(len(source), len(source), source_pages)
-        parts.append(runner.logits(step))
+        fed = tokens[start : start + count]
+        step = Step(
+            sources=_alone(source, len(source), source_pages) if not start else Packed(),
+            targets=_alone(fed, start + count, pages),
+            cross_attention=_alone(fed, len(source), source_pages),
+            rows=tuple(range(count)),
+        )
+        parts.append(_output_of(backend, step))
     return log_softmax(np.concatenate(parts))
+
+
+def _alone(tokens: tuple[int, ...], length: int, pages: tuple[int, ...]) -> Packed:
+    return Packed(tokens, (len(tokens),), (length,), (pages,)) if length else Packed()
+
+
+def _output_of(backend: Backend, step: Step) -> Rows:
+    backend.submit(step)
+    output: Rows = backend.collect().outputs[0]
+    return output
 
 
 def log_softmax(logits: Rows) -> Rows:
@@ -66,16 +78,16 @@ def log_softmax(logits: Rows) -> Rows:
 
 
 def probe_distance(
-    runner: Probed, manifest: Manifest, probe: Probe, stepwise: bool = False
+    backend: Backend, manifest: Manifest, probe: Probe, stepwise: bool = False
 ) -> float:
-    actual = outputs_of(runner, manifest, probe.source, probe.tokens, stepwise)
+    actual = outputs_of(backend, manifest, probe.source, probe.tokens, stepwise)
     return float(np.abs(actual.ravel()[list(probe.indices)] - probe.values).mean())
 
 
-def run_probe(runner: Probed, manifest: Manifest, stepwise: bool = False) -> None:
+def run_probe(backend: Backend, manifest: Manifest, stepwise: bool = False) -> None:
     probe = _probe_of(manifest)
     try:
-        distance = probe_distance(runner, manifest, probe, stepwise)
+        distance = probe_distance(backend, manifest, probe, stepwise)
     except Exception as error:  # a manifest that does not fit its graphs fails in many ways
         raise BundleError(f"{manifest.name} cannot run its probe: {error}") from error
     if not distance <= probe.tolerance:  # NaN fails too

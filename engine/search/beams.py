@@ -3,16 +3,16 @@
 import math
 from typing import NamedTuple
 
-from octavo.engine.jobs import FinishReason, Job, Logprobs, Output, StopWatch
+from octavo.engine.jobs import FinishReason, Job, Logprobs, Output, StopMatcher
 from octavo.engine.scheduling.scheduler import Scheduler
 from octavo.engine.search.base import FORCED, Search
-from octavo.engine.step import Choices, RowSettings
+from octavo.engine.step import Choices, RowSettings, Step
 
 
 class _Beam(NamedTuple):
     cost: float  # minus the sum of its tokens' scores
     logprobs: list[Logprobs]
-    stop: StopWatch | None
+    stop: StopMatcher | None
 
 
 class BeamSearch(Search):
@@ -28,9 +28,11 @@ class BeamSearch(Search):
         self._beams = [_Beam(0.0, [], job.stop)]  # one per sequence, best first
         self._finished: list[tuple[float, Output]] = []  # best first
 
-    def advance(self, choices: Choices, row: int, scheduler: Scheduler) -> list[Output] | None:
+    def advance(
+        self, step: Step, rows: range, choices: Choices, scheduler: Scheduler
+    ) -> list[Output] | None:
         self.generated += 1
-        width, forced = self.decoding.num_beams, self._forced_token()
+        row, width, forced = rows[0], self.decoding.num_beams, self._forced_token()
         beams: list[_Beam] = []
         parents, tokens = [], []
         for rank, (cost, parent, column) in enumerate(self._ranked(choices, row, forced)):
@@ -55,7 +57,7 @@ class BeamSearch(Search):
             return [output for _, output in self._finished[: self.decoding.num_results]]
         self._beams = beams
         for sequence, token in zip(
-            scheduler.continue_from(self.request, parents), tokens, strict=True
+            scheduler.continue_from(self.group, parents), tokens, strict=True
         ):
             sequence.tokens.append(token)
         return None
@@ -78,7 +80,7 @@ class BeamSearch(Search):
         self, parent: int, token: int, cost: float, logprobs: list[Logprobs], reason: FinishReason
     ) -> None:
         score = -cost / self.generated**self.decoding.length_penalty
-        tokens = [*self.request.sequences[parent].tokens[len(self.job.prompt) :], token]
+        tokens = [*self.group.sequences[parent].tokens[len(self.job.prompt) :], token]
         self._finished.append((score, Output(tokens, logprobs, reason, score)))
         self._finished.sort(key=lambda entry: -entry[0])
         del self._finished[self.decoding.num_beams :]

@@ -1,7 +1,7 @@
-"""Guesses a sequence's next tokens from what followed its last few before.
+"""N-gram speculative decoding: drafts a sequence's next tokens from what followed its last few.
 
-A step checks several guesses while it reads the weights once, and keeps only those that the model
-would have chosen. So the answer never changes.
+A step checks the whole draft while it reads the weights once, and keeps only the tokens that the
+model would have chosen. So the answer never changes.
 """
 
 from collections.abc import Iterable
@@ -9,14 +9,14 @@ from collections.abc import Iterable
 _LONGEST_MATCH = 3
 
 
-class Guesser:
+class NgramDrafter:
     def __init__(self, source: Iterable[int]) -> None:
         # A character a token, so that searching runs at the speed of C.
         self._text = "".join(map(chr, source))
         self._source_length = len(self._text)
 
-    def guess(self, tokens: list[int], most: int) -> list[int]:
-        """`tokens` must only ever grow. A longer match earns more guesses."""
+    def draft(self, tokens: list[int], most: int) -> list[int]:
+        """`tokens` must only ever grow. A longer match earns a longer draft."""
         self._text += "".join(map(chr, tokens[len(self._text) - self._source_length :]))
         for length in range(min(_LONGEST_MATCH, len(tokens)), 0, -1):
             if (start := self._text.rfind(self._text[-length:], 0, -1)) >= 0:

@@ -1,7 +1,7 @@
 """Attention and the cache in a CUDA bundle: by standard operators, and by fused ones.
 
 Pages are [pages, page size, heads, head size]. No node reads a tensor's shape, because ONNX
-Runtime would run it on the host. So the runner also supplies each run's `key_positions`.
+Runtime would run it on the host. So the backend also supplies each run's `key_positions`.
 """
 
 from functools import cached_property
@@ -245,6 +245,6 @@ class FusedAttention(StandardAttention):
     def _turns(self, rotary: Rotary, half: int) -> Value:
         """The cosines or the sines, [positions, head size / 2]."""
         return self._dense.narrow_constant(
-            f"rotation/{half}",
+            f"{self._rotation_name(rotary)}/{half}",
             lambda: np.hsplit(positions.rotation_table(rotary, self._stack.max_length), 2)[half],
         )

@@ -1,6 +1,6 @@
 """The parts of a graph that hold weights: embeddings, norms and linear layers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal
@@ -29,14 +29,14 @@ _NARROW_TYPES: dict[Precision, Any] = {"fp16": np.float16, "bf16": ml_dtypes.bfl
 
 
 @dataclass(frozen=True)
-class Remedies:
+class Int8Recipe:
     """For a model that plain int8 takes too far from fp32."""
 
-    balanced: bool = False
-    wide: frozenset[Role] = frozenset()  # these stay in fp32
+    smooth_quant: bool = False
+    fp32_roles: frozenset[Role] = frozenset()  # these layers are kept in fp32
 
 
-NO_REMEDIES = Remedies()
+PLAIN_INT8 = Int8Recipe()
 
 
 class Dense:
@@ -48,12 +48,12 @@ class Dense:
         checkpoint: Checkpoint,
         weights: WeightsFile,
         precision: Precision,
-        remedies: Remedies,
+        recipe: Int8Recipe,
     ) -> None:
         self._g = g
         self._weights = weights
         self._precision = precision
-        self._remedies = remedies
+        self._recipe = recipe
         self._narrow_type = _NARROW_TYPES.get(precision)
         self.read = checkpoint.read
 
@@ -72,6 +72,10 @@ class Dense:
 
     def constant(self, name: str, make: Callable[[], NDArray[Any]]) -> Value:
         return self._g.initializer(self._weights.store(name, make))
+
+    def numbered(self, name: str, content: Hashable) -> str:
+        """A constant's name that is the same for equal content, and for no other."""
+        return self._weights.numbered(name, content)
 
     def weight(self, weight: Weight | None) -> Value | None:
         return self.constant(weight.key, lambda: self.read(weight)) if weight else None
@@ -121,7 +125,7 @@ class Dense:
             gated=int(gated),
         )
         quantizes = (
-            self._precision == "int8" and role is not None and role not in self._remedies.wide
+            self._precision == "int8" and role is not None and role not in self._recipe.fp32_roles
         )
         build = self._quantized if quantizes else self._standard
         return build(x, parts, norm, attributes, residual)
@@ -167,16 +171,16 @@ class Dense:
         residual: Value | None,
     ) -> Value:
         name, gated = parts[0].weight.key, bool(attributes.gated)
-        factors = cache(lambda: int8.balance(self._matrix(parts)))
-        balanced = self._remedies.balanced
+        factors = cache(lambda: int8.smoothing_factors(self._matrix(parts)))
+        smooths = self._recipe.smooth_quant
         quantized = cache(
             lambda: int8.quantize(
-                int8.arrange(self._matrix(parts), gated), factors() if balanced else 1
+                int8.arrange(self._matrix(parts), gated), factors() if smooths else 1
             )
         )
 
         def on_input(kind: str, weight: Weight | None) -> Value | None:
-            if not balanced:
+            if not smooths:
                 return self.weight(weight)
             return self.constant(
                 f"{name}/{kind}", lambda: factors() * (self.read(weight) if weight else 1)

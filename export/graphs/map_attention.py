@@ -1,4 +1,4 @@
-"""Attention over one whole input with no cache, in a graph that outputs the weights."""
+"""Attention in the attention-map graph: over one whole input, with the weights as outputs."""
 
 from octavo.export.graphs.dense import Dense
 from octavo.export.graphs.stack_attention import StackAttention
@@ -9,7 +9,7 @@ from octavo.model.manifest import MapKind, map_name
 from octavo.model.spec import Pooling, Stack
 
 
-class WatchedAttention(StackAttention):
+class MapAttention(StackAttention):
     """A decoder's tokens and positions are inputs of their own, so one graph has both stacks."""
 
     def __init__(self, g: Builder, dense: Dense, stack: Stack, is_decoder: bool) -> None:

@@ -69,12 +69,15 @@ class StackAttention(ABC):
         )
 
     def _publish(self, layer: int, pages: Pages) -> Pages:
-        """One node writes a cache tensor, straight into a graph output. Other ways copy it."""
+        """One node writes a cache tensor, straight into a graph output. Any other copies it."""
         shapes = self._cache.tensors()
         for name, value in zip(cache_names(layer), pages, strict=True):
             self._g.output(value, written(name), self._page_type, ["pages", *shapes[name]])
         self._written[layer] = pages
         return pages
+
+    def _rotation_name(self, rotary: Rotary) -> str:
+        return self._dense.numbered("rotation", (rotary, self._stack.max_length))
 
     @cached_property
     def _rotation(self) -> Value | None:
@@ -82,7 +85,9 @@ class StackAttention(ABC):
         rotary, length = self._stack.positions, self._stack.max_length
         if not isinstance(rotary, Rotary):
             return None
-        table = self._dense.constant("rotation", lambda: positions.rotation_table(rotary, length))
+        table = self._dense.constant(
+            self._rotation_name(rotary), lambda: positions.rotation_table(rotary, length)
+        )
         return self._g.Gather(table, self.per_token("positions"))
 
     @cached_property

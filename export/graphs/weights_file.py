@@ -1,6 +1,6 @@
 """The one file of weights that a bundle's graphs share, written a tensor at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -16,6 +16,14 @@ class WeightsFile:
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self._stored: dict[str, ir.TensorProtocol] = {}
+        self._contents: dict[str, list[Hashable]] = {}
+
+    def numbered(self, name: str, content: Hashable) -> str:
+        """`name` for the first content that is given with it, and `name.1` for the second."""
+        contents = self._contents.setdefault(name, [])
+        if content not in contents:
+            contents.append(content)
+        return f"{name}.{number}" if (number := contents.index(content)) else name
 
     def store(self, name: str, make: Callable[[], NDArray[Any]]) -> ir.TensorProtocol:
         """The tensor called `name`, which is made and written the first time it is asked for."""

@@ -13,8 +13,8 @@ from octavo.export.graphs.cuda_attention import (
     can_fuse,
     cuda_layout,
 )
-from octavo.export.graphs.dense import Dense, Remedies, WideDense
-from octavo.export.graphs.map_attention import WatchedAttention
+from octavo.export.graphs.dense import Dense, Int8Recipe, WideDense
+from octavo.export.graphs.map_attention import MapAttention
 from octavo.export.graphs.stack import run_stack
 from octavo.export.graphs.stack_attention import StackAttention
 from octavo.export.graphs.weights_file import WeightsFile
@@ -33,7 +33,7 @@ class Graphs:
     checkpoint: Checkpoint
     weights: WeightsFile
     precision: Precision
-    remedies: Remedies
+    recipe: Int8Recipe
     on_layer: Callable[[], None]
 
     @cached_property
@@ -88,13 +88,13 @@ class Graphs:
         """Every layer's weights for one input. The graphs that serve have no such output."""
         (g, dense), encoded = self._start(WideDense), None
         if encoder := self.spec.encoder:
-            watched = WatchedAttention(g, dense, encoder, is_decoder=False)
-            encoded = run_stack(g, dense, watched, encoder, lambda: None)
+            attention = MapAttention(g, dense, encoder, is_decoder=False)
+            encoded = run_stack(g, dense, attention, encoder, lambda: None)
         if decoder := self.spec.decoder:
-            watched = WatchedAttention(g, dense, decoder, is_decoder=True)
+            attention = MapAttention(g, dense, decoder, is_decoder=True)
             if encoded is not None:
-                self._store_source(dense, encoded, watched)
-            run_stack(g, dense, watched, decoder, lambda: None)
+                self._store_source(dense, encoded, attention)
+            run_stack(g, dense, attention, decoder, lambda: None)
         return g
 
     def _decoder(self, decoder: Stack, attend: Attend, selects: bool) -> Builder:
@@ -127,7 +127,7 @@ class Graphs:
 
     def _start(self, kind: type[Dense] = Dense) -> tuple[Builder, Dense]:
         g = Builder()
-        return g, kind(g, self.checkpoint, self.weights, self.precision, self.remedies)
+        return g, kind(g, self.checkpoint, self.weights, self.precision, self.recipe)
 
 
 def _apply_head(g: Builder, dense: Dense, x: Value, head: EncoderHead) -> Value:

@@ -50,11 +50,11 @@ def arrange(channels: NDArray[np.float32], gated: bool) -> NDArray[np.float32]:
     return runs.swapaxes(0, 1).reshape(-1, *channels.shape[1:])
 
 
-def balance(matrix: NDArray[np.float32]) -> NDArray[np.float32]:
-    """What to divide each input's weights by, and to multiply its activations by.
+def smoothing_factors(matrix: NDArray[np.float32]) -> NDArray[np.float32]:
+    """SmoothQuant scaling: what to divide each input's weights by, and multiply the input by.
 
     A few inputs with large weights would set every channel's scale. Half of their excess moves to
-    the activations, whose scales are finer.
+    the activations, whose scales are finer. The factors come from the weights alone.
     """
     peaks = np.maximum(matrix.max(axis=0), -matrix.min(axis=0))
     factors: NDArray[np.float32] = np.sqrt(np.maximum(peaks / (np.median(peaks) or np.inf), 1))

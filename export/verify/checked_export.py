@@ -11,23 +11,24 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from octavo.export.bundle import Customization, write_bundle
-from octavo.export.graphs.dense import NO_REMEDIES, Remedies, Role
+from octavo.export.graphs.dense import PLAIN_INT8, Int8Recipe, Role
 from octavo.export.staging import move_into_place, staging_for
 from octavo.export.verify.import_check import check_import
 from octavo.export.verify.reference import Measurement, Reference
 from octavo.export.verify.samples import built_in_lines
+from octavo.model.bundle import Bundle
 from octavo.model.checkpoint import Checkpoint
 from octavo.model.errors import CheckpointError
-from octavo.model.manifest import Device, Manifest, Precision
+from octavo.model.manifest import DeviceKind, Manifest, Precision
 
 logger = logging.getLogger(__name__)
 
 FP16_LIMIT = 65_504
 _FP16_MARGIN = 2  # for input that drives the model harder than the samples do
-_WORTH_KEEPING = 0.8  # a remedy is kept if it leaves less of the distance than this
-_MOST_WIDE_ROLES = 3  # past that, int8 saves too little
+_WORTH_KEEPING = 0.8  # a change to the recipe is kept if it leaves less of the distance than this
+_MOST_FP32_ROLES = 3  # past that, int8 saves too little
 # What `auto` tries, and what it falls back to.
-_AUTO: dict[Device, tuple[Precision, Precision]] = {
+_AUTO: dict[DeviceKind, tuple[Precision, Precision]] = {
     "cpu": ("int8", "fp32"),
     "cuda": ("fp16", "bf16"),
 }
@@ -38,7 +39,7 @@ def export_checked(
     target: Path,
     precision: Precision | Literal["auto"],
     customization: Customization,
-    device: Device = "cpu",
+    device: DeviceKind = "cpu",
     lines: Sequence[str] = (),
     report: Callable[[str, float], None] = lambda stage, share: None,
 ) -> Measurement:
@@ -73,27 +74,31 @@ class _Trials:
         self._staging, self._report = staging, report
         exact = self._write("fp32")
         if checkpoint.is_imported:
-            check_import(checkpoint, *exact)
-        self._reference = Reference(*exact, lines, staging, partial(report, "Running fp32"))
+            check_import(checkpoint, exact)
+        self._reference = Reference(exact, lines, staging, partial(report, "Running fp32"))
 
     def folder_of(self, manifest: Manifest) -> Path:
         return self._staging / manifest.digest.replace(":", "-")
 
     def best_at(self, precision: Precision) -> Measurement:
-        """Where int8 costs too much, tries each remedy and keeps those that help."""
+        """Where int8 costs too much, tries SmoothQuant and fp32 layers, and keeps what helps."""
         if precision == "fp32":
             return self._reference.exact
-        kept = NO_REMEDIES
+        kept = PLAIN_INT8
         best = self._measure(precision, kept)
         if precision != "int8":
             return best
         # An encoder's head is never quantized.
         roles = [r for r in get_args(Role) if r != "output head" or not best.manifest.task]
-        untried = deque([None, *roles])  # None is balancing, which costs no speed and comes first
+        untried = deque([None, *roles])  # None is SmoothQuant, which costs no speed and comes first
         rejected: list[Role | None] = []
-        while untried and not best.distance.is_close and len(kept.wide) < _MOST_WIDE_ROLES:
+        while untried and not best.distance.is_close and len(kept.fp32_roles) < _MOST_FP32_ROLES:
             role = untried.popleft()
-            tried = replace(kept, wide=kept.wide | {role}) if role else replace(kept, balanced=True)
+            tried = (
+                replace(kept, fp32_roles=kept.fp32_roles | {role})
+                if role
+                else replace(kept, smooth_quant=True)
+            )
             other = self._measure(precision, tried)
             if (
                 other.distance.is_close
@@ -107,19 +112,17 @@ class _Trials:
             shutil.rmtree(self.folder_of(other.manifest))
         return best
 
-    def _measure(self, precision: Precision, remedies: Remedies) -> Measurement:
+    def _measure(self, precision: Precision, recipe: Int8Recipe) -> Measurement:
         return self._reference.measure(
-            *self._write(precision, remedies), partial(self._report, "Measuring")
+            self._write(precision, recipe), partial(self._report, "Measuring")
         )
 
-    def _write(
-        self, precision: Precision, remedies: Remedies = NO_REMEDIES
-    ) -> tuple[Path, Manifest]:
+    def _write(self, precision: Precision, recipe: Int8Recipe = PLAIN_INT8) -> Bundle:
         folder, progress = self._staging / "new", partial(self._report, f"Writing {precision}")
         manifest = write_bundle(
-            self._checkpoint, folder, precision, self._customization, progress, remedies
+            self._checkpoint, folder, precision, self._customization, progress, recipe
         )
-        return folder.rename(self.folder_of(manifest)), manifest
+        return Bundle(folder.rename(self.folder_of(manifest)), manifest)
 
 
 def _find_fault(result: Measurement) -> str | None:

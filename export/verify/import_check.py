@@ -8,13 +8,12 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, TypeAdapter, ValidationError
 
-from octavo.engine.backends.cpu.generator import CpuRunner
+from octavo.engine.backends.devices import Cpu
+from octavo.engine.backends.opening import open_backend
 from octavo.engine.backends.probe import log_softmax, outputs_of
+from octavo.model.bundle import Bundle
 from octavo.model.checkpoint import Checkpoint
-from octavo.model.errors import CheckpointError
-from octavo.model.manifest import Manifest
-from octavo.server.errors import CallError
-from octavo.server.text.prompts import Prompts
+from octavo.model.errors import CheckpointError, InputError
 
 _TOLERANCE = 2e-3  # on any log-probability. Rounding in fp32 leaves about a hundredth of that.
 
@@ -28,15 +27,16 @@ class _Sample(BaseModel):
     logits: list[float]  # after the last of `target`
 
 
-def check_import(checkpoint: Checkpoint, folder: Path, manifest: Manifest) -> None:
-    """`folder` has the fp32 bundle."""
-    path, prompts = checkpoint.named_file("samples"), Prompts(folder, manifest)
-    pages = 2 + (manifest.max_source_tokens + manifest.context_length) // manifest.layout.page_size
-    runner = CpuRunner(folder, manifest, pages, prompts.allowed_tokens())
+def check_import(checkpoint: Checkpoint, bundle: Bundle) -> None:
+    """`bundle` is in fp32."""
+    path, manifest = checkpoint.named_file("samples"), bundle.manifest
+    backend = open_backend(bundle, Cpu())
+    lengths = manifest.max_source_tokens, manifest.context_length
+    backend.reserve(sum(map(backend.limits.pages_for, lengths)))
     for number, sample in enumerate(_read_samples(path), 1):
         where = f"{path}, sample {number}"
-        _check_tokens(where, sample, prompts, manifest)
-        actual = outputs_of(runner, manifest, sample.source, sample.target)[-1]
+        _check_tokens(where, sample, bundle)
+        actual = outputs_of(backend, manifest, sample.source, sample.target)[-1]
         distance = np.abs(actual - log_softmax(np.array(sample.logits, np.float32))).max()
         if not distance <= _TOLERANCE:
             raise CheckpointError(
@@ -61,10 +61,11 @@ def _read_samples(path: Path) -> list[_Sample]:
     return samples
 
 
-def _check_tokens(where: str, sample: _Sample, prompts: Prompts, manifest: Manifest) -> None:
+def _check_tokens(where: str, sample: _Sample, bundle: Bundle) -> None:
+    manifest = bundle.manifest
     try:
-        ids = prompts.encode_texts(where, [sample.text], False, prefix="").ids
-    except CallError as error:
+        ids = bundle.tokenizer.encode_texts(where, [sample.text], False, prefix="").ids
+    except InputError as error:
         raise CheckpointError(str(error)) from error
     if ids != sample.source:
         raise CheckpointError(

@@ -7,22 +7,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from octavo.engine.backends.cpu.encoder import CpuEncoder
-from octavo.engine.backends.cpu.generator import CpuRunner
-from octavo.engine.backends.cuda.encoder import CudaEncoder
-from octavo.engine.backends.cuda.generator import CudaRunner
-from octavo.engine.backends.probe import Probed, Rows, outputs_of, probe_distance
+from octavo.engine.backend import Backend
+from octavo.engine.backends.cuda.modes import STANDARD
+from octavo.engine.backends.devices import Cpu
+from octavo.engine.backends.opening import open_backend
+from octavo.engine.backends.probe import Rows, outputs_of, probe_distance
 from octavo.export.verify.distances import Distance, measure_distance
 from octavo.export.verify.emulation import EmulatedGpu
 from octavo.export.verify.samples import make_samples
+from octavo.model.bundle import Bundle
 from octavo.model.errors import CheckpointError
 from octavo.model.manifest import Manifest, Probe
-from octavo.server.text.prompts import Prompts
 
 _CACHE_TOKENS = 2048
 _PROBE_TOKENS = 16
 _PROBE_VALUES = 64
-# Another device may round in another way, so a probe allows a few times what export saw.
+# Another device may round differently, so a probe allows a few times what export saw.
 _PROBE_MARGIN = 3
 _LEAST_TOLERANCE = 0.01
 
@@ -36,29 +36,24 @@ class Measurement(NamedTuple):
 class Reference:
     def __init__(
         self,
-        folder: Path,
-        manifest: Manifest,
+        bundle: Bundle,
         lines: Sequence[str],
         scratch: Path,
         on_progress: Callable[[float], None],
     ) -> None:
-        prompts = Prompts(folder, manifest)
-        self._allowed = prompts.allowed_tokens()
-        runner = self._open(folder, manifest, EmulatedGpu())
-        samples = make_samples(
-            lines, prompts, manifest, runner if isinstance(runner, CpuRunner) else None
-        )
+        manifest, backend = bundle.manifest, _open(bundle, EmulatedGpu())
+        samples = make_samples(lines, bundle, backend)
         # On disk, so that the fp32 model and the one to be measured are never in memory together.
         self._samples = {scratch / f"{number}.npy": sample for number, sample in enumerate(samples)}
         for done, (path, sample) in enumerate(self._samples.items()):
             on_progress(done / len(samples))
-            outputs = outputs_of(runner, manifest, *sample)
+            outputs = outputs_of(backend, manifest, *sample)
             if not np.isfinite(outputs).all():
                 raise CheckpointError("The model's fp32 outputs are not finite")
             np.save(path, outputs)
 
         source, tokens = (tuple(part[:_PROBE_TOKENS]) for part in samples[0])
-        outputs = outputs_of(runner, manifest, source, tokens)
+        outputs = outputs_of(backend, manifest, source, tokens)
         best = np.argsort(-outputs, axis=1)[:, : _PROBE_VALUES // len(outputs)]
         indices = (best + np.arange(len(outputs))[:, None] * outputs.shape[1]).ravel()
         values = outputs.ravel()[indices]
@@ -73,37 +68,28 @@ class Reference:
         sealed = manifest.model_copy(update={"probe": self._probe, "divergence": 0.0})
         self.exact = Measurement(sealed, Distance(0.0, "no distance from fp32", True))
 
-    def measure(
-        self, folder: Path, manifest: Manifest, on_progress: Callable[[float], None]
-    ) -> Measurement:
+    def measure(self, bundle: Bundle, on_progress: Callable[[float], None]) -> Measurement:
         gpu = EmulatedGpu()
-        runner = self._open(folder, manifest, gpu)
+        manifest, backend = bundle.manifest, _open(bundle, gpu)
 
         def pairs() -> Iterator[tuple[Rows, Rows]]:
             for done, (path, sample) in enumerate(self._samples.items()):
                 on_progress(done / len(self._samples))
-                yield np.load(path), outputs_of(runner, manifest, *sample)
+                yield np.load(path), outputs_of(backend, manifest, *sample)
 
         distance = measure_distance(manifest.task, pairs())
         if math.isfinite(distance.value):
             tolerance = self._probe.tolerance + _PROBE_MARGIN * probe_distance(
-                runner, manifest, self._probe
+                backend, manifest, self._probe
             )
             probe = self._probe.model_copy(update={"tolerance": tolerance})
             manifest = manifest.model_copy(update={"probe": probe, "divergence": distance.value})
         return Measurement(manifest, distance, gpu.peak)
 
-    def _open(self, folder: Path, manifest: Manifest, gpu: EmulatedGpu) -> Probed:
-        on_cpu = manifest.device == "cpu"
-        if manifest.task:
-            return (
-                CpuEncoder(folder, manifest.task)
-                if on_cpu
-                else CudaEncoder(folder, manifest, gpu, fused=False)
-            )
-        pages = _CACHE_TOKENS // manifest.layout.page_size
-        if on_cpu:
-            return CpuRunner(folder, manifest, pages, self._allowed)
-        runner = CudaRunner(folder, manifest, self._allowed, gpu, fused=False, replays=False)
-        runner.reserve(pages)
-        return runner
+
+def _open(bundle: Bundle, gpu: EmulatedGpu) -> Backend:
+    """The fused graphs have operators that only a real GPU runs."""
+    backend = open_backend(bundle, Cpu() if bundle.manifest.device == "cpu" else gpu, STANDARD)
+    if bundle.manifest.cache:
+        backend.reserve(backend.limits.pages_for(_CACHE_TOKENS))
+    return backend

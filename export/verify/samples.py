@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 
-from octavo.cli.errors import CommandError
-from octavo.engine.backends.cpu.generator import CpuRunner
+from octavo.engine.backend import Backend
 from octavo.engine.engine import Engine
 from octavo.engine.jobs import Decoding, Job
-from octavo.engine.scheduling.scheduler import Limits
+from octavo.export.errors import ExportError
+from octavo.model.bundle import Bundle
+from octavo.model.errors import InputError
 from octavo.model.manifest import Manifest
-from octavo.server.errors import CallError
-from octavo.server.text.prompts import Prompts
 
 MOST_LINES = 64
 _INPUT_TOKENS = 128
@@ -31,25 +30,22 @@ def read_lines(path: Path) -> list[str]:
         with path.open(encoding="utf-8-sig") as file:
             lines = [text for line in file if (text := line.strip())]
     except UnicodeDecodeError as error:
-        raise CommandError(f"{path} is not UTF-8. Save it as that. ({error})") from error
+        raise ExportError(f"{path} is not UTF-8. Save it as that. ({error})") from error
     if not lines:
-        raise CommandError(f"{path} has no text")
+        raise ExportError(f"{path} has no text")
     count = min(len(lines), MOST_LINES)
     return [lines[number * len(lines) // count] for number in range(count)]
 
 
-def make_samples(
-    lines: Sequence[str], prompts: Prompts, manifest: Manifest, runner: CpuRunner | None
-) -> list[Sample]:
+def make_samples(lines: Sequence[str], bundle: Bundle, backend: Backend) -> list[Sample]:
     """A model that generates is also fed its own greedy answer to each line."""
+    manifest, encode = bundle.manifest, bundle.tokenizer.encode_texts
     room = min(_INPUT_TOKENS, manifest.max_source_tokens or manifest.context_length // 2)
     try:
-        inputs = [
-            prompts.encode_texts("A sample", _texts(line, manifest), True, room) for line in lines
-        ]
-    except CallError as error:
-        raise CommandError(f"The tokenizer does not fit the model. {error}") from error
-    if not runner:
+        inputs = [encode("A sample", _texts(line, manifest), True, room) for line in lines]
+    except InputError as error:
+        raise ExportError(f"The tokenizer does not fit the model. {error}") from error
+    if manifest.task:
         return [(given.ids, given.types) for given in inputs]
 
     generation, encodes = manifest.generation, manifest.max_source_tokens > 0
@@ -62,7 +58,7 @@ def make_samples(
     jobs = [
         Job(start, decoding, given.ids) if encodes else Job(given.ids, decoding) for given in inputs
     ]
-    engine = Engine(runner, runner.pages, Limits(manifest.layout.page_size))
+    engine = Engine(backend)
     for job in jobs:
         engine.add(job)
     answers: dict[Job, list[int]] = {}
@@ -74,7 +70,7 @@ def make_samples(
 
 
 def _texts(line: str, manifest: Manifest) -> list[str]:
-    """For the tasks that take pairs, a tab parts the two."""
+    """For the tasks that take pairs, a tab separates the two."""
     task = manifest.task and manifest.task.name
     texts = line.split("\t", 1) if task in ("classify", "answer") else [line]
     return [_QUESTION, line] if task == "answer" and len(texts) == 1 else texts

@@ -1,6 +1,5 @@
-"""Runs a bundle's attention.onnx for each line of JSON, and writes the weights as raw fp32."""
+"""Runs a bundle's attention.onnx for each request, and answers with the weights as raw fp32."""
 
-import json
 import os
 import sys
 from pathlib import Path
@@ -13,6 +12,7 @@ def main() -> None:
 
     from octavo.engine.backends.cpu.library import Kernels
     from octavo.engine.backends.sessions import open_session, ort, session_options, start_threads
+    from octavo.server.subprocesses import answer_requests
 
     start_threads(1)
     options = session_options(cast(Kernels, sys.argv[2]))
@@ -21,12 +21,14 @@ def main() -> None:
     options.add_session_config_entry("session.disable_prepacking", "1")
     options.enable_cpu_mem_arena = False
     session = open_session(Path(sys.argv[1]), options)
-    for line in sys.stdin:
-        inputs, heads = json.loads(line)
+
+    def weights(request: tuple[dict[str, list[int]], dict[str, list[int]]]) -> bytes:
+        inputs, heads = request
         feeds = {node.name: np.array(inputs[node.name], np.int32) for node in session.get_inputs()}
-        for weights, chosen in zip(session.run([*heads], feeds), heads.values(), strict=True):
-            sys.stdout.buffer.write(weights[chosen].tobytes())
-        sys.stdout.buffer.flush()
+        pairs = zip(session.run([*heads], feeds), heads.values(), strict=True)
+        return b"".join(layer[chosen].tobytes() for layer, chosen in pairs)
+
+    answer_requests(weights)
 
 
 if __name__ == "__main__":

@@ -20,10 +20,6 @@ class Queue:
         self.capacity = capacity
         self.used = Share()
 
-    @property
-    def free_places(self) -> int:
-        return self.capacity.requests - self.used.requests
-
     def take(self, held: Share, requests: int = 0, size: int = 0) -> None:
         """Adds to what a call holds."""
         capacity, used = self.capacity, self.used
@@ -50,6 +46,12 @@ class Queue:
         for share in (held, used):
             share.requests += requests
             share.bytes += size
+
+    def grow(self, held: Share, needed: int, useful: int) -> None:
+        """Brings a call's places up to those that it needs, and then towards those it could use."""
+        self.take(held, max(0, needed - held.requests))
+        spare = (self.capacity.requests - self.used.requests) // 2  # the rest is for other calls
+        self.take(held, max(0, min(useful - held.requests, spare)))
 
     def give_back(self, held: Share) -> None:
         self.used.requests -= held.requests

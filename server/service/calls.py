@@ -29,7 +29,7 @@ class Call:
     key: Key = ANYONE
     model: ServedModel | None = None  # so a name that we do not serve never becomes a label
     size: int = 0
-    prompts: Sequence[object] = ()
+    prompts: Sequence[object] = ()  # for the log
     held: Share = field(default_factory=Share)
     usage: Usage = field(default_factory=Usage)
     status: str = "OK"
@@ -41,11 +41,6 @@ class Call:
         now, given = time.monotonic(), headers.get(ID_HEADER, "")
         call_id = given if _CALLERS_ID.fullmatch(given) else uuid.uuid4().hex[-16:]
         return cls(method, headers, call_id, now, math.inf if timeout is None else now + timeout)
-
-    @property
-    def served(self) -> ServedModel:
-        assert self.model, "the service has routed it"
-        return self.model
 
     def summary(self) -> dict[str, str | int | float]:
         """Of a call that has ended. Its id is the only text in here that the caller chose."""
@@ -79,4 +74,4 @@ def _text_of(prompt: object) -> str:
         return prompt.messages[-1]["content"]
     if isinstance(prompt, str):
         return prompt
-    return reprlib.repr(prompt) if isinstance(prompt, list) else "(token ids)"
+    return reprlib.repr(prompt) if isinstance(prompt, list | tuple) else "(token ids)"

@@ -6,10 +6,8 @@ from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass
 from typing import Generic
 
-from octavo.engine.jobs import ConstraintError, DeadlinePassedError, J, Update
-from octavo.server.errors import CallError
-
-OVERFLOW = "The model overflowed on this input. If it is fp16, export it as bf16."
+from octavo.engine.jobs import J, Update
+from octavo.server.errors import as_call_error
 
 
 @dataclass(slots=True)
@@ -47,19 +45,7 @@ class Mailbox(Generic[J]):
             updates, self._updates = self._updates, []
             for update in updates:
                 if update.error:
-                    raise _as_call_error(update.error)
+                    raise as_call_error(update.error)
                 if update.is_last:
                     self.unfinished.remove(update.job)
             yield updates
-
-
-def _as_call_error(error: Exception) -> CallError:
-    if isinstance(error, CallError):
-        return error
-    if isinstance(error, DeadlinePassedError):
-        return CallError("DEADLINE_PASSED", "The deadline passed")
-    if isinstance(error, ConstraintError):
-        return CallError("INVALID_FIELD", error.cause, error.option)
-    if isinstance(error, FloatingPointError):
-        return CallError("STEP_FAILED", OVERFLOW)
-    return CallError("STEP_FAILED", "The model failed to run. The server's log has the cause.")

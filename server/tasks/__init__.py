@@ -1,1 +1,1 @@
-"""The tasks of encoder-only models: what each feeds the model, and makes of its rows."""
+"""What a model can be asked to do. Every task has the shape of `task.Task`."""

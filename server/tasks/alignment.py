@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from octavo.model.bundle_tokenizer import ModelInput
 from octavo.model.manifest import map_name
 from octavo.server.models.attention_maps import Wanted
 from octavo.server.models.served_model import ServedModel
-from octavo.server.tasks.attention import decoder_inputs, watch
-from octavo.server.text.prompts import ModelInput
+from octavo.server.tasks.attention import decoder_inputs, weights_of
 from octavo.server.text.stream import token_texts
 from octavo.server.text.words import Tokens, words_of
 
@@ -29,7 +29,7 @@ class Alignment(NamedTuple):
 async def align_words(
     model: ServedModel, source: str, encoded: ModelInput, prefix_length: int, target: list[int]
 ) -> list[Alignment]:
-    texts = token_texts(model.prompts.output_tokenizer, target, skip_special=True)
+    texts = token_texts(model.tokenizer.output, target, skip_special=True)
     offsets = [*pairwise([0, *accumulate(map(len, texts))])]
     target_words = words_of("".join(texts), Tokens([0] * len(texts), offsets))
     source_words = words_of(source, encoded.last, prefix_length)
@@ -38,7 +38,7 @@ async def align_words(
     decoded, counts = decoder_inputs(model, target), model.manifest.attention["cross"]
     layer = map_name("cross", max(0, counts.layers - 2))
     wanted = Wanted(layer, [*range(counts.heads)], len(decoded), len(encoded.ids))
-    (weights,) = await watch(model, encoded.ids, decoded, [wanted])
+    (weights,) = await weights_of(model, encoded.ids, decoded, [wanted])
 
     own = weights.mean(axis=0)[:, encoded.last_start : encoded.last_start + len(encoded.last)]
     by_word = np.add.reduceat(own, [word.first_token for word in source_words], axis=1)

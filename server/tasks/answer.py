@@ -5,32 +5,37 @@ from bisect import bisect_right
 import numpy as np
 
 from octavo.engine.backends.probe import Rows
+from octavo.model.bundle_tokenizer import ModelInput
 from octavo.server.errors import invalid
 from octavo.server.limits import MAX_CONTEXT_TOKENS
 from octavo.server.models.served_model import ServedModel
-from octavo.server.tasks.task import Span, scores_of
-from octavo.server.text.prompts import ModelInput
+from octavo.server.tasks.encoder_task import EncoderTask, Span, scores_of
 from octavo.server.text.words import words_of
 
 _WINDOW, _OVERLAP = 384, 128  # as models are trained on SQuAD
 _LONGEST_ANSWER = 30
 
 
-class Answer:
-    def __init__(self, model: ServedModel, question: str, context: str) -> None:
-        self.texts = [question + context]
-        self._model, self._question, self._context = model, question, context
+class Answer(EncoderTask[Span]):
+    name, field = "answer", "context"
 
-    def prepare(self) -> list[ModelInput]:
-        prompts, window = self._model.prompts, min(_WINDOW, self._model.manifest.max_source_tokens)
-        question = prompts.split(
-            "question", self._model.manifest.prefix + self._question, window // 2
+    def __init__(self, model: ServedModel, question: str, context: str) -> None:
+        super().__init__(model, [question + context])
+        self._question, self._context = question, context
+
+    def tokenize(self) -> list[ModelInput]:
+        tokenizer, window = (
+            self.model.tokenizer,
+            min(_WINDOW, self.model.manifest.max_source_tokens),
         )
-        context = prompts.split("context", self._context, MAX_CONTEXT_TOKENS)
+        question = tokenizer.split(
+            "question", self.model.manifest.prefix + self._question, window // 2
+        )
+        context = tokenizer.split("context", self._context, MAX_CONTEXT_TOKENS)
         self._words = words_of(self._context, context)
         if not len(question) or not self._words:
             raise invalid("context" if len(question) else "question", "is empty")
-        whole = prompts.join("context", [question, context])
+        whole = tokenizer.join("context", [question, context])
         self._start, end = whole.last_start, whole.last_start + len(context)
         room = window - (len(whole.ids) - len(context))
         overlap = min(_OVERLAP, room // 2)
@@ -45,7 +50,7 @@ class Answer:
             whole._replace(ids=cut(whole.ids, w), types=cut(whole.types, w)) for w in self._windows
         ]
 
-    def finish(self, encoded: list[Rows]) -> Span:
+    def read(self, encoded: list[Rows]) -> Span:
         score, *tokens = max(map(self._best_in, self._windows, encoded))
         first_tokens = [word.first_token for word in self._words]
         first, last = (

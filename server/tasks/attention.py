@@ -1,29 +1,26 @@
 """Attention maps: which a call asks for, and their weights."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from octavo.engine.backends.probe import Rows
+from octavo.model.errors import InputTooLongError, quoted
 from octavo.model.manifest import MapKind, map_name
+from octavo.proto.v1.options import Options
 from octavo.server import limits
-from octavo.server.errors import CallError, invalid, quoted
+from octavo.server.errors import CallError, invalid
 from octavo.server.models.attention_maps import Wanted
 from octavo.server.models.served_model import ServedModel
-from octavo.server.service.calls import Call
-from octavo.server.service.service import Service
-from octavo.server.tasks.generate import GenerateCall
-from octavo.server.tasks.options import DEFAULT_MAX_TOKENS, Options
+from octavo.server.tasks.generate import Generate
+from octavo.server.tasks.options import DEFAULT_MAX_TOKENS
+from octavo.server.tasks.task import Caller, Demand, Lane, Lease, Task
 from octavo.server.text.prompts import Prompt
 from octavo.server.text.stream import token_texts
 
 
-@dataclass(frozen=True, slots=True)
-class AttendCall:
-    """An empty choice of kinds, layers or heads means all."""
+class MapChoice(NamedTuple):
+    """An empty one means all."""
 
-    prompt: Prompt
-    target: str | None = None
     kinds: Sequence[str] = ()
     layers: Sequence[int] = ()
     heads: Sequence[int] = ()
@@ -47,58 +44,72 @@ class Maps(NamedTuple):
     maps: list[Map]
 
 
-async def attend(service: Service, call: Call, request: AttendCall) -> Maps:
-    model, call.prompts = call.served, [request.prompt]
-    model.queue.take(call.held, 1)
-    inspection = await service.in_worker(lambda: Inspection(model, request))
-    if inspection.needs_target:
-        most = min(inspection.target_room, DEFAULT_MAX_TOKENS)
-        own = GenerateCall([inspection.source], Options(temperature=0, max_tokens=most), False)
-        (piece,) = await service.complete(call, own)
-        inspection.set_target(piece.token_ids)
-    call.usage.input_tokens = len(inspection.source or inspection.decoded)
-    return await inspection.maps()
+class Attend(Task[Maps]):
+    """Without a `target`, an encoder-decoder first writes its own."""
 
+    name, field = "attention", "prompt"
 
-class Inspection:
-    """Making one checks the call and tokenizes it, and may be done on any thread."""
+    def __init__(
+        self, model: ServedModel, prompt: Prompt, target: str | None, choice: MapChoice
+    ) -> None:
+        super().__init__(model, [prompt])
+        self._target, self._asked = target, choice
+        self._target_room = min(model.manifest.context_length, limits.MAX_ATTENTION_TOKENS) - 1
 
-    def __init__(self, model: ServedModel, call: AttendCall) -> None:
-        self._model, manifest = model, model.manifest
-        self._choice = _choose(model, call)
+    def field_of(self, number: int) -> str:
+        return self.field
+
+    @property
+    def input_lane(self) -> Lane:
+        return "worker"  # even a short prompt has large maps
+
+    def prepare(self, caller: Caller) -> Demand:
+        model, manifest = self.model, self.model.manifest
+        self._choice = _choose(model, self._asked)
         room = min(
             manifest.max_source_tokens or manifest.context_length, limits.MAX_ATTENTION_TOKENS
         )
         try:
-            ids = model.prompts.encode("prompt", call.prompt, room, False)
-        except CallError as error:
-            if error.reason != "INPUT_TOO_LONG":
-                raise
-            # Its own remedy is to truncate, which this call cannot.
-            raise CallError(
-                error.reason, f"has more than {room} tokens. Shorten it.", "prompt"
-            ) from None
-        self.source = ids if "encoder" in manifest.attention else []
-        self.decoded = ids if not self.source else []
+            ids = model.prompts.encode("prompt", self.inputs[0], room, False)
+        except InputTooLongError:  # its own remedy is to truncate, which this call cannot
+            raise InputTooLongError("prompt", f"has more than {room} tokens. Shorten it.") from None
+        self._source, self._decoded = (ids, []) if "encoder" in manifest.attention else ([], ids)
         if "cross" in manifest.attention:
-            self.set_target([])
-        self.needs_target = (
-            bool(self.source)
-            and call.target is None
-            and any(kind != "encoder" for kind, *_ in self._choice)
-        )
-        self.target_room = min(manifest.context_length, limits.MAX_ATTENTION_TOKENS) - 1
-        if call.target is not None:
-            if "cross" not in manifest.attention:
-                raise invalid("target", "applies to encoder-decoders. Put it in the prompt.")
-            self.set_target(model.prompts.encode_target("target", call.target, self.target_room))
+            target = []
+            if self._target is not None:
+                target = model.prompts.encode_target("target", self._target, self._target_room)
+            self._decoded = decoder_inputs(model, target)
+        elif self._target is not None:
+            raise invalid("target", "applies to encoder-decoders. Put it in the prompt.")
         self._wanted()  # refuses what is too large already
+        return Demand(1)
 
-    def set_target(self, tokens: list[int]) -> None:
-        self.decoded = decoder_inputs(self._model, tokens)
+    async def run(self, lease: Lease) -> None:
+        sees_decoder = any(kind != "encoder" for kind, *_ in self._choice)
+        if self._source and sees_decoder and self._target is None:
+            options = Options(temperature=0, max_tokens=min(self._target_room, DEFAULT_MAX_TOKENS))
+            (piece,) = await lease.complete(Generate(self.model, [self._source], options))
+            self._decoded = decoder_inputs(self.model, piece.token_ids)
+        else:
+            lease.count_input(len(self._source or self._decoded))
+        self._weights = await weights_of(self.model, self._source, self._decoded, self._wanted())
+
+    def finish(self) -> Maps:
+        maps = [
+            Map(kind, layer, head, weights)
+            for (kind, layer, heads), array in zip(self._choice, self._weights, strict=True)
+            for head, weights in zip(heads, array, strict=True)
+        ]
+        tokenizers = self.model.tokenizer
+        sides = (tokenizers.input, self._source), (tokenizers.output, self._decoded)
+        encoder_tokens, decoder_tokens = (
+            [*map(Token, ids, token_texts(tokenizer, ids, skip_special=False))]
+            for tokenizer, ids in sides
+        )
+        return Maps(encoder_tokens, decoder_tokens, maps)
 
     def _wanted(self) -> list[Wanted]:
-        source, decoded = self.source, self.decoded
+        source, decoded = self._source, self._decoded
         sizes = {
             "encoder": (len(source), len(source)),
             "decoder": (len(decoded), len(decoded)),
@@ -114,21 +125,6 @@ class Inspection:
             )
         return wanted
 
-    async def maps(self) -> Maps:
-        source, decoded, prompts = self.source, self.decoded, self._model.prompts
-        arrays = await watch(self._model, source, decoded, self._wanted())
-        maps = [
-            Map(kind, layer, head, weights)
-            for (kind, layer, heads), array in zip(self._choice, arrays, strict=True)
-            for head, weights in zip(heads, array, strict=True)
-        ]
-        sides = (prompts.tokenizer, source), (prompts.output_tokenizer, decoded)
-        encoder_tokens, decoder_tokens = (
-            [*map(Token, ids, token_texts(tokenizer, ids, skip_special=False))]
-            for tokenizer, ids in sides
-        )
-        return Maps(encoder_tokens, decoder_tokens, maps)
-
 
 def decoder_inputs(model: ServedModel, target: list[int]) -> list[int]:
     """Row i of a decoder's map has input i, and chooses token i of the target."""
@@ -137,28 +133,28 @@ def decoder_inputs(model: ServedModel, target: list[int]) -> list[int]:
     return [defaults.start_token or 0, *(target[:-1] if has_ended else target)]
 
 
-async def watch(
+async def weights_of(
     model: ServedModel, source: list[int], decoded: list[int], wanted: Sequence[Wanted]
 ) -> list[Rows]:
     inputs = {"encoder_types": [0] * len(source)}
     for side, tokens in (("encoder", source), ("decoder", decoded)):
         inputs |= {f"{side}_tokens": tokens, f"{side}_positions": [*range(len(tokens))]}
-    return await model.watcher.weights(inputs, wanted)
+    return await model.attention_maps.weights(inputs, wanted)
 
 
-def _choose(model: ServedModel, call: AttendCall) -> list[tuple[MapKind, int, list[int]]]:
+def _choose(model: ServedModel, asked: MapChoice) -> list[tuple[MapKind, int, list[int]]]:
     """Each kind and layer, with its heads."""
     counts = model.manifest.attention
     for field in ("kinds", "layers", "heads"):
-        limits.check_count(field, getattr(call, field), limits.MAX_ATTENTION_MAPS, least=0)
-    if lacking := [kind for kind in call.kinds if kind not in counts]:
+        limits.check_count(field, getattr(asked, field), limits.MAX_ATTENTION_MAPS, least=0)
+    if lacking := [kind for kind in asked.kinds if kind not in counts]:
         raise invalid("kinds", f"the model has no {quoted(lacking[0])}, but {', '.join(counts)}")
     choice = [
         (kind, layer, heads)
         for kind, count in counts.items()
-        if kind in call.kinds or not call.kinds
-        for heads in [_indices("heads", call.heads, count.heads, kind)]
-        for layer in _indices("layers", call.layers, count.layers, kind)
+        if kind in asked.kinds or not asked.kinds
+        for heads in [_indices("heads", asked.heads, count.heads, kind)]
+        for layer in _indices("layers", asked.layers, count.layers, kind)
     ]
     if (total := sum(len(heads) for *_, heads in choice)) > limits.MAX_ATTENTION_MAPS:
         raise invalid(

@@ -1,31 +1,24 @@
-"""One generation call: its jobs on the way in, and its sequences' text on the way out."""
+"""Generation: prompts to jobs on the way in, and tokens to text on the way out."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache, cached_property, partial
 
-from octavo.engine.engine import Engine
+from octavo.engine.backend import Backend
 from octavo.engine.jobs import Decoding, FinishReason, Job, Logprobs, Output, Update
+from octavo.proto.v1.options import Options
 from octavo.server.errors import CallError, invalid
 from octavo.server.limits import MAX_LOGPROBS
 from octavo.server.models.served_model import ServedModel
-from octavo.server.service.mailbox import Mailbox
-from octavo.server.tasks.options import Options, Strategy, input_room, resolve
+from octavo.server.tasks.options import Strategy, choose_strategy, input_room, resolve, structures
+from octavo.server.tasks.task import SHORT_INPUT, Caller, Demand, Lane, Lease, Task
 from octavo.server.text.chat import Conversation
-from octavo.server.text.grammars import Grammar
 from octavo.server.text.prompts import Prompt
 from octavo.server.text.stream import TextStream
 
 _TOKENS_A_TURN = 500  # that are made into text before the event loop serves other calls
-
-
-@dataclass(frozen=True, slots=True)
-class GenerateCall:
-    prompts: Sequence[Prompt]
-    options: Options
-    streams: bool
-    adjust: Callable[[Decoding, list[int]], Decoding] | None = None  # for each source
+_FEW_ENTRIES = 8  # sequences and log-probabilities, which are written faster than a thread wakes
 
 
 @dataclass(slots=True)
@@ -50,38 +43,63 @@ class _Progress:
     generated_tokens: int = 0
 
 
-class Generation:
-    """Making one tokenizes its prompts, and may be done on any thread. The rest is the loop's."""
+class Generate(Task[list[Piece]]):
+    """Its result has each sequence, in order. With `stream_to`, pieces go there as they come."""
+
+    name, field = "generate", "prompts"
 
     def __init__(
         self,
         model: ServedModel,
-        call: GenerateCall,
-        strategy: Strategy,
-        arrival: float,
-        deadline: float,
-        owner: bytes = b"",
+        prompts: Sequence[Prompt],
+        options: Options,
+        *,
+        stream_to: Callable[[Piece], Awaitable[None]] | None = None,
+        adjust: Callable[[Decoding, list[int]], Decoding] | None = None,  # for each source
     ) -> None:
-        self._per_prompt = call.options.num_return_sequences
-        self._sequences: list[_Progress] = []
-        self._tokens_this_turn = 0
+        super().__init__(model, prompts)
         self.jobs: dict[Job, int] = {}  # with the index of its first sequence
+        self._options, self._stream_to, self._adjust = options, stream_to, adjust
+        self._sequences: list[_Progress] = []
+        self._whole: list[Piece] = []
+        self._tokens_this_turn = 0
 
-        options, manifest = call.options, model.manifest
+    @cached_property
+    def _strategy(self) -> Strategy:
+        streams = self._stream_to is not None
+        return choose_strategy(self._options, self.model.manifest.generation, streams)
+
+    def places(self) -> int:
+        return len(self.inputs) * self._strategy.jobs_per_prompt
+
+    @property
+    def input_lane(self) -> Lane:
+        if structures(self._options):
+            return "compiler"
+        first = self.inputs[0]
+        is_one = len(self.inputs) == 1 and not isinstance(first, Conversation)
+        return "loop" if is_one and len(first) <= SHORT_INPUT else "worker"
+
+    @property
+    def output_lane(self) -> Lane:
+        return lane_to_write(self._whole)
+
+    def prepare(self, caller: Caller) -> Demand:
+        model, options, strategy = self.model, self._options, self._strategy
+        manifest, start = model.manifest, model.manifest.generation.start_token
         room = input_room(options, manifest)
-        grammar_for = options.structures and cache(partial(_compile_grammar, model, options))
-        for number, prompt in enumerate(call.prompts):
-            ids = model.prompts.encode(f"prompts[{number}]", prompt, room, options.truncate)
-            start = manifest.generation.start_token
+        structure = next(iter(structures(options)), None)
+        grammar_for = structure and cache(partial(model.grammars.compile, *structure))
+        for number, prompt in enumerate(self.inputs):
+            ids = model.prompts.encode(self.field_of(number), prompt, room, bool(options.truncate))
             source, ids = (
                 (ids, [start]) if manifest.max_source_tokens and start is not None else ([], ids)
             )
             decoding = resolve(options, strategy, manifest, len(ids))
-            decoding = call.adjust(decoding, source) if call.adjust else decoding
+            decoding = self._adjust(decoding, source) if self._adjust else decoding
             continued = [] if source or isinstance(prompt, Conversation) else ids
-            text = TextStream(
-                model.prompts.output_tokenizer, continued, options.skip_special_tokens, options.stop
-            )
+            skips_special = options.skip_special_tokens is not False
+            text = TextStream(model.tokenizer.output, continued, skips_special, options.stop)
             grammar = grammar_for(starts_text=not continued) if grammar_for else None
             for sample in range(strategy.jobs_per_prompt):
                 job = Job(
@@ -90,28 +108,36 @@ class Generation:
                     source,
                     seed=None if options.seed is None else options.seed + (sample << 64),
                     stop=text.fork() if options.stop else None,
-                    streams=call.streams,
-                    arrival=arrival,
-                    deadline=deadline,
-                    owner=owner,
+                    streams=self._stream_to is not None,
+                    arrival=caller.arrival,
+                    deadline=caller.deadline,
+                    owner=caller.owner,
                     constraint=grammar and grammar.fork(),
                 )
-                _check_fit(model, job)
+                _check_fit(model.backend, job)
                 self.jobs[job] = len(self._sequences)
                 self._sequences += [_Progress(text.fork()) for _ in range(decoding.num_results)]
-        _check_logprobs(self.jobs, options)
+        _check_logprobs(self.jobs)
+        return Demand(len(self.jobs))
 
-    async def pieces(self, mailbox: Mailbox[Job]) -> AsyncIterator[Piece]:
+    async def run(self, lease: Lease) -> None:
         """A slow reader gets fewer and longer pieces, and meanwhile costs only its token ids."""
-        async for updates in mailbox:
-            pieces: dict[int, Piece] = {}
-            for update in updates:
-                for index, output in enumerate(update.outputs, self.jobs[update.job]):
-                    self._gather(index, update, output, pieces)
-                    await self._share_loop(len(output.tokens))
-            for piece in pieces.values():
-                yield piece
-                await self._share_loop(sum(1 + len(entry.top) for entry in piece.logprobs))
+        with lease.submit(list(self.jobs)) as mailbox:
+            async for updates in mailbox:
+                pieces: dict[int, Piece] = {}
+                for update in updates:
+                    for index, output in enumerate(update.outputs, self.jobs[update.job]):
+                        self._gather(index, update, output, pieces)
+                        await self._share_loop(len(output.tokens))
+                if not self._stream_to:
+                    self._whole += pieces.values()
+                    continue
+                for piece in pieces.values():
+                    await self._stream_to(piece)
+                    await self._share_loop(sum(1 + len(entry.top) for entry in piece.logprobs))
+
+    def finish(self) -> list[Piece]:
+        return sorted(self._whole, key=lambda piece: piece.index)
 
     async def _share_loop(self, tokens: int) -> None:
         self._tokens_this_turn += tokens
@@ -123,8 +149,8 @@ class Generation:
         self, index: int, update: Update[Job], output: Output, pieces: dict[int, Piece]
     ) -> None:
         if index not in pieces:
-            counts = len(update.job.source or update.job.prompt), update.cached_tokens
-            pieces[index] = Piece(index, index // self._per_prompt, *counts)
+            counts = update.job.input_tokens, update.cached_tokens
+            pieces[index] = Piece(index, index // self._strategy.sequences_per_prompt, *counts)
         piece, progress = pieces[index], self._sequences[index]
         piece.text += "".join(map(progress.text.push, output.tokens))
         if output.finish_reason:
@@ -136,14 +162,14 @@ class Generation:
         piece.finish_reason, piece.score = output.finish_reason, output.score
 
 
-def _compile_grammar(model: ServedModel, options: Options, starts_text: bool) -> Grammar:
-    assert model.grammars
-    return model.grammars.compile(*options.structures[0], starts_text)
+def lane_to_write(pieces: Sequence[Piece]) -> Lane:
+    entries = sum(1 + len(piece.logprobs) for piece in pieces)
+    return "loop" if entries <= _FEW_ENTRIES else "worker"
 
 
-def _check_logprobs(jobs: Iterable[Job], options: Options) -> None:
+def _check_logprobs(jobs: Iterable[Job]) -> None:
     asking = (job.decoding for job in jobs if job.decoding.logprobs)
-    count = sum(each.max_tokens * each.num_results for each in asking) * (1 + options.top_logprobs)
+    count = sum(each.max_tokens * each.num_results * (1 + each.top_logprobs) for each in asking)
     if count > MAX_LOGPROBS:
         raise invalid(
             "logprobs",
@@ -151,14 +177,12 @@ def _check_logprobs(jobs: Iterable[Job], options: Options) -> None:
         )
 
 
-def _check_fit(model: ServedModel, job: Job) -> None:
-    assert isinstance(model.engine, Engine)
-    scheduler = model.engine.scheduler
-    needed, size = model.engine.worst_case_pages(job), scheduler.limits.page_size
-    if needed > scheduler.pool.size:
+def _check_fit(backend: Backend, job: Job) -> None:
+    needed, size = job.worst_case_pages(backend.limits), backend.limits.page_size
+    if needed > backend.pages:
         raise CallError(
             "EXCEEDS_CACHE",
             f"the request may need {needed * size} tokens of cache, and the model has "
-            f"{scheduler.pool.size * size}. Ask for less, or raise the server's --kv-cache-size.",
+            f"{backend.pages * size}. Ask for less, or raise the server's --kv-cache-size.",
             "max_tokens",
         )

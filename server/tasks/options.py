@@ -1,11 +1,12 @@
 """Checks a request's generation options, and fills them in from the model's defaults."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TypeVar
+from dataclasses import dataclass, fields
+from typing import Any, TypeVar
 
 from octavo.engine.jobs import Decoding
 from octavo.model.manifest import GenerationDefaults, Manifest
+from octavo.proto.v1.options import OPTION_FIELDS, Options
 from octavo.server import limits
 from octavo.server.errors import CallError, invalid
 
@@ -28,44 +29,22 @@ _RANGES: dict[str, tuple[float, float]] = {
     "num_return_sequences": (1, limits.MAX_RETURN_SEQUENCES),
     "top_logprobs": (0, limits.MAX_TOP_LOGPROBS),
 }
+# The engine gets these by name: the request's value, or else the bundle's, or else its own default.
+_PASSED_ON = [field.name for field in fields(Decoding) if field.name in OPTION_FIELDS]
+INHERITED = OPTION_FIELDS.keys() & GenerationDefaults.model_fields.keys()
 
 
-@dataclass(frozen=True, slots=True)
-class Options:
-    """As the caller gave them: None inherits."""
-
-    max_tokens: int | None = None
-    min_tokens: int | None = None
-    temperature: float | None = None
-    top_k: int | None = None
-    top_p: float | None = None
-    seed: int | None = None
-    repetition_penalty: float | None = None
-    no_repeat_ngram_size: int | None = None
-    num_beams: int | None = None
-    length_penalty: float | None = None
-    early_stopping: bool | None = None
-    num_return_sequences: int = 1
-    stop: Sequence[str] = ()
-    ignore_eos: bool = False
-    logprobs: bool = False
-    top_logprobs: int = 0
-    truncate: bool = False
-    skip_special_tokens: bool = True
-    json_schema: str | None = None
-    regex: str | None = None
-    choices: Sequence[str] | None = None
-
-    @property
-    def structures(self) -> list[tuple[str, str | Sequence[str]]]:
-        """Each field that constrains the output, with its value."""
-        return [(name, value) for name in STRUCTURES if (value := getattr(self, name)) is not None]
+def structures(options: Options) -> list[tuple[str, str | Sequence[str]]]:
+    """Each field that constrains the output, with its value."""
+    given = ((name, getattr(options, name)) for name in STRUCTURES)
+    return [(name, value) for name, value in given if value or value == ""]
 
 
 @dataclass(frozen=True, slots=True)
 class Strategy:
     temperature: float
     num_beams: int
+    sequences_per_prompt: int
     jobs_per_prompt: int  # samples are independent jobs; beams are one
 
 
@@ -73,17 +52,17 @@ def choose_strategy(options: Options, defaults: GenerationDefaults, streams: boo
     _check(options)
     beams, temperature = options.num_beams, options.temperature
     if beams is None:
-        beams = 1 if streams or temperature or options.structures else defaults.num_beams
+        beams = 1 if streams or temperature or structures(options) else defaults.num_beams
     if temperature is None:
         temperature = defaults.temperature if beams == 1 else 0.0
     if beams > 1 and streams:
         raise invalid("num_beams", "cannot be streamed: the best beam is known only at the end")
     if beams > 1 and temperature:
         raise invalid("num_beams", "cannot be combined with a temperature above 0")
-    count = options.num_return_sequences
+    count = options.num_return_sequences or 1
     if count > beams and not temperature:
         raise invalid("num_return_sequences", f"{count} needs as many beams, or a temperature")
-    return Strategy(temperature, beams, count if beams == 1 else 1)
+    return Strategy(temperature, beams, count, count if beams == 1 else 1)
 
 
 def input_room(options: Options, manifest: Manifest) -> int:
@@ -113,28 +92,23 @@ def resolve(
     inherited = default_max_tokens(defaults, prompt_length)
     max_tokens = options.max_tokens or min(max(inherited, options.min_tokens or 0), room)
     min_tokens = _given(defaults.min_tokens, max(0, defaults.min_length - prompt_length))
-    ngram_size = defaults.no_repeat_ngram_size
-    if options.structures:  # these bans could leave a grammar no token
-        min_tokens = ngram_size = 0
-    return Decoding(
-        max_tokens=max_tokens,
-        min_tokens=_given(options.min_tokens, min_tokens),
-        end_tokens=frozenset(() if options.ignore_eos else defaults.end_tokens),
-        forced_first_token=defaults.forced_first_token if prompt_length == 1 else None,
-        forced_last_token=None if options.ignore_eos else defaults.forced_last_token,
-        temperature=strategy.temperature,
-        top_k=_given(options.top_k, defaults.top_k),
-        top_p=_given(options.top_p, defaults.top_p),
-        repetition_penalty=_given(options.repetition_penalty, defaults.repetition_penalty),
-        no_repeat_ngram_size=_given(options.no_repeat_ngram_size, ngram_size),
-        num_beams=strategy.num_beams,
-        num_results=options.num_return_sequences // strategy.jobs_per_prompt,
-        length_penalty=_given(options.length_penalty, defaults.length_penalty),
-        early_stopping=_given(options.early_stopping, defaults.early_stopping),
-        renormalizes=defaults.renormalize_logits,
-        logprobs=options.logprobs or options.top_logprobs > 0,
-        top_logprobs=options.top_logprobs,
-    )
+    values: dict[str, Any] = {name: getattr(defaults, name) for name in INHERITED}
+    values["min_tokens"] = min_tokens
+    if structures(options):  # these bans could leave a grammar no token
+        values |= {"min_tokens": 0, "no_repeat_ngram_size": 0}
+    values |= {name: given for name in _PASSED_ON if (given := getattr(options, name)) is not None}
+    values |= {
+        "max_tokens": max_tokens,
+        "end_tokens": frozenset(() if options.ignore_eos else defaults.end_tokens),
+        "forced_first_token": defaults.forced_first_token if prompt_length == 1 else None,
+        "forced_last_token": None if options.ignore_eos else defaults.forced_last_token,
+        "temperature": strategy.temperature,
+        "num_beams": strategy.num_beams,
+        "num_results": strategy.sequences_per_prompt // strategy.jobs_per_prompt,
+        "renormalizes": defaults.renormalize_logits,
+        "logprobs": bool(options.logprobs or options.top_logprobs),
+    }
+    return Decoding(**values)
 
 
 def default_max_tokens(defaults: GenerationDefaults, prompt_length: int) -> int:
@@ -151,11 +125,11 @@ def _check(options: Options) -> None:
         if value is not None and not least <= value <= most:  # NaN fails too
             bounds = f"at least {least}" if most == _INT32 > value else f"from {least} to {most}"
             raise invalid(field, f"must be {bounds}, not {value}")
-    if structures := options.structures:
-        clashes = [field for field, _ in structures[1:]]
+    if given := structures(options):
+        clashes = [field for field, _ in given[1:]]
         clashes += [name for name in _UNSTRUCTURED if getattr(options, name)]
         if clashes := clashes + ["num_beams"] * ((options.num_beams or 1) > 1):
-            raise invalid(clashes[0], f"cannot be combined with {structures[0][0]}")
+            raise invalid(clashes[0], f"cannot be combined with {given[0][0]}")
     if options.top_p == 0:
         raise invalid("top_p", "must be above 0")
     limits.check_count("stop", options.stop, limits.MAX_STOP_STRINGS, least=0)

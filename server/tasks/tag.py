@@ -1,36 +1,25 @@
 """Tagging: labels on tokens, grouped into spans of the text."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
 from statistics import fmean
 
 from octavo.engine.backends.probe import Rows
-from octavo.server.models.served_model import ServedModel
-from octavo.server.tasks.task import Span, scores_of
-from octavo.server.text.prompts import ModelInput
+from octavo.model.bundle_tokenizer import ModelInput
+from octavo.server.tasks.encoder_task import Span, TextsTask, scores_of
 from octavo.server.text.words import Word, words_of
 
 _OUTSIDE = "O"
 _BEGINS, _ENDS, _PLACES = "BSU", "ELSU", "BIELSU"  # as in the BIO, BIOES and BILOU schemes
 
 
-@dataclass
-class Tag:
-    model: ServedModel
-    texts: Sequence[str]
-    truncate: bool
-    _inputs: list[ModelInput] = field(default_factory=list)
+class Tag(TextsTask[list[list[Span]]]):
+    name = "tag"
 
-    def prepare(self) -> list[ModelInput]:
-        encode = self.model.prompts.encode_texts
-        self._inputs = [
-            encode(f"texts[{number}]", [text], self.truncate)
-            for number, text in enumerate(self.texts)
-        ]
-        return self._inputs
+    def tokenize(self) -> list[ModelInput]:
+        self._tokenized = super().tokenize()
+        return self._tokenized
 
-    def finish(self, encoded: list[Rows]) -> list[list[Span]]:
-        return list(map(self._spans, self.texts, self._inputs, encoded))
+    def read(self, encoded: list[Rows]) -> list[list[Span]]:
+        return list(map(self._spans, self.inputs, self._tokenized, encoded))
 
     def _spans(self, text: str, given: ModelInput, logits: Rows) -> list[Span]:
         """A word takes its first token's label, which is the one that models are trained on."""

@@ -1,41 +1,90 @@
-"""What the service needs of a task, and what tasks share."""
+"""The one shape of a task, and what the service lends it."""
 
-from collections.abc import Sequence
-from typing import NamedTuple, Protocol, TypeVar
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, Protocol, TypeVar
 
-import numpy as np
+from octavo.engine.jobs import J, Update
+from octavo.server.models.served_model import ServedModel
 
-from octavo.engine.backends.probe import Rows, log_softmax
-from octavo.model.manifest import Scoring
-from octavo.server.text.prompts import ModelInput
+Result = TypeVar("Result")
+Other = TypeVar("Other")
 
-Result_co = TypeVar("Result_co", covariant=True)
+# Where work is done: on the event loop, on a worker thread, or on the one that compiles grammars.
+Lane = Literal["loop", "worker", "compiler"]
+# One text this short is tokenized in less time than it takes to reach another thread.
+SHORT_INPUT = 512
 
 
-class Task(Protocol[Result_co]):
-    """Both methods run off the event loop, one after the other."""
+class Caller(NamedTuple):
+    """What each of a call's jobs is stamped with."""
+
+    arrival: float
+    deadline: float
+    owner: bytes
+
+
+class Demand(NamedTuple):
+    """Places in the model's queue."""
+
+    needed: int  # the call is refused without these
+    useful: int = 0  # it gets up to this many, while the queue has room to spare
+
+
+class Lease(Protocol):
+    """An admitted call's use of its model."""
 
     @property
-    def texts(self) -> Sequence[object]:
-        """Each takes a place in the queue."""
+    def places(self) -> int:
+        """The jobs that it may have in the engine at once."""
 
-    def prepare(self) -> list[ModelInput]: ...
+    def submit(self, jobs: list[J]) -> AbstractContextManager[AsyncIterable[list[Update[J]]]]:
+        """Leaving the block, for any reason, cancels what is left of the jobs."""
 
-    def finish(self, encoded: list[Rows]) -> Result_co:
-        """`encoded` has the model's rows for each input."""
+    async def complete(self, task: "Task[Other]") -> Other:
+        """Runs a part of the work that is a task itself, in the same places."""
 
-
-class Span(NamedTuple):
-    """Offsets count code points."""
-
-    label: str
-    text: str
-    start: int
-    end: int
-    score: float
+    def count_input(self, tokens: int) -> None:
+        """For input that no job carries."""
 
 
-def scores_of(logits: Rows, scoring: Scoring) -> Rows:
-    if scoring == "softmax":
-        return np.exp(log_softmax(logits))
-    return np.exp(-np.logaddexp(0, -logits)) if scoring == "sigmoid" else logits
+class Task(ABC, Generic[Result]):
+    """The service checks its inputs, admits it, and has it `prepare`, `run` and `finish`."""
+
+    name: ClassVar[str | None] = None  # what its model must offer
+    field: ClassVar[str]  # of the request, which has its inputs
+
+    def __init__(self, model: ServedModel, inputs: Sequence[Any]) -> None:
+        self.model = model
+        self.inputs = inputs
+
+    def field_of(self, number: int) -> str:
+        return f"{self.field}[{number}]"
+
+    def places(self) -> int:
+        """The fewest that it needs. It holds them before any work is spent on it."""
+        return 1
+
+    @property
+    def input_lane(self) -> Lane:
+        """Where `prepare` runs."""
+        first = self.inputs[0]
+        is_short = len(self.inputs) == 1 and isinstance(first, str) and len(first) <= SHORT_INPUT
+        return "loop" if is_short else "worker"
+
+    @property
+    def output_lane(self) -> Lane:
+        """Where `finish` runs, and the reply is written."""
+        return self.input_lane
+
+    @abstractmethod
+    def prepare(self, caller: Caller) -> Demand:
+        """Tokenizes the inputs."""
+
+    @abstractmethod
+    async def run(self, lease: Lease) -> None:
+        """Has the model do its part. It runs on the event loop."""
+
+    @abstractmethod
+    def finish(self) -> Result: ...

@@ -8,9 +8,9 @@ import threading
 from contextlib import suppress
 from datetime import UTC, datetime
 from queue import Full, Queue
-from typing import Any, Literal
+from typing import Any
 
-LogFormat = Literal["text", "json"]
+from octavo.server.settings import LogFormat
 
 _STANDARD_ERROR = 2
 _BACKLOG = 10_000

@@ -1,10 +1,16 @@
 """Every Prometheus metric. docs/server.md lists them."""
 
-from collections.abc import Callable, Iterator, Sequence
-from itertools import accumulate
+from collections.abc import Callable, Collection, Iterator, Mapping
+from itertools import accumulate, product
 from typing import Any
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+)
 from prometheus_client.core import (
     CounterMetricFamily,
     GaugeMetricFamily,
@@ -15,12 +21,10 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from octavo.engine import stats
-from octavo.engine.backends.cuda.encoder import CudaEncoder
-from octavo.engine.backends.cuda.generator import CudaRunner
 from octavo.engine.base import BaseEngine
-from octavo.engine.engine import Engine
 from octavo.server.models.served_model import ServedModel
 from octavo.server.service.admission import Queue
+from octavo.server.service.service import Service
 
 _COUNTERS: dict[str, tuple[str, Callable[[stats.Stats], int]]] = {
     "input_tokens": ("Prompt tokens of the requests that started.", lambda s: s.input_tokens),
@@ -60,36 +64,26 @@ _QUEUE_GAUGES: dict[str, tuple[str, Callable[[Queue], int]]] = {
     "queue_used_bytes": ("The size of the open calls.", lambda q: q.used.bytes),
     "queue_capacity_bytes": ("The most that open calls may come to.", lambda q: q.capacity.bytes),
 }
-_PAGE_GAUGES: dict[str, tuple[str, Callable[[Engine], int]]] = {
-    "kv_cache_capacity_bytes": ("The cache's size.", lambda e: e.scheduler.pool.size),
-    "kv_cache_used_bytes": (
-        "Cache that running requests hold.",
-        lambda e: e.scheduler.pool.size - e.scheduler.pool.available,
-    ),
-    "kv_cache_reusable_bytes": (
-        "Cache kept for prefix reuse until needed.",
-        lambda e: e.scheduler.pool.idle,
-    ),
+_PAGE_GAUGES: dict[str, tuple[str, Callable[[stats.PageCounts], int]]] = {
+    "kv_cache_capacity_bytes": ("The cache's size.", lambda p: p.capacity),
+    "kv_cache_used_bytes": ("Cache that running requests hold.", lambda p: p.used),
+    "kv_cache_reusable_bytes": ("Cache kept for prefix reuse until needed.", lambda p: p.reusable),
 }
-_GPU_GAUGES: dict[str, tuple[str, Callable[[CudaRunner | CudaEncoder], int]]] = {
-    "gpu_fused_graphs": (
-        "1 if the fused graphs passed the probe and are in use.",
-        lambda r: r.fused,
-    ),
-    "gpu_graph_replay": ("1 if decode steps are replayed as CUDA graphs.", lambda r: r.replays),
-    "gpu_memory_used_bytes": (
-        "By every process on the model's GPU.",
-        lambda r: r.memory.total - r.memory.free,
-    ),
-    "gpu_memory_capacity_bytes": ("The memory of the model's GPU.", lambda r: r.memory.total),
+_BACKEND_GAUGES = {  # each backend gives those that it has
+    "gpu_fused_graphs": "1 if the fused graphs passed the probe and are in use.",
+    "gpu_graph_replay": "1 if decode steps are replayed as CUDA graphs.",
+    "gpu_memory_used_bytes": "By every process on the model's GPU.",
+    "gpu_memory_capacity_bytes": "The memory of the model's GPU.",
 }
 
 
 class Metrics(Collector):
     """Engines keep plain numbers, which are read here at each scrape."""
 
-    def __init__(self, models: Sequence[ServedModel]) -> None:
-        self._models = models
+    def __init__(self) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self._models: Collection[ServedModel] = ()
+        self._queues: Mapping[str, Queue] = {}
         self.registry = CollectorRegistry()
         self.registry.register(self)
         ProcessCollector(registry=self.registry)
@@ -107,11 +101,14 @@ class Metrics(Collector):
             registry=self.registry,
         )
 
-    def expect_calls(self, model: str, method: str) -> None:
-        """Starts at 0 the series that alerts watch: a rate cannot see a series' first value."""
-        for status in ("OK", "UNAVAILABLE", "DEADLINE_EXCEEDED", "INTERNAL"):
-            self._calls.labels(model, method, status)
-        self._durations.labels(model, method)
+    def watch(self, service: Service, tasks_by_method: Mapping[str, str | None]) -> None:
+        self._models, self._queues = service.models.values(), service.queues
+        # A rate cannot see a series' first value, so those that alerts watch start at 0.
+        for model, (method, task) in product(self._models, tasks_by_method.items()):
+            if task in model.tasks:
+                for status in ("OK", "UNAVAILABLE", "DEADLINE_EXCEEDED", "INTERNAL"):
+                    self._calls.labels(model.name, method, status)
+                self._durations.labels(model.name, method)
 
     def count_call(self, model: str, method: str, status: str, seconds: float) -> None:
         self._calls.labels(model, method, status).inc()
@@ -127,12 +124,14 @@ class Metrics(Collector):
         for name, (about, level) in _GAUGES.items():
             yield _gauge(name, about, {model.name: level(model.engine) for model in self._models})
         for name, (about, share) in _QUEUE_GAUGES.items():
-            yield _gauge(name, about, {model.name: share(model.queue) for model in self._models})
+            yield _gauge(
+                name, about, {model: share(queue) for model, queue in self._queues.items()}
+            )
         for name, (about, pages) in _PAGE_GAUGES.items():
             sizes = {
-                model.name: pages(model.engine) * model.manifest.layout.page_bytes
+                model.name: pages(counts) * model.manifest.layout.page_bytes
                 for model in self._models
-                if isinstance(model.engine, Engine)
+                if (counts := model.engine.page_counts)
             }
             yield _gauge(name, about, sizes)
         for name, (about, select) in _HISTOGRAMS.items():
@@ -143,10 +142,9 @@ class Metrics(Collector):
                 buckets = list(zip(bounds, accumulate(histogram.counts), strict=True))
                 family.add_metric([model.name], buckets, histogram.total)
             yield family
-        for name, (about, read) in _GPU_GAUGES.items():
-            yield _gauge(
-                name, about, {m.name: read(m.gpu_runner) for m in self._models if m.gpu_runner}
-            )
+        reported = {model.name: model.backend.statistics() for model in self._models}
+        for name, about in _BACKEND_GAUGES.items():
+            yield _gauge(name, about, {m: own[name] for m, own in reported.items() if name in own})
         yield self._describe_models()
 
     def _describe_models(self) -> Metric:

@@ -1,11 +1,9 @@
 """Reports each call that ends: to the metrics, to the log, and to its trace."""
 
 import logging
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from octavo.server.errors import StartError
-from octavo.server.models.served_model import ServedModel
 from octavo.server.service.calls import Call
 from octavo.server.settings import Settings
 from octavo.server.telemetry.metrics import Metrics
@@ -27,16 +25,14 @@ def open_tracing(settings: Settings) -> "Tracing | None":
 
 
 class Reporter:
-    def __init__(
-        self, models: Sequence[ServedModel], tracing: "Tracing | None", logs_prompts: bool
-    ) -> None:
-        self.metrics = Metrics(models)
+    def __init__(self, metrics: Metrics, tracing: "Tracing | None", logs_prompts: bool) -> None:
+        self._metrics = metrics
         self._tracing = tracing
         self._logs_prompts = logs_prompts
 
     def report(self, call: Call) -> None:
         model = call.model.name if call.model else ""
-        self.metrics.count_call(model, call.method, call.status, call.end - call.arrival)
+        self._metrics.count_call(model, call.method, call.status, call.end - call.arrival)
         trace_id = self._tracing and self._tracing.record(call)
         if not logger.isEnabledFor(logging.INFO):
             return

@@ -10,13 +10,13 @@ from typing import Any, Self
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
 from octavo.engine.jobs import ConstraintError
-from octavo.model.manifest import Manifest
+from octavo.model.bundle import Bundle
 from octavo.server.errors import invalid
 from octavo.server.limits import MAX_GRAMMAR_CHARACTERS, MAX_PATTERN_CHARACTERS, MAX_SCHEMA_OBJECTS
-from octavo.server.text.prompts import Prompts
+from octavo.server.text.spelling import Spelling
 
 _LIMITS = LLParserLimits(verbose_errors=False, max_lexer_states=50_000)
-# One way to space JSON. Given a choice, a small model may write blanks until its tokens run out.
+# Spacing is fixed. Given a choice, a small model may write blanks until its tokens run out.
 _JSON_OPTIONS: Any = {
     "whitespace_flexible": False,
     "item_separator": ", ",
@@ -54,12 +54,8 @@ class Grammar:
 class Grammars:
     """Compiles grammars for one model. Making it holds the GIL; compiling does not."""
 
-    def __init__(self, prompts: Prompts, manifest: Manifest) -> None:
-        spelling, size, end_tokens = (
-            prompts.spelling,
-            manifest.vocabulary_size,
-            manifest.generation.end_tokens,
-        )
+    def __init__(self, bundle: Bundle, spelling: Spelling) -> None:
+        size, end_tokens = bundle.manifest.vocabulary_size, bundle.manifest.generation.end_tokens
         self._vocabulary: LLTokenizer | None = None
         if end_tokens and spelling.is_exact:
             tokens = [
@@ -68,7 +64,7 @@ class Grammars:
             wrapper = TokenizerWrapper(_Vocabulary(tokens, end_tokens[0]))
             self._vocabulary = LLTokenizer(wrapper, eos_token=[*end_tokens])
             spaced = next((n for n, each in enumerate(tokens) if each[:1] == b" " != each), 0)
-            self._drops_first_space = not prompts.output_tokenizer.decode([spaced]).startswith(" ")
+            self._drops_first_space = not bundle.tokenizer.output.decode([spaced]).startswith(" ")
 
     def compile(self, field: str, given: str | Sequence[str], starts_text: bool) -> Grammar:
         """`field` is json_schema, regex or choices. Without `starts_text` it continues a prompt."""

@@ -3,8 +3,8 @@
 A template is code from whoever published the checkpoint. Jinja's sandbox keeps it from Python, and
 the limits that this process puts on itself keep it from the server's time and memory.
 
-It reads lines of JSON: first the template and its variables, and then one conversation a line.
-It answers each conversation with a line that has its "text" or an "error".
+Its arguments are those limits. A request is a template and its variables, and the answer is JSON
+with the "text" or an "error".
 """
 
 import json
@@ -20,24 +20,28 @@ from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from octavo.server.subprocesses import answer_requests
 
-def main() -> None:
-    setup = json.loads(sys.stdin.readline())
-    for kind, most in ((resource.RLIMIT_DATA, setup["bytes"]), (resource.RLIMIT_CORE, 0)):
-        resource.setrlimit(kind, (most, most))
-    for line in sys.stdin:
+
+def main(seconds: float, memory: int, added_characters: int) -> None:
+    def render(request: tuple[str, dict[str, Any]]) -> bytes:
         # Nothing handles this timer's signal, so it ends the process even inside a call into C.
-        signal.setitimer(signal.ITIMER_PROF, setup["seconds"])
+        signal.setitimer(signal.ITIMER_PROF, seconds)
+        source, variables = request
         try:
-            text = _compile(setup["template"]).render(setup["variables"], messages=json.loads(line))
-            if len(text) > len(line) + setup["added_characters"]:
-                _refuse(f"it adds more than {setup['added_characters']} characters")
+            text = _compile(source).render(variables)
+            if len(text) > len(json.dumps(variables["messages"])) + added_characters:
+                _refuse(f"it adds more than {added_characters} characters")
             answer = {"text": text.encode().decode()}  # fails on half of a surrogate pair
         except MemoryError:
-            answer = {"error": f"it needs more than {setup['bytes']} bytes"}
+            answer = {"error": f"it needs more than {memory} bytes"}
         except Exception as error:
             answer = {"error": str(error)[:1000]}
-        print(json.dumps(answer), flush=True)
+        return json.dumps(answer).encode()
+
+    for kind, most in ((resource.RLIMIT_DATA, memory), (resource.RLIMIT_CORE, 0)):
+        resource.setrlimit(kind, (most, most))
+    answer_requests(render)
 
 
 @cache
@@ -71,4 +75,4 @@ def _refuse(message: str) -> NoReturn:
 
 
 if __name__ == "__main__":
-    main()
+    main(float(sys.argv[1]), *map(int, sys.argv[2:]))

@@ -16,7 +16,7 @@ from octavo.proto.v1 import inference_pb2 as pb
 from octavo.server.errors import CallError
 from octavo.server.service.calls import ID_HEADER, Call
 from octavo.server.service.service import Service
-from octavo.server.transports import messages, methods, within
+from octavo.server.transports import methods, within
 
 Context = grpc.aio.ServicerContext[bytes, bytes]
 
@@ -72,15 +72,6 @@ class _Exchange:
             raise asyncio.CancelledError from error
 
 
-async def _stream(exchange: _Exchange, request: pb.GenerateStreamRequest) -> None:
-    service, call = exchange.service, exchange.call
-    service.route(call, request.model, "generate")
-    async with service.generate(call, methods.read_call(request, streams=True)) as pieces:
-        async for piece in pieces:
-            chunk = pb.GenerateStreamResponse(chunk=messages.write_sequence(piece))
-            await exchange.send(methods.signed(chunk, call))
-
-
 def add_methods(server: grpc.aio.Server, service: Service, client_timeout: float) -> None:
     """Every method is registered as a stream of bytes, which is the same on the wire.
 
@@ -88,14 +79,14 @@ def add_methods(server: grpc.aio.Server, service: Service, client_timeout: float
     still counts against the queue.
     """
 
-    def handler(name: str, task: str | None) -> "grpc.RpcMethodHandler[bytes, bytes]":
+    def handler(name: str) -> "grpc.RpcMethodHandler[bytes, bytes]":
         kind = getattr(pb, f"{name}Request")
 
         async def answer(exchange: _Exchange) -> None:
             with service.serving(exchange.call):
                 request = await exchange.receive(kind)
                 if name == methods.STREAM:
-                    await _stream(exchange, request)
+                    await methods.stream(service, exchange.call, request, exchange.send)
                 else:
                     await exchange.send(await methods.answer(service, exchange.call, request))
 
@@ -108,15 +99,9 @@ def add_methods(server: grpc.aio.Server, service: Service, client_timeout: float
             except CallError as error:
                 await exchange.fail(error)
 
-        for model in service.models.values():
-            if task in model.tasks:
-                service.reporter.metrics.expect_calls(model.name, name)
         return grpc.stream_stream_rpc_method_handler(handle)
 
-    tasks = {name: each.task for name, each in methods.METHODS.items()} | {
-        methods.STREAM: "generate"
-    }
-    handlers = {name: handler(name, task) for name, task in tasks.items()}
+    handlers = {name: handler(name) for name in (*methods.METHODS, methods.LIST_MODELS)}
     server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE, handlers)])
 
 

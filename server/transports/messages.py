@@ -4,42 +4,58 @@ from collections.abc import Sequence
 from typing import Any
 
 from octavo.proto.v1 import inference_pb2 as pb
+from octavo.proto.v1.options import Options
 from octavo.server.errors import invalid
-from octavo.server.limits import MAX_CALL_MESSAGES, MAX_MESSAGES, MAX_PROMPTS, check_count
 from octavo.server.models.served_model import ServedModel
-from octavo.server.tasks.attention import Maps
+from octavo.server.tasks.attention import MapChoice, Maps
+from octavo.server.tasks.encoder_task import Span
 from octavo.server.tasks.generate import Piece
-from octavo.server.tasks.options import Options, default_max_tokens, input_room
-from octavo.server.tasks.task import Span
+from octavo.server.tasks.options import INHERITED, default_max_tokens, input_room
 from octavo.server.tasks.translate import Translated
 from octavo.server.text.chat import Conversation
 from octavo.server.text.prompts import Prompt
+from octavo.server.transports import Converted
 
-FINISH_REASONS = {
+_FINISH_REASONS = {
     None: pb.FINISH_REASON_UNSPECIFIED,
     "stop": pb.FINISH_REASON_STOP,
     "length": pb.FINISH_REASON_LENGTH,
 }
-_INHERITED = {
-    "min_tokens",
-    "temperature",
-    "top_k",
-    "top_p",
-    "repetition_penalty",
-    "no_repeat_ngram_size",
-    "num_beams",
-    "length_penalty",
-}
 
 
-def read_prompts(prompts: Sequence[pb.Prompt]) -> list[Prompt]:
-    check_count("prompts", prompts, MAX_PROMPTS)  # before the loop spends time on each
-    if (count := sum(len(prompt.conversation.messages) for prompt in prompts)) > MAX_CALL_MESSAGES:
-        raise invalid("prompts", f"have {count} messages, and the limit is {MAX_CALL_MESSAGES}")
-    return [read_prompt(f"prompts[{number}]", prompt) for number, prompt in enumerate(prompts)]
+def read_generation(
+    request: pb.GenerateRequest | pb.GenerateStreamRequest,
+) -> tuple[Sequence[Prompt], Options]:
+    return read_prompts(request.prompts), _read_options(request.options)
 
 
-def read_prompt(field: str, prompt: pb.Prompt) -> Prompt:
+def read_translation(request: pb.TranslateRequest) -> tuple[str, str, str, Options, bool]:
+    options = _read_options(request.options)
+    return request.text, request.source, request.target, options, request.align
+
+
+def read_attention(request: pb.AttentionRequest) -> tuple[Prompt, str | None, MapChoice]:
+    target = request.target if request.HasField("target") else None
+    choice = MapChoice(request.kinds, request.layers, request.heads)
+    return _read_prompt("prompt", request.prompt), target, choice
+
+
+def read_texts(request: pb.EmbedRequest | pb.TagRequest) -> tuple[Sequence[str], bool]:
+    return request.texts, request.truncate
+
+
+def read_pairs(request: pb.ClassifyRequest) -> tuple[Sequence[str | tuple[str, str]], bool]:
+    def read(_: int, one: pb.ClassifyInput) -> str | tuple[str, str]:
+        return (one.text, one.text_pair) if one.HasField("text_pair") else one.text
+
+    return Converted(request.inputs, read), request.truncate
+
+
+def read_prompts(prompts: Sequence[pb.Prompt]) -> Sequence[Prompt]:
+    return Converted(prompts, lambda number, prompt: _read_prompt(f"prompts[{number}]", prompt))
+
+
+def _read_prompt(field: str, prompt: pb.Prompt) -> Prompt:
     match prompt.WhichOneof("content"):
         case "text":
             return prompt.text
@@ -47,35 +63,34 @@ def read_prompt(field: str, prompt: pb.Prompt) -> Prompt:
             return prompt.token_ids.ids
         case "conversation":
             messages = prompt.conversation.messages
-            check_count(f"{field}.messages", messages, MAX_MESSAGES)
-            return Conversation([{"role": m.role, "content": m.content} for m in messages])
+            return Conversation(Converted(messages, _read_message))
     raise invalid(field, "needs text, token_ids or a conversation")
 
 
-def read_texts(texts: Sequence[str]) -> list[str]:
-    check_count("texts", texts, MAX_PROMPTS)
-    return list(texts)
+def _read_message(_: int, message: pb.Message) -> dict[str, str]:
+    return {"role": message.role, "content": message.content}
 
 
-def read_inputs(inputs: Sequence[pb.ClassifyInput]) -> list[list[str]]:
-    check_count("inputs", inputs, MAX_PROMPTS)
-    return [
-        [one.text, one.text_pair] if one.HasField("text_pair") else [one.text] for one in inputs
-    ]
-
-
-def read_options(options: pb.GenerationOptions) -> Options:
+def _read_options(options: pb.GenerationOptions) -> Options:
     given: dict[str, Any] = {field.name: value for field, value in options.ListFields()}
     return Options(**given)
 
 
-def write_sequence(piece: Piece) -> pb.Sequence:
+def write_sequences(pieces: list[Piece]) -> pb.GenerateResponse:
+    return pb.GenerateResponse(sequences=map(_write_sequence, pieces))
+
+
+def write_chunk(piece: Piece) -> pb.GenerateStreamResponse:
+    return pb.GenerateStreamResponse(chunk=_write_sequence(piece))
+
+
+def _write_sequence(piece: Piece) -> pb.Sequence:
     return pb.Sequence(
         index=piece.index,
         prompt_index=piece.prompt_index,
         text=piece.text,
         token_ids=piece.token_ids,
-        finish_reason=FINISH_REASONS[piece.finish_reason],
+        finish_reason=_FINISH_REASONS[piece.finish_reason],
         logprobs=[
             pb.TokenLogprobs(
                 logprob=entry.chosen,
@@ -96,7 +111,7 @@ def write_translation(translated: Translated) -> pb.TranslateResponse:
     )
     for sentence in translated.sentences:
         converted = {
-            "finish_reason": FINISH_REASONS[sentence.finish_reason],
+            "finish_reason": _FINISH_REASONS[sentence.finish_reason],
             "alignments": [each._asdict() for each in sentence.alignments],
         }
         reply.sentences.add(**sentence._asdict() | converted)
@@ -133,9 +148,17 @@ def write_answer(span: Span) -> pb.AnswerResponse:
     return pb.AnswerResponse(answer=pb.Span(**span._asdict()))
 
 
+def write_token_ids(encoded: list[list[int]]) -> pb.TokenizeResponse:
+    return pb.TokenizeResponse(token_ids=[pb.TokenIds(ids=ids) for ids in encoded])
+
+
 def write_model(model: ServedModel) -> pb.Model:
     manifest, generation = model.manifest, model.manifest.generation
     task = manifest.task
+    defaults: dict[str, Any] = generation.model_dump(include=INHERITED) | {
+        "max_tokens": min(default_max_tokens(generation, 1), manifest.context_length - 1),
+        "early_stopping": generation.early_stopping is True,
+    }
     return pb.Model(
         name=model.name,
         digest=manifest.digest,
@@ -150,11 +173,5 @@ def write_model(model: ServedModel) -> pb.Model:
         labels=task.labels if task else (),
         embedding_size=task.size if task and task.name == "embed" else 0,
         languages=[{"source": each.source, "target": each.target} for each in manifest.languages],
-        defaults=None
-        if task
-        else pb.GenerationOptions(
-            max_tokens=min(default_max_tokens(generation, 1), manifest.context_length - 1),
-            early_stopping=generation.early_stopping is True,
-            **generation.model_dump(include=_INHERITED),
-        ),
+        defaults=None if task else pb.GenerationOptions(**defaults),
     )

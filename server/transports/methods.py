@@ -1,7 +1,7 @@
-"""The service's methods, from a protobuf request to its reply. Both doors call them."""
+"""The service's methods, from a protobuf request to its reply. Both transports use this table."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple
 
 from google.protobuf.message import Message
 
@@ -9,113 +9,102 @@ from octavo.proto.v1 import inference_pb2 as pb
 from octavo.server.service.calls import Call
 from octavo.server.service.service import Service
 from octavo.server.tasks.answer import Answer
-from octavo.server.tasks.attention import AttendCall, attend
-from octavo.server.tasks.generate import GenerateCall
+from octavo.server.tasks.attention import Attend
+from octavo.server.tasks.generate import Generate, Piece
 from octavo.server.tasks.tag import Tag
 from octavo.server.tasks.task import Task
-from octavo.server.tasks.translate import TranslateCall, translate
+from octavo.server.tasks.tokenize import Tokenize
+from octavo.server.tasks.translate import Translate
 from octavo.server.tasks.whole_texts import Classify, Embed
 from octavo.server.transports import messages
 
-T = TypeVar("T")
+STREAM, LIST_MODELS = "GenerateStream", "ListModels"
+_USAGE_FIELDS = "input_tokens", "output_tokens"
 
 
 class Method(NamedTuple):
-    task: str | None  # that its model must have
-    respond: Callable[[Service, Call, Any], Awaitable[Message]]
+    task: type[Task[Any]]
+    read: Callable[[Any], tuple[Any, ...]]  # the task's arguments after its model, from a request
+    write: Callable[[Any], Message]  # a reply, from the task's result
+    summary: str
+
+
+METHODS = {
+    "Generate": Method(
+        Generate,
+        messages.read_generation,
+        messages.write_sequences,
+        "Continues each prompt, and answers when all have ended.",
+    ),
+    STREAM: Method(
+        Generate, messages.read_generation, messages.write_chunk, "Sends text as it is made."
+    ),
+    "Translate": Method(
+        Translate,
+        messages.read_translation,
+        messages.write_translation,
+        "Translates a document, and keeps its layout.",
+    ),
+    "Attention": Method(
+        Attend,
+        messages.read_attention,
+        messages.write_maps,
+        "Gives the attention weights of chosen layers and heads.",
+    ),
+    "Embed": Method(
+        Embed, messages.read_texts, messages.write_embeddings, "Gives a vector for each text."
+    ),
+    "Classify": Method(
+        Classify,
+        messages.read_pairs,
+        messages.write_classifications,
+        "Scores every label for a text, or for a pair.",
+    ),
+    "Tag": Method(Tag, messages.read_texts, messages.write_taggings, "Finds entities."),
+    "Answer": Method(
+        Answer,
+        lambda request: (request.question, request.context),
+        messages.write_answer,
+        "Finds the answer to a question in a context.",
+    ),
+    "Tokenize": Method(
+        Tokenize,
+        lambda request: (messages.read_prompts(request.prompts),),
+        messages.write_token_ids,
+        "Gives the token ids that the model would be fed.",
+    ),
+}
 
 
 async def answer(service: Service, call: Call, request: Any) -> Message:
     """For a method that has one reply."""
-    task, respond = METHODS[call.method]
-    if hasattr(request, "model"):
-        service.route(call, request.model, task)
-    return signed(await respond(service, call, request), call)
+    if call.method == LIST_MODELS:
+        return pb.ListModelsResponse(models=map(messages.write_model, service.models.values()))
+    method = METHODS[call.method]
+    task = method.task(service.route(call, request.model, method.task), *method.read(request))
+    reply = await service.run(call, task, method.write)
+    for name in _USAGE_FIELDS:
+        if name in reply.DESCRIPTOR.fields_by_name:
+            setattr(reply, name, getattr(call.usage, name))
+    return _with_model_and_digest(reply, call)
 
 
-def signed(reply: Any, call: Call) -> Message:
-    if model := call.model:
-        reply.model, reply.digest = model.name, model.manifest.digest
-    return cast(Message, reply)
+async def stream(
+    service: Service,
+    call: Call,
+    request: pb.GenerateStreamRequest,
+    send: Callable[[Message], Awaitable[None]],
+) -> None:
+    async def send_piece(piece: Piece) -> None:
+        await send(_with_model_and_digest(messages.write_chunk(piece), call))
+
+    model = service.route(call, request.model, Generate)
+    task = Generate(model, *messages.read_generation(request), stream_to=send_piece)
+    await service.run(call, task, list)
 
 
-def read_call(
-    request: pb.GenerateRequest | pb.GenerateStreamRequest, streams: bool
-) -> GenerateCall:
-    return GenerateCall(
-        messages.read_prompts(request.prompts), messages.read_options(request.options), streams
-    )
-
-
-async def _generate(service: Service, call: Call, request: pb.GenerateRequest) -> Message:
-    async with service.generate(call, read_call(request, streams=False)) as pieces:
-        sequences = [messages.write_sequence(piece) async for piece in pieces]
-    return pb.GenerateResponse(sequences=sorted(sequences, key=lambda sequence: sequence.index))
-
-
-async def _translate(service: Service, call: Call, request: pb.TranslateRequest) -> Message:
-    options = messages.read_options(request.options)
-    given = TranslateCall(request.text, request.source, request.target, options, request.align)
-    translated = await translate(service, call, given)
-    reply = await service.off_loop(call, lambda: messages.write_translation(translated))
-    reply.input_tokens, reply.output_tokens = call.usage.input_tokens, call.usage.output_tokens
-    return reply
-
-
-async def _attention(service: Service, call: Call, request: pb.AttentionRequest) -> Message:
-    prompt = messages.read_prompt("prompt", request.prompt)
-    target = request.target if request.HasField("target") else None
-    given = AttendCall(prompt, target, request.kinds, request.layers, request.heads)
-    maps = await attend(service, call, given)
-    return await service.in_worker(lambda: messages.write_maps(maps))
-
-
-async def _embed(service: Service, call: Call, request: pb.EmbedRequest) -> Message:
-    task = Embed(call.served, messages.read_texts(request.texts), request.truncate)
-    return await _encode(service, call, task, messages.write_embeddings)
-
-
-async def _classify(service: Service, call: Call, request: pb.ClassifyRequest) -> Message:
-    task = Classify(call.served, messages.read_inputs(request.inputs), request.truncate)
-    return await _encode(service, call, task, messages.write_classifications)
-
-
-async def _tag(service: Service, call: Call, request: pb.TagRequest) -> Message:
-    task = Tag(call.served, messages.read_texts(request.texts), request.truncate)
-    return await _encode(service, call, task, messages.write_taggings)
-
-
-async def _answer(service: Service, call: Call, request: pb.AnswerRequest) -> Message:
-    task = Answer(call.served, request.question, request.context)
-    return await _encode(service, call, task, messages.write_answer)
-
-
-async def _encode(
-    service: Service, call: Call, task: Task[T], write: Callable[[T], Message]
-) -> Message:
-    reply = await service.encode(call, task, write)
-    cast(Any, reply).input_tokens = call.usage.input_tokens
-    return reply
-
-
-async def _tokenize(service: Service, call: Call, request: pb.TokenizeRequest) -> Message:
-    encoded = await service.tokenize(call, messages.read_prompts(request.prompts))
-    return pb.TokenizeResponse(token_ids=[pb.TokenIds(ids=ids) for ids in encoded])
-
-
-async def _list_models(service: Service, call: Call, _: pb.ListModelsRequest) -> Message:
-    return pb.ListModelsResponse(models=map(messages.write_model, service.models.values()))
-
-
-METHODS = {
-    "Generate": Method("generate", _generate),
-    "Translate": Method("translate", _translate),
-    "Attention": Method("attention", _attention),
-    "Embed": Method("embed", _embed),
-    "Classify": Method("classify", _classify),
-    "Tag": Method("tag", _tag),
-    "Answer": Method("answer", _answer),
-    "Tokenize": Method(None, _tokenize),
-    "ListModels": Method(None, _list_models),
-}
-STREAM = "GenerateStream"
+def _with_model_and_digest(reply: Any, call: Call) -> Message:
+    assert call.model
+    reply.model, reply.digest = call.model.name, call.model.manifest.digest
+    named: Message = reply
+    return named

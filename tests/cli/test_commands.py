@@ -205,14 +205,17 @@ def test_export_widens_only_the_layers_that_int8_harms(checkpoint, tmp_path):
     assert_fails(octavo("export", folder, "-o", tmp_path / "next", "--check", own), "not UTF-8")
 
 
-def test_export_balances_a_few_large_weights_and_stays_in_int8(checkpoint, tmp_path):
+def test_export_smooths_a_few_large_weights_and_stays_in_int8(checkpoint, tmp_path):
     folder = shutil.copytree(checkpoint("llama"), tmp_path / "model")
     tensors = load_file(folder / "model.safetensors")
     # The same function, with one input whose weights leave the others no resolution.
     tensors["model.norm.weight"][0] /= 100
     tensors["lm_head.weight"][:, 0] *= 100
     save_file(tensors, folder / "model.safetensors")
-    assert "  balanced, since" in octavo("export", folder, "-o", tmp_path / "out").stdout
+    assert (
+        "  with SmoothQuant scaling, since"
+        in octavo("export", folder, "-o", tmp_path / "out").stdout
+    )
     manifest = read_manifest(tmp_path / "out")
     assert (manifest.precision, manifest.balanced, manifest.wide_layers) == ("int8", True, ())
     assert manifest.divergence < 0.02
@@ -234,5 +237,7 @@ def test_export_takes_a_prefix_and_another_models_tokenizer(checkpoint, tmp_path
         "--prefix",
         "do: ",
     )
-    prompts = LocalModel(tmp_path / "out").prompts
-    assert prompts.encode("text", "it", 99, False) == prompts.tokenizer.encode("do: it").ids
+    model = LocalModel(tmp_path / "out").served
+    assert (
+        model.prompts.encode("text", "it", 99, False) == model.tokenizer.input.encode("do: it").ids
+    )

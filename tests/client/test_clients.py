@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from octavo.client import AsyncClient, Client
-from octavo.client._requests import Options
 from octavo.proto.v1 import inference_pb2 as pb
+from octavo.proto.v1.options import OptionArguments
 
 
 def test_the_async_client_is_the_twin_of_the_blocking_one(server, client):
@@ -41,7 +41,9 @@ def test_the_async_client_is_the_twin_of_the_blocking_one(server, client):
 
 
 def test_every_option_on_the_wire_is_a_keyword():
-    assert set(Options.__annotations__) == set(pb.GenerationOptions.DESCRIPTOR.fields_by_name)
+    assert set(OptionArguments.__annotations__) == set(
+        pb.GenerationOptions.DESCRIPTOR.fields_by_name
+    )
 
 
 def test_token_ids_may_be_an_array_and_a_stop_one_string(client):

@@ -55,7 +55,9 @@ def test_answers_are_the_same_alone_in_a_crowd_chunked_preempted_and_cached(
 
     for prefix_cache in (False, True):
         cramped = LocalModel(
-            folder, max(map(model.engine.worst_case_pages, jobs)), prefix_cache=prefix_cache
+            folder,
+            max(job.worst_case_pages(model.backend.limits) for job in jobs),
+            prefix_cache=prefix_cache,
         )
         assert answers(cramped, prompts) == alone
         assert cramped.engine.stats.preemptions > 0
@@ -120,11 +122,11 @@ def test_any_number_of_threads_gives_the_same_answer(bundle):
         {"stop": ["Ada Berg, Ben Cole, Cy"]},
     ],
 )
-def test_guessing_saves_steps_and_changes_no_answer(bundle, name, options):
+def test_speculative_decoding_saves_steps_and_changes_no_answer(bundle, name, options):
     prompt = "translate English to German: " + "Ada Berg, Ben Cole, Cy Dunn, Di Eng, " * 3
     results, steps = [], []
-    for guess_rows in (0, 6):
-        model = LocalModel(bundle(name, "auto"), guess_rows=guess_rows)
+    for speculates in (False, True):
+        model = LocalModel(bundle(name, "auto"), speculative_decoding=speculates)
         (output,) = model.outputs(model.add(prompt, max_tokens=45, logprobs=True, **options))
         stats = model.engine.stats
         assert stats.output_tokens == 1 + sum(stats.token_gap_seconds.counts) == len(output.tokens)

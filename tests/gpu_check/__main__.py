@@ -13,12 +13,14 @@ from pathlib import Path
 import torch
 
 from gpu_check import parts
-from gpu_check.driving import WatchedGpu, Watching, ways_of
+from gpu_check.driving import WatchedGpu, Watching
+from octavo.engine.backends.cuda.modes import modes_of
 from octavo.engine.backends.errors import DeviceError
 from octavo.engine.backends.sessions import ort
 from octavo.export.bundle import Customization, write_bundle
 from octavo.export.verify.checked_export import export_checked
 from octavo.model.checkpoint import Checkpoint
+from octavo.model.manifest import read_manifest
 from support import checkpoints
 from support.emulation import StrictGpu
 from support.oracle import Oracle
@@ -72,18 +74,14 @@ def check_model(name, folder, emulated):
         bundle, half = folder / precision, parts.narrowed(exact, precision)
         export = write_bundle if name in LARGE else export_checked
         export(Checkpoint(folder / "checkpoint"), bundle, precision, Customization(name))
-        check = parts.check_encoder if name in checkpoints.ENCODERS else parts.check_way
-        ways = ways_of(bundle)
-        for label, way in ways.items():
-            attempt(f"{precision}: {label}", check, bundle, new_gpu(), way, exact, half)
+        check = parts.check_encoder if name in checkpoints.ENCODERS else parts.check_mode
+        modes = modes_of(read_manifest(bundle))
+        for mode in modes:
+            attempt(f"{precision}: {mode}", check, bundle, new_gpu(), mode, exact, half)
         if name in ("t5", "llama", *LARGE):
             attempt(f"{precision}: serving", parts.check_serving, bundle, new_gpu(), exact, half)
         if name in LARGE:
-            working = [
-                way
-                for label, way in ways.items()
-                if "error" not in records[f"{precision}: {label}"]
-            ]
+            working = [mode for mode in modes if "error" not in records[f"{precision}: {mode}"]]
             attempt(
                 f"{precision}: speed",
                 parts.check_speed,

@@ -1,17 +1,13 @@
 """Drives the engine directly, and watches the device while it does."""
 
-from itertools import chain
-
 import numpy as np
 
 from octavo.engine.backends.cuda.device import CudaDevice
-from octavo.engine.backends.cuda.encoder import CudaEncoder
-from octavo.engine.backends.cuda.generator import CudaRunner
-from octavo.engine.backends.cuda.opening import WAYS
+from octavo.engine.backends.opening import open_backend
 from octavo.engine.engine import Engine
 from octavo.engine.jobs import Decoding, Job
-from octavo.engine.step import Packed
-from octavo.model.manifest import read_manifest
+from octavo.engine.step import Packer, Step
+from octavo.model.bundle import Bundle
 
 
 class Watching:
@@ -45,35 +41,34 @@ class WatchedGpu(Watching, CudaDevice):
         return session
 
 
-def ways_of(folder):
-    has_fused, decodes = any(folder.glob("*.fused.onnx")), (folder / "decoder.onnx").exists()
-    return {
-        name: (fused, replays)
-        for name, (fused, replays) in WAYS.items()
-        if fused <= has_fused and replays <= decodes
-    }
+def open_bundle(folder, manifest=None):
+    """Any token may be chosen, though a large model has only a tiny tokenizer."""
+    bundle = Bundle(folder, manifest)
+    bundle.allowed_tokens = np.ones(bundle.manifest.vocabulary_size, np.uint8)
+    return bundle
 
 
-def encode_random(folder, device, way):
+def encode_random(folder, device, mode):
     """Pairs of an input's ids and an encoder-only model's rows for it."""
-    manifest, random = read_manifest(folder), np.random.default_rng(0)
-    encoder = CudaEncoder(folder, manifest, device, fused=way[0])
-    encoder.warm_up()
-    counts = [3, 100, 17, 40]
-    ids = [random.integers(4, manifest.vocabulary_size, count).tolist() for count in counts]
-    rows = encoder.encode(Packed(list(chain(*ids)), counts, counts), [0] * sum(counts))
-    encoder.close()
+    bundle, random, texts = open_bundle(folder), np.random.default_rng(0), Packer()
+    backend = open_backend(bundle, device, mode)
+    backend.warm_up()
+    size = bundle.manifest.vocabulary_size
+    ids = [random.integers(4, size, count).tolist() for count in (3, 100, 17, 40)]
+    for each in ids:
+        texts.add(each, len(each))
+    backend.submit(Step(sources=texts.packed(), source_types=(0,) * len(texts.tokens)))
+    rows = backend.collect().outputs
+    backend.close()
     return list(zip(ids, rows, strict=True))
 
 
 class Driver:
-    def __init__(self, folder, device, way, cache_tokens=40_000):
-        self.manifest = manifest = read_manifest(folder)
-        allowed, (fused, replays) = np.ones(manifest.vocabulary_size, np.uint8), way
-        self.runner = CudaRunner(folder, manifest, allowed, device, fused=fused, replays=replays)
-        self.pages = cache_tokens // manifest.layout.page_size
-        self.runner.reserve(self.pages)
-        self.engine = Engine(self.runner, self.pages, self.runner.limits)
+    def __init__(self, folder, device, mode, cache_tokens=40_000):
+        bundle = open_bundle(folder)
+        self.manifest, self.backend = bundle.manifest, open_backend(bundle, device, mode)
+        self.backend.reserve(self.backend.limits.pages_for(cache_tokens))
+        self.engine = Engine(self.backend)
         self._random = np.random.default_rng(0)
 
     def add(self, length, seed=None, **decoding):

@@ -9,12 +9,13 @@ from queue import SimpleQueue
 import numpy as np
 import torch
 
-from gpu_check.driving import Driver, encode_random
-from octavo.engine.backends.cuda.opening import GPU_CACHE_SHARE, open_cuda_runner
+from gpu_check.driving import Driver, encode_random, open_bundle
+from octavo.engine.backends.opening import open_backend
 from octavo.engine.engine import Engine
 from octavo.engine.jobs import Decoding, Job
 from octavo.engine.thread import EngineThread
 from octavo.model.manifest import Probe, read_manifest
+from octavo.server.models.loading import GPU_CACHE_SHARE
 from support.oracle import encode
 
 TORCH_TYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
@@ -41,9 +42,9 @@ def errors(job, output, exact, half):
     )
 
 
-def check_way(folder, gpu, way, exact, half):
+def check_mode(folder, gpu, mode, exact, half):
     """Octavo may be three times as far from fp32 as transformers is at the same precision."""
-    driver = Driver(folder, gpu, way)
+    driver = Driver(folder, gpu, mode)
     ours, theirs, regrets, repeats = [], [], [], 0
     for job, output in driver.mixed_crowd().items():
         chosen = range(len(output.tokens)), output.tokens
@@ -63,7 +64,7 @@ def check_way(folder, gpu, way, exact, half):
     for _ in range(3):
         gpu.uploaded = gpu.downloaded = 0
         driver.engine.step()
-    driver.runner.close()
+    driver.backend.close()
     error, tolerance = float(np.mean(ours)), float(3 * np.nanmean(theirs) + 0.01)
     return {
         "mean_logprob_error": error,
@@ -80,9 +81,9 @@ def check_way(folder, gpu, way, exact, half):
     }
 
 
-def check_encoder(folder, gpu, way, exact, half):
+def check_encoder(folder, gpu, mode, exact, half):
     ours, theirs = [], []
-    for ids, rows in encode_random(folder, gpu, way):
+    for ids, rows in encode_random(folder, gpu, mode):
         expected = encode(exact, ids, [0])
         ours += list(np.abs(rows - expected).ravel())
         theirs += list(np.abs(encode(half, ids, [0]) - expected).ravel())
@@ -115,27 +116,28 @@ def check_serving(folder, gpu, exact, half):
             tolerance=0.1,
         )
         manifest = manifest.model_copy(update={"probe": probe})
-    runner = open_cuda_runner(folder, manifest, np.ones(manifest.vocabulary_size, np.uint8), gpu)
+    backend = open_backend(open_bundle(folder, manifest), gpu)
     # As the server's, less what the reference models need to run beside it.
     budget = gpu.memory()[0] * GPU_CACHE_SHARE - 2**31
     pages = int(np.clip(budget // manifest.layout.page_bytes, 200, 2**22))
-    runner.reserve(pages)
-    engine, updates = Engine(runner, pages, runner.limits), SimpleQueue()
-    thread = EngineThread({engine: list}, lambda batch: list(map(updates.put, batch)), updates.put)
+    backend.reserve(pages)
+    engine, updates = Engine(backend), SimpleQueue()
+    thread = EngineThread([engine], lambda batch: list(map(updates.put, batch)), updates.put)
     thread.submit(engine, jobs)
     thread.start()
     ended = [updates.get(timeout=120) for _ in jobs]
     thread.stop(120)
-    runner.close()
+    backend.close()
     ours, theirs = zip(*(errors(u.job, u.outputs[0], exact, half) for u in ended), strict=True)
     error, tolerance = float(np.mean(ours)), float(3 * np.nanmean(theirs) + 0.01)
-    record = {"replays": runner.replays, "shared_tokens": ended[1].cached_tokens, "pages": pages}
+    replays = backend.statistics()["gpu_graph_replay"]
+    record = {"replays": replays, "shared_tokens": ended[1].cached_tokens, "pages": pages}
     passed = error <= tolerance and all(record.values())
     return record | {"mean_logprob_error": error, "tolerance": tolerance, "passed": passed}
 
 
-def check_speed(folder, gpu, way, half):
-    driver = Driver(folder, gpu, way)
+def check_speed(folder, gpu, mode, half):
+    driver = Driver(folder, gpu, mode)
 
     def octavo(streams, **options):
         for _ in range(streams):
@@ -165,7 +167,7 @@ def check_speed(folder, gpu, way, half):
         }
         record["passed"] &= ours >= target * theirs
     record["sampled_tokens_a_second_at_16"] = rate(partial(octavo, temperature=0.8, top_p=0.9), 16)
-    driver.runner.close()
+    driver.backend.close()
     return record
 
 

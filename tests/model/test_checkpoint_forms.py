@@ -16,11 +16,10 @@ from octavo.export.bundle import Customization
 from octavo.export.verify.checked_export import export_checked
 from octavo.export.verify.samples import built_in_lines
 from octavo.model.checkpoint import Checkpoint
-from octavo.model.errors import CheckpointError
+from octavo.model.errors import CheckpointError, InputError
 from octavo.model.hub import locate
 from octavo.model.manifest import read_manifest
 from octavo.model.tokenizers import TokenizerFiles
-from octavo.server.errors import CallError
 from support import checkpoints
 from support.models import LocalModel
 from support.oracle import Oracle
@@ -114,7 +113,7 @@ def test_marian_takes_a_language_tag_as_one_id_and_never_emits_padding(tmp_path)
         assert [output.tokens for output in model.outputs(job)] == expected
         assert [output.score for output in model.outputs(job)] == pytest.approx(scores, abs=2e-4)
         assert 0 not in np.concatenate(expected)
-    with pytest.raises(CallError, match=r"no language >>xx<<.*>>fr<< >>it<<"):
+    with pytest.raises(InputError, match=r"no language >>xx<<.*>>fr<< >>it<<"):
         model.add(">>xx<< Hello")
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from octavo.cli.errors import EXPECTED
 from octavo.model.errors import BundleError
-from octavo.server.models.served_model import load_models
+from octavo.server.models.loading import load_models
 from octavo.server.settings import Settings
 from support.checkpoints import edit_json
 from support.servers import FREE_PORTS, assert_fails, octavo

@@ -6,7 +6,7 @@ from unittest.mock import patch
 from octavo.cli import serve
 from octavo.cli.main import main, make_parser
 from octavo.server import errors
-from octavo.server.settings import Settings
+from octavo.server.settings import Settings, variables_of
 
 
 def read_command(arguments, variables):
@@ -14,7 +14,7 @@ def read_command(arguments, variables):
     with patch.dict(os.environ, variables, clear=True):
         parsed = make_parser().parse_args(arguments)
         if parsed.command == "serve":
-            return serve._read_settings(parsed).model_dump()
+            return serve.read_settings(parsed).model_dump()
     return vars(parsed)
 
 
@@ -25,7 +25,7 @@ def command_parsers():
 
 def server_variables():
     """The flag that each variable stands for."""
-    return {f"OCTAVO_{n.upper()}": "--" + n.replace("_", "-") for n in Settings.model_fields}
+    return {v: "--" + n.replace("_", "-") for n in Settings.model_fields for v in variables_of(n)}
 
 
 def error_statuses():

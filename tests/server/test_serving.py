@@ -67,8 +67,11 @@ def test_metrics_count_what_was_served(bundle):
         "step_tokens_sum": 40 + 8 + 12,
         "kv_cache_used_bytes": 0,
     }
-    # Without guesses, each token takes one step.
-    with Server(f"tiny={bundle('llama')}", "--no-guess") as server, server.client() as client:
+    # Without drafts, each token takes one step.
+    with (
+        Server(f"tiny={bundle('llama')}", "--no-speculative-decoding") as server,
+        server.client() as client,
+    ):
         for _ in range(2):
             client.generate([77] * 40, max_tokens=7, ignore_eos=True)
         server.wait_until_idle()
@@ -92,7 +95,10 @@ def test_a_busy_model_does_not_starve_a_quiet_one(client):
 
 
 def test_sigterm_lets_a_stream_finish_and_refuses_new_calls(bundle):
-    with FaultyServer(bundle("llama"), "--no-guess") as server, server.client() as client:
+    with (
+        FaultyServer(bundle("llama"), "--no-speculative-decoding") as server,
+        server.client() as client,
+    ):
         server.set_fault(0.05)
         stream = client.stream("Once", max_tokens=300, ignore_eos=True)
         tokens = next(stream).token_ids

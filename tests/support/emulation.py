@@ -1,4 +1,4 @@
-"""A GPU's stand-in that also runs the fused graphs, and holds the runner to the rules of replay."""
+"""A GPU's stand-in that also runs the fused graphs, and holds a backend to the rules of replay."""
 
 import numpy as np
 import onnx_ir as ir

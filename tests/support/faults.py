@@ -2,37 +2,61 @@
 
 import os
 import time
+from functools import partial
 from pathlib import Path
 
-from octavo.cli.main import main
-from octavo.engine.backends.cpu.generator import CpuRunner
+from octavo.cli import serve
+from octavo.cli.main import make_parser
+from octavo.engine.backends.opening import open_backend
+from octavo.engine.backends.probe import BundleBackend
+from octavo.server import lifecycle
 from octavo.server.text.grammars import Grammars
 
 
-def inject(switch):
-    """`switch` is a file that names the fault, and is read before each step."""
-    run, logits, compile_grammar = CpuRunner.run, CpuRunner.logits, Grammars.compile
+class FaultyBackend(BundleBackend):
+    """Wraps a real one. `switch` is a file that names the fault, and is read before each step."""
 
-    def faulty_run(self, step, selection):
-        while (fault := switch.read_text()) == "hang":
-            time.sleep(0.01)
-        if fault in ("fail", "break"):
-            step.targets.tables[0] = [-1] * len(step.targets.tables[0])  # the kernels refuse it
-        elif fault and fault != "slow grammars":
-            time.sleep(float(fault))
-        return run(self, step, selection)
+    def __init__(self, switch, bundle, device):
+        super().__init__(bundle.manifest)
+        self._switch, self._real = switch, open_backend(bundle, device)
+        self.limits = self._real.limits
 
-    def faulty_logits(self, step):
-        return logits(self, step) * (switch.read_text() != "break")
+    def reserve(self, pages):
+        super().reserve(pages)
+        self._real.reserve(pages)
 
-    def slow_compile(*arguments):
+    def submit(self, step):
+        if step.selection:  # the probe's steps and an encoder's have none
+            while (fault := self._switch.read_text()) == "hang":
+                time.sleep(0.01)
+            if fault in ("fail", "break"):
+                first, *others = step.targets.tables
+                tables = ((-1,) * len(first), *others)  # the kernels refuse it
+                step = step._replace(targets=step.targets._replace(tables=tables))
+            elif fault and fault != "slow grammars":
+                time.sleep(float(fault))
+        self._real.submit(step)
+
+    def collect(self):
+        result = self._real.collect()
+        if result.outputs and self._switch.read_text() == "break":
+            return result._replace(outputs=[0 * each for each in result.outputs])
+        return result
+
+
+def slow_down_grammars(switch):
+    compile_grammar = Grammars.compile
+
+    def slow_compile(*arguments, **options):
         while switch.read_text() == "slow grammars":
             time.sleep(0.01)
-        return compile_grammar(*arguments)
+        return compile_grammar(*arguments, **options)
 
-    CpuRunner.run, CpuRunner.logits, Grammars.compile = faulty_run, faulty_logits, slow_compile
+    Grammars.compile = slow_compile
 
 
 if __name__ == "__main__":
-    inject(Path(os.environ["FAULT_SWITCH"]))
-    main()
+    switch = Path(os.environ["FAULT_SWITCH"])
+    slow_down_grammars(switch)
+    faulty = partial(lifecycle.serve, open_backend=partial(FaultyBackend, switch))
+    serve.run_server(make_parser().parse_args(), faulty)

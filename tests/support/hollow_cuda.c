@@ -1,6 +1,7 @@
 // CUDA's libraries with no GPU behind them. Memory is the host's, and kernels do nothing.
 // ONNX Runtime's real CUDA provider then places nodes, checks inputs and captures graphs, and
 // only the numbers are missing. Functions that are not here are generated, and return success.
+#include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -115,3 +116,11 @@ int cuMemsetD8_v2(void) { return 0; }  // only ever asked to zero fresh memory
 int cuCtxSynchronize(void) { return not_in_capture("A wait"); }
 int cuMemcpyHtoD_v2(void* to, void* from, size_t size) { return cudaMemcpy(to, from, size, TO_DEVICE); }
 int cuMemcpyDtoH_v2(void* to, void* from, size_t size) { return cudaMemcpy(to, from, size, TO_HOST); }
+
+// How cuda-bindings finds the functions above: by name, and in their latest version.
+int cuGetProcAddress_v2(const char* name, void** function) {
+  char latest[256];
+  snprintf(latest, sizeof latest, "%s_v2", name);
+  void* self = dlopen("libcuda.so.1", RTLD_LAZY);
+  return *function = dlsym(self, latest) ?: dlsym(self, name), 0;
+}

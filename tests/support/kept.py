@@ -17,16 +17,7 @@ from support.store import Store, content_digest
 
 # The source that export and training run. test_store.py checks that export's is all here.
 SOURCES = {
-    "export": [
-        "cli",
-        "export",
-        "model",
-        "server/engine",
-        "server/errors.py",
-        "server/limits.py",
-        "server/runtime",
-        "server/text",
-    ],
+    "export": ["engine", "export", "model"],
     "training": ["cli/train.py", "model"],
 }
 LIBRARIES = [

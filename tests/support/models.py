@@ -1,51 +1,62 @@
 """A bundle run in this process, a step at a time."""
 
+import math
+from dataclasses import replace
 from functools import cached_property
 
-from octavo.engine.backends.cpu.encoder import CpuEncoder
-from octavo.engine.backends.cpu.generator import CpuRunner
-from octavo.engine.backends.cuda.encoder import CudaEncoder
-from octavo.engine.backends.cuda.generator import CudaRunner
+from octavo.engine.backends.cuda.modes import STANDARD
+from octavo.engine.backends.devices import Cpu
+from octavo.engine.backends.opening import open_backend
 from octavo.engine.backends.probe import outputs_of
 from octavo.engine.engine import Engine
-from octavo.engine.scheduling.scheduler import Limits
-from octavo.engine.step import Packed
-from octavo.model.manifest import read_manifest
+from octavo.engine.step import Packer, Step
+from octavo.model.bundle import Bundle
+from octavo.proto.v1.options import Options
+from octavo.server.models.attention_maps import AttentionMaps
 from octavo.server.models.served_model import ServedModel
-from octavo.server.tasks.generate import GenerateCall, Generation
-from octavo.server.tasks.options import Options, choose_strategy
-from octavo.server.text.grammars import Grammars
-from octavo.server.text.prompts import Prompts
+from octavo.server.tasks.generate import Generate
+from octavo.server.tasks.task import Caller
+
+ANY_CALLER = Caller(0.0, math.inf, b"")
 
 
-class LocalModel:
-    def __init__(self, folder, pages=1024, kernels="auto", gpu=None, way=(False, False), **limits):
-        """A CUDA bundle needs a `gpu`, and runs the `way` given: whether fused, and replayed."""
-        self.manifest = read_manifest(folder)
-        self.prompts = Prompts(folder, self.manifest)
-        if gpu:
-            allowed, (fused, replays) = self.prompts.allowed_tokens(), way
-            self.runner = CudaRunner(
-                folder, self.manifest, allowed, gpu, fused=fused, replays=replays
-            )
-            self.runner.reserve(pages)
-        else:
-            self.runner = CpuRunner(
-                folder, self.manifest, pages, self.prompts.allowed_tokens(), kernels
-            )
-        self.engine = Engine(self.runner, pages, Limits(self.manifest.layout.page_size, **limits))
+class _Local:
+    def __init__(self, folder, kernels="auto", gpu=None, mode=STANDARD):
+        """A CUDA bundle needs a `gpu`."""
+        self.bundle = Bundle(folder)
+        self.manifest, self.tokenizer = self.bundle.manifest, self.bundle.tokenizer
+        self.backend = open_backend(self.bundle, gpu or Cpu(kernels), mode)
+
+
+class LocalModel(_Local):
+    def __init__(
+        self,
+        folder,
+        pages=1024,
+        kernels="auto",
+        gpu=None,
+        mode=STANDARD,
+        prefix_cache=True,
+        speculative_decoding=False,
+        **limits,
+    ):
+        super().__init__(folder, kernels, gpu, mode)
+        self.backend.reserve(pages)
+        self.backend.limits = replace(self.backend.limits, **limits)
+        self.engine = Engine(
+            self.backend, prefix_cache=prefix_cache, speculative_decoding=speculative_decoding
+        )
         self.updates = {}
 
     @cached_property
-    def grammars(self):
-        return Grammars(self.prompts, self.manifest)
+    def served(self):
+        maps = AttentionMaps(self.bundle.folder, "auto")
+        return ServedModel("local", self.bundle, self.engine, maps)
 
     def add(self, prompt, **options):
-        call = GenerateCall([prompt], Options(**options), streams=False)
-        strategy = choose_strategy(call.options, self.manifest.generation, streams=False)
-        parts = self.manifest, self.prompts, self.engine, self.runner
-        served = ServedModel("local", *parts, None, None, self.grammars)
-        (job,) = Generation(served, call, strategy, 0.0, float("inf")).jobs
+        task = Generate(self.served, [prompt], Options(**options))
+        task.prepare(ANY_CALLER)
+        (job,) = task.jobs
         self.engine.add(job)
         return job
 
@@ -65,26 +76,19 @@ class LocalModel:
         return self.tokens(self.add(prompt, **options))
 
     def logprobs(self, source, tokens):
-        return outputs_of(self.runner, self.manifest, source, tokens)
+        return outputs_of(self.backend, self.manifest, source, tokens)
 
 
-class LocalEncoder:
-    def __init__(self, folder, kernels="auto", gpu=None, fused=False):
-        self.manifest = read_manifest(folder)
-        self.prompts = Prompts(folder, self.manifest)
-        self.runner = (
-            CudaEncoder(folder, self.manifest, gpu, fused=fused)
-            if gpu
-            else CpuEncoder(folder, self.manifest.task, kernels)
-        )
-
+class LocalEncoder(_Local):
     def inputs(self, texts):
-        return [
-            self.prompts.encode_texts("text", [t] if isinstance(t, str) else t, True) for t in texts
-        ]
+        encode = self.tokenizer.encode_texts
+        return [encode("text", [t] if isinstance(t, str) else t, True) for t in texts]
 
     def encode(self, inputs):
         """All in one step."""
-        counts = [len(given.ids) for given in inputs]
-        packed = Packed([token for given in inputs for token in given.ids], counts, counts)
-        return self.runner.encode(packed, [kind for given in inputs for kind in given.types])
+        texts = Packer()
+        for given in inputs:
+            texts.add(given.ids, len(given.ids))
+        types = tuple(kind for given in inputs for kind in given.types)
+        self.backend.submit(Step(sources=texts.packed(), source_types=types))
+        return self.backend.collect().outputs

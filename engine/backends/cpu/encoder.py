@@ -1,26 +1,33 @@
 """Runs an encoder-only model on the CPU."""
 
-from pathlib import Path
-
-import numpy as np
-from numpy.typing import NDArray
-
+from octavo.engine.backend import Limits
 from octavo.engine.backends.cpu.library import Kernels
-from octavo.engine.backends.feeds import split_encoded, text_feeds
+from octavo.engine.backends.feeds import encoder_feeds, split_encoded
+from octavo.engine.backends.probe import BundleBackend
 from octavo.engine.backends.sessions import open_session, session_options
-from octavo.engine.step import Packed
-from octavo.model.manifest import EncoderTask
+from octavo.engine.step import Step, StepResult
+from octavo.model.bundle import Bundle
 
 
-class CpuEncoder:
-    step_tokens = 1024
+class CpuEncoder(BundleBackend):
+    """The kernels use the calling thread too, so a step has ended when `submit` returns."""
 
-    def __init__(self, folder: Path, task: EncoderTask, kernels: Kernels = "auto") -> None:
-        self._task = task
-        self._session = open_session(folder / "encoder.onnx", session_options(kernels))
+    limits = Limits()
+
+    def __init__(self, bundle: Bundle, kernels: Kernels) -> None:
+        super().__init__(bundle.manifest)
+        assert bundle.manifest.task
+        self._is_per_token = bundle.manifest.task.is_per_token
+        self._session = open_session(bundle.folder / "encoder.onnx", session_options(kernels))
         self._inputs = [node.name for node in self._session.get_inputs()]
 
-    def encode(self, texts: Packed, types: list[int]) -> list[NDArray[np.float32]]:
-        feeds = text_feeds(texts) | {"types": np.array(types, np.int32)}
+    def submit(self, step: Step) -> None:
+        feeds = encoder_feeds(step)
         (encoded,) = self._session.run(None, {name: feeds[name] for name in self._inputs})
-        return split_encoded(encoded, texts, self._task.is_per_token)
+        self._outputs = split_encoded(encoded, step.sources, self._is_per_token)
+
+    def collect(self) -> StepResult:
+        return StepResult(outputs=self._outputs)
+
+    def close(self) -> None:
+        self._session = None

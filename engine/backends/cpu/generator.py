@@ -1,14 +1,14 @@
-"""Runs steps on the CPU, over a cache that is written in place."""
+"""Runs a model that generates on the CPU, over a cache that is written in place."""
 
 import math
 import mmap
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from octavo.engine.backends.cpu.library import Kernels
+from octavo.engine.backend import Limits
+from octavo.engine.backends.cpu.library import Kernels, tile_rows
 from octavo.engine.backends.errors import DeviceError
 from octavo.engine.backends.feeds import (
     Feeds,
@@ -17,72 +17,85 @@ from octavo.engine.backends.feeds import (
     selection_feeds,
     token_feeds,
 )
+from octavo.engine.backends.probe import BundleBackend, Rows
 from octavo.engine.backends.sessions import open_session, ort, session_options
-from octavo.engine.step import Choices, RowSettings, Selection, Step
-from octavo.model.manifest import CacheLayout, Manifest, written
+from octavo.engine.step import Choices, RowSettings, Selection, Step, StepResult
+from octavo.model.bundle import Bundle
+from octavo.model.manifest import CacheLayout, written
 
 _CHOSEN = {"chosen_tokens": np.int32, "chosen_scores": np.float32, "chosen_logprobs": np.float32}
+# A step that only prefills wants no row, but the graph needs one.
+_NO_ROW = (0,), Selection((RowSettings(),))
 
 
-class CpuRunner:
-    def __init__(
-        self,
-        folder: Path,
-        manifest: Manifest,
-        pages: int,
-        allowed: NDArray[np.uint8],  # [vocabulary]: the tokens that may be chosen
-        kernels: Kernels = "auto",
-    ) -> None:
-        self.pages = pages
-        self._manifest = manifest
-        self._allowed = allowed[None]
+class CpuGenerator(BundleBackend):
+    """The kernels use the calling thread too, so a step has ended when `submit` returns.
+
+    Values are clamped as they are written, so a page never needs clearing.
+    """
+
+    def __init__(self, bundle: Bundle, kernels: Kernels) -> None:
+        super().__init__(manifest := bundle.manifest)
+        self.limits = Limits(manifest.layout.page_size, speculation_rows=tile_rows(kernels))
+        self._allowed = bundle.allowed_tokens[None]
         self._allowed.flags.writeable = False  # or a step would write its mask over it
-        self.cache = _reserve_cache(manifest.layout, pages)
-
-        def load(name: str) -> _Graph:
-            return _Graph(
-                open_session(folder / f"{name}.onnx", session_options(kernels)), self.cache
-            )
-
-        self._encoder = load("encoder") if manifest.max_source_tokens else None
-        self._decoder = load("decoder")
-        self._copier = load("copy")
+        names = ["encoder", "decoder", "copy"][0 if manifest.max_source_tokens else 1 :]
+        self._sessions = {
+            name: open_session(bundle.folder / f"{name}.onnx", session_options(kernels))
+            for name in names
+        }
+        self.cache: Feeds = {}
+        self._graphs: dict[str, _Graph] = {}
         self._chosen: Feeds = {}
+        self._logits: Rows | None = None
 
-    def run(self, step: Step, selection: Selection) -> Choices:
-        # A step of unfinished prompts wants no row, but the graph needs one.
-        rows = step.rows or [0]
-        selection = selection if step.rows else Selection([RowSettings()])
+    def reserve(self, pages: int) -> None:
+        self.cache = _reserve_cache(self._manifest.layout, pages)
+        self._graphs = {name: _Graph(each, self.cache) for name, each in self._sessions.items()}
+        self.pages, self._chosen = pages, {}
+
+    def submit(self, step: Step) -> None:
+        if step.selection is None:
+            self._compute_logits(step)
+            return
+        rows, selection = (step.rows, step.selection) if step.rows else _NO_ROW
         candidates = min(selection.candidates, self._manifest.vocabulary_size)
-        shape = len(rows), 1 + candidates
+        decoder, shape = self._graphs["decoder"], (len(rows), 1 + candidates)
         if not self._chosen or self._chosen["chosen_tokens"].shape != shape:
             self._chosen = {name: np.empty(shape, dtype) for name, dtype in _CHOSEN.items()}
-            self._decoder.bind_outputs(self._chosen)
-        self._decoder.run(self._prepare(step, rows, selection, candidates))
-        return Choices(*[array.tolist() for array in self._chosen.values()])
+            decoder.bind_outputs(self._chosen)
+        decoder.run(self._prepare(step, rows, selection, candidates))
 
-    def clear(self, pages: list[int]) -> None:
-        """Nothing to do: values are clamped as they are written."""
+    def collect(self) -> StepResult:
+        logits, self._logits = self._logits, None
+        if logits is not None:
+            return StepResult(outputs=[logits])
+        return StepResult(Choices(*[array.tolist() for array in self._chosen.values()]))
 
-    def logits(self, step: Step) -> NDArray[np.float32]:
-        """[rows, vocabulary], for checks: serving never brings logits into Python."""
+    def close(self) -> None:
+        self._graphs, self._sessions, self.cache = {}, {}, {}
+
+    def _compute_logits(self, step: Step) -> None:
+        """For checks: serving never brings logits into Python."""
         logits = np.empty((len(step.rows), self._manifest.vocabulary_size), np.float32)
-        feeds = self._prepare(step, step.rows, Selection([RowSettings()] * len(step.rows)), 1)
-        graph = _Graph(self._decoder.session, self.cache)
+        feeds = self._prepare(step, step.rows, Selection((RowSettings(),) * len(step.rows)), 1)
+        graph = _Graph(self._sessions["decoder"], self.cache)
         graph.bind_outputs({"logits": logits})
         graph.run(feeds)
-        return logits
+        self._logits = logits
 
-    def _prepare(self, step: Step, rows: list[int], selection: Selection, candidates: int) -> Feeds:
+    def _prepare(
+        self, step: Step, rows: tuple[int, ...], selection: Selection, candidates: int
+    ) -> Feeds:
         """Makes the copies and encodes the sources. Returns the decoder's inputs."""
-        page_size = self._manifest.layout.page_size
+        page_size = self.limits.page_size
         if step.copies:
-            self._copier.run({"copies": np.array(step.copies, np.int32)})
+            self._graphs["copy"].run({"copies": np.array(step.copies, np.int32)})
         feeds = token_feeds(step.targets, page_size) | selection_feeds(selection)
-        if self._encoder:
+        if encoder := self._graphs.get("encoder"):
             if step.sources.tokens:
-                self._encoder.run(token_feeds(step.sources, page_size))
-            feeds |= page_table(step.crossings, "source_")
+                encoder.run(token_feeds(step.sources, page_size))
+            feeds |= page_table(step.cross_attention, "source_")
         feeds["rows"] = np.array(rows, np.int32)
         feeds["allowed"] = (
             masks_by_row(self._allowed, selection) if selection.masks else self._allowed

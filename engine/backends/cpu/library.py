@@ -9,6 +9,7 @@ from octavo.engine.backends.errors import DeviceError
 
 Kernels = Literal["auto", "avx512", "avx2", "portable", "off"]
 _PATHS: tuple[Kernels, ...] = ("avx512", "avx2", "portable")  # fastest first
+_STOCK_TILE_ROWS = 4  # ONNX Runtime does not say, so the fewest of ours
 
 
 @cache
@@ -47,6 +48,12 @@ def resolve_kernels(wanted: Kernels) -> Kernels:
 def choose_kernels(path: Kernels) -> None:
     """Applies to the sessions that are made from now on."""
     _library().octavo_choose(path.encode())
+
+
+def tile_rows(wanted: Kernels) -> int:
+    """The rows that a linear layer multiplies while it waits for the weights that one row needs."""
+    path = resolve_kernels(wanted)
+    return _STOCK_TILE_ROWS if path == "off" else int(_library().octavo_tile_rows(path.encode()))
 
 
 def kernel_seconds(operator: str) -> float:

@@ -1,6 +1,6 @@
 """Cuts a step into runs of the CUDA graphs, and makes each run's inputs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,7 +24,7 @@ class DecoderStyle:
     source_pages: int  # of the longest source
 
 
-def copy_feeds(copies: list[PageCopy]) -> Feeds:
+def copy_feeds(copies: Sequence[PageCopy]) -> Feeds:
     sources, targets, filled = np.array(copies, np.int64).T
     places = np.arange(filled.sum()) - (filled.cumsum() - filled).repeat(filled)
     return {
@@ -73,7 +73,7 @@ def decoder_runs(step: Step, style: DecoderStyle) -> Iterator[tuple[Feeds, int]]
             else feeds
         )
         own = rows[(rows >= start) & (rows < start + size)] - start
-        # A run of unfinished prompts wants no row, but the graph needs one.
+        # A run that only prefills wants no row, but the graph needs one.
         yield (
             _complete(part, style) | {"rows": own if len(own) else np.zeros(1, np.int32)},
             len(own),
@@ -114,8 +114,8 @@ def _decoder_feeds(step: Step, style: DecoderStyle) -> Feeds:
     if not style.by_token:
         return feeds | {"counts": counts, "past": targets["lengths"] - counts}
     feeds["table"] = feeds["table"].repeat(counts, axis=0)
-    if step.crossings.counts:
-        sources, each = page_table(step.crossings), step.crossings.counts
+    if step.cross_attention.counts:
+        sources, each = page_table(step.cross_attention), step.cross_attention.counts
         feeds["source_table"] = sources["table"].repeat(each, axis=0)
         feeds["source_past"] = (sources["lengths"] - 1).repeat(each)
     return feeds | {"counts": np.ones_like(feeds["tokens"]), "past": feeds["positions"]}

@@ -3,14 +3,13 @@
 import contextlib
 import ctypes
 import io
-import time
 from functools import cache
 from pathlib import Path
 from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
-from octavo.engine.backends.cuda.driver import Gpu, cuda_version
+from octavo.engine.backends.cuda.driver import DriverContext, cuda_version
 from octavo.engine.backends.errors import DeviceError
 from octavo.engine.backends.sessions import open_session, ort, session_options
 
@@ -19,7 +18,7 @@ _LIBRARIES = ("libcudart.so.13", "libcublas.so.13", "libcublasLt.so.13", "libcur
 NO_REPLAY = -1
 
 
-class Device(Protocol):
+class Gpu(Protocol):
     kind: str  # as ONNX Runtime's bindings name it
     index: int
     widens: bool  # holds 16-bit tensors as fp32
@@ -34,20 +33,7 @@ class Device(Protocol):
     def run(self, session: ort.InferenceSession, binding: ort.IOBinding, graph_id: int) -> None: ...
 
 
-class MemoryReading:
-    """Taken between steps and not at a scrape: a call from another thread can spoil a capture."""
-
-    def __init__(self, device: Device) -> None:
-        self._device = device
-        self.refresh(after_seconds=None)
-
-    def refresh(self, after_seconds: float | None = 1) -> None:
-        if after_seconds is None or time.monotonic() > self._taken_at + after_seconds:
-            self.free, self.total = self._device.memory()
-            self._taken_at: float = time.monotonic()
-
-
-class CudaDevice(Gpu):
+class CudaDevice(DriverContext):
     """Making one raises DeviceError, with the remedy, unless CUDA can really be used."""
 
     kind = "cuda"

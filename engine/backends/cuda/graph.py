@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from octavo.engine.backends.cuda.device import NO_REPLAY, Device
+from octavo.engine.backends.cuda.device import NO_REPLAY, Gpu
 from octavo.engine.backends.feeds import Feeds
 from octavo.engine.backends.sessions import ort
 from octavo.model.manifest import written
@@ -26,7 +26,7 @@ class Tensor(NamedTuple):
 class Buffer:
     """Device memory that is replaced when it is too small."""
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: Gpu) -> None:
         self._device = device
         self._size = self.address = 0
 
@@ -50,7 +50,7 @@ class _Call(NamedTuple):
 
 
 class DeviceGraph:
-    def __init__(self, device: Device, session: ort.InferenceSession) -> None:
+    def __init__(self, device: Gpu, session: ort.InferenceSession) -> None:
         self._device, self._session = device, session
         self.inputs = [node.name for node in session.get_inputs()]
         self._resident: dict[str, Tensor] = {}

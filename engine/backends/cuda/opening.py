@@ -1,58 +1,45 @@
-"""Opens a CUDA bundle in the fastest way that gives the right answers on this GPU."""
+"""Opens a CUDA bundle in the fastest execution mode that gives the right answers on this GPU."""
 
 import logging
-from pathlib import Path
 
-import numpy as np
-from numpy.typing import NDArray
-
-from octavo.engine.backends.cuda.device import Device
+from octavo.engine.backends.cuda.backend import CudaBackend
+from octavo.engine.backends.cuda.device import Gpu
 from octavo.engine.backends.cuda.encoder import CudaEncoder
-from octavo.engine.backends.cuda.generator import CudaRunner
+from octavo.engine.backends.cuda.generator import CudaGenerator
+from octavo.engine.backends.cuda.modes import STANDARD, Mode, modes_of
 from octavo.engine.backends.probe import probe_pages, run_probe
+from octavo.model.bundle import Bundle
 from octavo.model.errors import BundleError
-from octavo.model.manifest import Manifest
 
 logger = logging.getLogger(__name__)
 
-GPU_CACHE_SHARE = 0.85  # of the free memory; captured graphs and fragmentation need the rest
-# Whether each is fused, and whether it replays.
-WAYS = {
-    "the fused graphs with replay": (True, True),
-    "the fused graphs without replay": (True, False),
-    "the standard graphs": (False, False),
-}
+
+def open_in_mode(bundle: Bundle, device: Gpu, mode: Mode) -> CudaBackend:
+    return (CudaEncoder if bundle.manifest.task else CudaGenerator)(bundle, device, mode)
 
 
-def open_cuda_runner(
-    folder: Path, manifest: Manifest, allowed: NDArray[np.uint8], device: Device
-) -> CudaRunner | CudaEncoder:
-    """The runner has passed the probe and run its largest step. Any cache is still tiny."""
-    has_fused = any(".fused." in name for name in manifest.file_sizes)
-    if not has_fused:
+def open_in_best_mode(bundle: Bundle, device: Gpu) -> CudaBackend:
+    """The backend has passed the probe and run its largest step. Any cache is still tiny."""
+    manifest, modes = bundle.manifest, modes_of(bundle.manifest)
+    if modes == [STANDARD]:
         logger.warning("%s has a head size that fused attention does not take", manifest.name)
     faults: list[str] = []
-    for way, (fused, replays) in WAYS.items():
-        if (fused and not has_fused) or (replays and manifest.task):
-            continue
-        runner: CudaRunner | CudaEncoder | None = None
+    for mode in modes:
+        backend = None
         try:
-            if manifest.task:
-                runner = CudaEncoder(folder, manifest, device, fused=fused)
-            else:
-                runner = CudaRunner(folder, manifest, allowed, device, fused=fused, replays=replays)
-                runner.reserve(probe_pages(manifest))
-                run_probe(runner, manifest, stepwise=True)  # decoding has kernels of its own
-            run_probe(runner, manifest)
-            runner.warm_up()
+            backend = open_in_mode(bundle, device, mode)
+            if manifest.cache:
+                backend.reserve(probe_pages(manifest))
+                run_probe(backend, manifest, stepwise=True)  # decoding has kernels of its own
+            backend.probe()
+            backend.warm_up()
         except Exception as error:  # ONNX Runtime's errors share no narrower base
-            faults.append(f"{way}: {error}")
+            faults.append(f"{mode}: {error}")
             logger.warning("%s cannot use %s", manifest.name, faults[-1])
-            if runner:
-                runner.close()
+            if backend:
+                backend.close()
         else:
-            logger.log(
-                logging.WARNING if faults else logging.INFO, "%s uses %s", manifest.name, way
-            )
-            return runner
+            level = logging.WARNING if faults else logging.INFO
+            logger.log(level, "%s uses %s", manifest.name, mode)
+            return backend
     raise BundleError(f"{manifest.name} does not run on this GPU.\n  " + "\n  ".join(faults))

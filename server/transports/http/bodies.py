@@ -6,7 +6,8 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import PydanticCustomError, from_json
 
-from octavo.server.errors import CallError, invalid, quoted
+from octavo.model.errors import quoted
+from octavo.server.errors import CallError, invalid
 from octavo.server.limits import MAX_JSON_FIELDS, MAX_JSON_VALUES
 
 

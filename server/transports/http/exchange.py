@@ -73,7 +73,7 @@ class Exchange:
 
     async def off_loop(self, size: int, work: Callable[[], T]) -> T:
         """For work that grows with so many bytes."""
-        return work() if size < _SMALL_BYTES else await self.service.in_worker(work)
+        return await self.service.lanes.run("loop" if size < _SMALL_BYTES else "worker", work)
 
     async def send(self, reply: bytes) -> None:
         self.response.content_length = len(reply)
@@ -84,7 +84,7 @@ class Exchange:
 
     async def fail(self, error: CallError, names: Mapping[str, str]) -> web.StreamResponse:
         name, bracket, index = (error.field or "").partition("[")
-        param = (
+        param = names.get(error.field or "") or (
             names.get(name, name) + ("" if index == "0]" else bracket + index)
             if name in names
             else error.field

@@ -3,14 +3,15 @@
 import json
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, create_model
 
+from octavo.proto.v1.options import OPTION_FIELDS, OptionField, Options
 from octavo.server import limits
 from octavo.server.errors import invalid
 from octavo.server.models.served_model import ServedModel
-from octavo.server.tasks.options import Options
 from octavo.server.text.chat import Conversation
 from octavo.server.text.prompts import Prompt
+from octavo.server.transports import Converted
 from octavo.server.transports.http.bodies import Body
 
 T = TypeVar("T")
@@ -53,27 +54,22 @@ class ResponseFormat(Body):
     json_schema: JsonSchema | None = None
 
 
-class _SameOptions(Body):
-    """Those that have the service's own names. From min_tokens on, they are not OpenAI's."""
-
-    max_tokens: int | None = None
-    temperature: float | None = None
-    top_p: float | None = None
-    min_tokens: int | None = None
-    top_k: int | None = None
-    repetition_penalty: float | None = None
-    no_repeat_ngram_size: int | None = None
-    num_beams: int | None = None
-    length_penalty: float | None = None
-    early_stopping: bool | None = None
-    ignore_eos: bool | None = None
-    truncate: bool | None = None
-    skip_special_tokens: bool | None = None
-    regex: str | None = None
-    choices: Several[str] | None = Field(None, min_length=1)
+def _declare(option: OptionField) -> tuple[Any, Any]:
+    kind: Any = option.kind
+    if option.is_repeated:  # the service would take an empty list for none
+        return Several[kind] | None, Field(None, min_length=1, description=option.about)
+    return kind | None, Field(None, description=option.about)
 
 
-class GenerationRequest(_SameOptions):
+# OpenAI has its own names or forms for these. Every other option keeps the service's.
+_OWN_FORMS = {"num_return_sequences", "seed", "stop", "json_schema", "logprobs", "top_logprobs"}
+_SAME: Any = {
+    name: _declare(each) for name, each in OPTION_FIELDS.items() if name not in _OWN_FORMS
+}
+_SameOptions: Any = create_model("_SameOptions", __base__=Body, **_SAME)
+
+
+class GenerationRequest(_SameOptions):  # type: ignore[misc]
     model: str = ""
     n: int | None = None
     seed: int | None = Field(None, ge=-(2**63), lt=2**64)
@@ -91,7 +87,7 @@ class GenerationRequest(_SameOptions):
         raise NotImplementedError
 
     def options(self) -> Options:
-        given = self.model_dump(include=set(_SameOptions.model_fields)) | self._own_options()
+        given = self.model_dump(include=set(_SAME)) | self._own_options()
         given |= {
             "num_return_sequences": self.n,
             "seed": self.seed and self.seed % 2**64,
@@ -126,7 +122,6 @@ class CompletionRequest(GenerationRequest):
         given: Any = self.prompt
         is_one = isinstance(given, str) or (given and isinstance(given[0], int))
         prompts: list[Prompt] = [given] if is_one else given
-        limits.check_count("prompts", prompts, limits.MAX_PROMPTS)
         return prompts
 
     def _own_options(self) -> dict[str, Any]:
@@ -152,7 +147,7 @@ class ChatMessage(Body):
 
 
 class ChatRequest(GenerationRequest):
-    messages: Several[ChatMessage] = Field(min_length=1, max_length=limits.MAX_MESSAGES)
+    messages: Several[ChatMessage] = Field(min_length=1)
     max_completion_tokens: int | None = None
     logprobs: bool | None = None
     top_logprobs: int | None = None
@@ -163,11 +158,11 @@ class ChatRequest(GenerationRequest):
     tool_choice: _NoTool = None
 
     def prompts(self, model: ServedModel) -> list[Prompt]:
-        """A model with no chat template, such as T5, gets one turn as plain text."""
-        messages = [message.plain() for message in self.messages]
+        """Many clients only chat, so a model with no template, such as T5, gets a turn as text."""
+        messages = Converted(self.messages, lambda _, message: message.plain())
         if model.manifest.chat_template:
             return [Conversation(messages)]
-        if [message["role"] for message in messages] not in (["user"], ["system", "user"]):
+        if [message["role"] for message in messages[:3]] not in (["user"], ["system", "user"]):
             raise invalid(
                 "messages", "the model has no chat template, so it takes only one user's turn"
             )

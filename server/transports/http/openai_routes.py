@@ -3,6 +3,7 @@
 import base64
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,7 @@ from pydantic import BaseModel
 from pydantic_core import to_json
 
 from octavo.server.errors import invalid
-from octavo.server.limits import MAX_PROMPTS, check_count
-from octavo.server.tasks.generate import GenerateCall, Piece
+from octavo.server.tasks.generate import Generate, Piece, lane_to_write
 from octavo.server.tasks.whole_texts import Embed
 from octavo.server.transports import methods
 from octavo.server.transports.http import openai_replies as replies
@@ -40,10 +40,12 @@ async def _generate(
 ) -> None:
     service, call = exchange.service, exchange.call
     call.method = methods.STREAM if body.stream else call.method
-    service.route(call, body.model, "generate")
-    model, wanted = call.served, body.stream_options or requests.StreamOptions()
-    request = GenerateCall(body.prompts(model), body.options(), bool(body.stream))
-    choices = replies.Choices(model.prompts.spelling)
+    model = service.route(call, body.model, Generate)
+    prompts, options = body.prompts(model), body.options()
+    wanted, choices = (
+        body.stream_options or requests.StreamOptions(),
+        replies.Choices(model.spelling),
+    )
     head = {
         "id": f"{id_prefix}-{call.id}",
         "created": int(time.time()),
@@ -51,32 +53,27 @@ async def _generate(
         "system_fingerprint": model.manifest.digest,
     }
 
-    async def reply(pieces: list[Piece], has_usage: bool | None) -> bytes:
-        def work() -> bytes:
-            written = [write(choices, piece) for piece in pieces]
-            return to_json(
-                kind(**head, choices=written, usage=choices.usage() if has_usage else None)
-            )
+    def reply(pieces: list[Piece], has_usage: bool | None = True) -> bytes:
+        written = [write(choices, piece) for piece in pieces]
+        return to_json(kind(**head, choices=written, usage=choices.usage() if has_usage else None))
 
-        is_large = sum(len(piece.logprobs) for piece in pieces) > 8
-        return await service.in_worker(work) if is_large else work()
+    async def send_piece(piece: Piece) -> None:
+        work = partial(reply, [piece], wanted.continuous_usage_stats)
+        await exchange.send_event(await service.lanes.run(lane_to_write([piece]), work))
 
-    async with service.generate(call, request) as pieces:
-        if not body.stream:
-            whole = sorted([piece async for piece in pieces], key=lambda piece: piece.index)
-            return await exchange.send(await reply(whole, has_usage=True))
-        async for piece in pieces:
-            await exchange.send_event(await reply([piece], wanted.continuous_usage_stats))
+    if not body.stream:
+        await exchange.send(await service.run(call, Generate(model, prompts, options), reply))
+        return
+    await service.run(call, Generate(model, prompts, options, stream_to=send_piece), list)
     if wanted.include_usage:
-        await exchange.send_event(await reply([], has_usage=True))
-    return await exchange.send_event(b"[DONE]")
+        await exchange.send_event(reply([]))
+    await exchange.send_event(b"[DONE]")
 
 
 async def _embed(exchange: Exchange, body: requests.EmbeddingRequest) -> None:
     service, call = exchange.service, exchange.call
-    service.route(call, body.model, "embed")
-    model, texts = call.served, [body.input] if isinstance(body.input, str) else body.input
-    check_count("texts", texts, MAX_PROMPTS)
+    model = service.route(call, body.model, Embed)
+    texts = [body.input] if isinstance(body.input, str) else body.input
     assert model.manifest.task
     if body.dimensions not in (None, size := model.manifest.task.size):
         raise invalid("dimensions", f"is not supported, except as the model's own {size}")
@@ -93,7 +90,7 @@ async def _embed(exchange: Exchange, body: requests.EmbeddingRequest) -> None:
         return to_json(replies.Vectors(model=model.name, data=data, usage=usage))
 
     task = Embed(model, texts, bool(body.truncate))
-    await exchange.send(await service.encode(call, task, write))
+    await exchange.send(await service.run(call, task, write))
 
 
 async def _list_models(exchange: Exchange, _: None) -> None:
@@ -115,7 +112,7 @@ ROUTES = [
         replies.ChatCompletion,
         requests.ChatRequest,
         replies.ChatChunk,
-        _NAMES | {"prompts": "messages"},
+        _NAMES | {"prompts": "messages", "prompts[0].messages": "messages"},
     ),
     Route(
         "/v1/completions",

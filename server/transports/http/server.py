@@ -1,119 +1,114 @@
-"""Takes over the HTTP port once the models are loaded, on the service's event loop."""
+"""The HTTP port: /metrics, /health and /ready, and with --http-api, the API and its pages."""
 
 import asyncio
-import json
 import logging
-import mimetypes
-from collections.abc import Awaitable, Callable
-from importlib.resources import files
+import socket
+import ssl
 
 from aiohttp import hdrs, web
 from aiohttp.http import HttpProcessingError
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from aiohttp.typedefs import Handler
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from octavo.proto.v1 import MAX_MESSAGE_BYTES
-from octavo.server.errors import CallError
-from octavo.server.service.calls import Call
+from octavo.server.errors import StartError
 from octavo.server.service.service import Service
 from octavo.server.settings import Settings
-from octavo.server.transports.http import openai_routes, openapi
-from octavo.server.transports.http.exchange import JSON, Exchange, Route, error_reply
-from octavo.server.transports.http.operations import PATHS, OperationsServer
-from octavo.server.transports.http.plain_routes import plain_routes
+from octavo.server.telemetry.metrics import Metrics
+from octavo.server.transports import join_address
 
 logger = logging.getLogger(__name__)
 
-Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
-
-_PAGE_HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'",
-    "X-Content-Type-Options": "nosniff",
-    "Cache-Control": "no-cache",
-}
+_DOWN = "the engine has failed or is stuck"
+_NO_API = "This port serves /metrics, /health and /ready. --http-api adds the rest."
 
 
-async def start_http_api(
-    service: Service, operations: OperationsServer, settings: Settings
-) -> web.AppRunner:
-    """The caller ends it with `cleanup`."""
-    routes = [*openai_routes.ROUTES, *plain_routes()]
-    app = web.Application(middlewares=[_explaining_misses], client_max_size=MAX_MESSAGE_BYTES)
-    for route in routes:
-        path = route.path.replace("{model}", "{model:.+}")  # a model's name may have a slash
-        app.router.add_route(
-            "POST" if route.body else "GET", path, _calling(service, route, settings)
+class HttpServer:
+    """Answers from the start, while the models load: alive at once, and ready with a service."""
+
+    def __init__(self, settings: Settings, tls: ssl.SSLContext | None, metrics: Metrics) -> None:
+        self.service: Service | None = None
+        self._tls, self._metrics = tls if settings.http_api else None, metrics
+        self._listener = _listen(settings.host, settings.http_port)
+        address = join_address(settings.host, self._listener.getsockname()[1])
+        self.url = f"{'https' if self._tls else 'http'}://{address}"
+
+        app = web.Application(middlewares=[self._once_started], client_max_size=MAX_MESSAGE_BYTES)
+        operations = {"/health": self._health, "/ready": self._ready, "/metrics": self._scrape}
+        app.add_routes([web.get(path, handler) for path, handler in operations.items()])
+        if settings.http_api:
+            from octavo.server.transports.http.api import add_api  # its schemas take time to build
+
+            add_api(app, self._started_service, settings)
+        else:
+            app.add_routes([web.post(path, handler) for path, handler in operations.items()])
+            app.router.add_route("*", "/{path:.*}", _no_api)
+        logger.addFilter(_is_our_fault)
+        self._runner = web.AppRunner(
+            app,
+            handler_cancellation=True,  # a hang-up stops the work
+            access_log=None,
+            logger=logger,
+            auto_decompress=False,
+            keepalive_timeout=settings.client_timeout,  # which also bounds the wait for headers
+            shutdown_timeout=0.5,
         )
-    for path, handler in _pages(routes).items():
-        app.router.add_get(path, handler)
 
-    async def operate(request: web.Request) -> web.Response:
-        status, body = await asyncio.to_thread(operations.answer, request.path)
-        return web.Response(
-            status=status, body=body, headers={hdrs.CONTENT_TYPE: CONTENT_TYPE_PLAIN_0_0_4}
-        )
+    async def start(self) -> None:
+        await self._runner.setup()
+        site = web.SockSite(self._runner, self._listener, ssl_context=self._tls, backlog=2048)
+        await site.start()
 
-    app.add_routes([web.get(path, operate) for path in PATHS])
-    logger.addFilter(_is_our_fault)
-    runner = web.AppRunner(
-        app,
-        handler_cancellation=True,  # a hang-up stops the work
-        access_log=None,
-        logger=logger,
-        auto_decompress=False,
-        keepalive_timeout=settings.client_timeout,  # which also bounds the wait for headers
-        shutdown_timeout=0.5,
-    )
-    await runner.setup()
-    listener = await asyncio.to_thread(operations.hand_over)
-    await web.SockSite(runner, listener, ssl_context=operations.tls, backlog=2048).start()
-    return runner
+    async def stop(self) -> None:
+        await self._runner.cleanup()
 
+    def _started_service(self) -> Service:
+        assert self.service, "the middleware answers until there is one"
+        return self.service
 
-def _calling(service: Service, route: Route, settings: Settings) -> Handler:
-    async def handle(request: web.Request) -> web.StreamResponse:
-        call = Call.arriving(route.method, request.headers, None)
-        exchange = Exchange(service, call, request, settings.client_timeout)
-        try:
-            with service.serving(call):
-                # Asked for here and not in the handshake, since probes have no certificate.
-                if settings.tls_client_ca and not request.get_extra_info("peercert"):
-                    raise CallError("INVALID_KEY", "Connect with a client certificate")
-                await route.respond(exchange, route.body and await exchange.receive(route.body))
-        except CallError as error:
-            return await exchange.fail(error, route.names)
-        return exchange.response
+    @web.middleware
+    async def _once_started(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        if self.service or request.path == "/health":
+            return await handler(request)
+        return _text(503, "starting")
 
-    return handle
+    async def _health(self, _: web.Request) -> web.Response:
+        is_down = self.service and not self.service.engines.is_alive
+        return _text(503, _DOWN) if is_down else _text(200, "alive")
+
+    async def _ready(self, _: web.Request) -> web.Response:
+        service = self._started_service()
+        if not service.engines.is_alive:
+            return _text(503, _DOWN)
+        return _text(503, "draining") if service.draining else _text(200, "ready")
+
+    async def _scrape(self, _: web.Request) -> web.Response:
+        body = await asyncio.to_thread(generate_latest, self._metrics.registry)
+        return web.Response(body=body, headers={hdrs.CONTENT_TYPE: CONTENT_TYPE_PLAIN_0_0_4})
 
 
-def _pages(routes: list[Route]) -> dict[str, Handler]:
-    def fixed(text: str, kind: str | None) -> Handler:
-        async def handle(_: web.Request) -> web.Response:
-            return web.Response(text=text, content_type=kind, headers=_PAGE_HEADERS)
-
-        return handle
-
-    texts = {
-        file.name: file.read_text("utf-8") for file in (files("octavo.server") / "web").iterdir()
-    }
-    document = openapi.describe(routes)
-    return {
-        "/": fixed(texts.pop("playground.html"), "text/html"),
-        "/docs": fixed(openapi.render_page(texts.pop("openapi.html"), document), "text/html"),
-        "/openapi.json": fixed(json.dumps(document), JSON),
-    } | {f"/{name}": fixed(text, mimetypes.guess_type(name)[0]) for name, text in texts.items()}
+async def _no_api(_: web.Request) -> web.Response:
+    return _text(404, _NO_API)
 
 
-@web.middleware
-async def _explaining_misses(request: web.Request, handler: Handler) -> web.StreamResponse:
+def _text(status: int, line: str) -> web.Response:
+    return web.Response(status=status, text=f"{line}\n")
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    is_ipv6 = ":" in host
     try:
-        return await handler(request)
-    except web.HTTPNotFound:
-        return error_reply(404, "There is no such route. /docs lists them.", "UNKNOWN_ROUTE")
-    except web.HTTPMethodNotAllowed as miss:
-        reply = error_reply(405, f"This route takes {miss.headers[hdrs.ALLOW]}.", "UNKNOWN_ROUTE")
-        reply.headers[hdrs.ALLOW] = miss.headers[hdrs.ALLOW]
-        return reply
+        return socket.create_server(
+            (host, port),
+            family=socket.AF_INET6 if is_ipv6 else socket.AF_INET,
+            dualstack_ipv6=is_ipv6 and socket.has_dualstack_ipv6(),
+        )
+    except OSError as error:
+        cause = str(error.strerror).partition(" (while")[0]
+        raise StartError(
+            f"Cannot listen for HTTP on {join_address(host, port)}: {cause}. "
+            "Change --http-port or --host."
+        ) from error
 
 
 def _is_our_fault(record: logging.LogRecord) -> bool:

@@ -16,8 +16,8 @@ LONG = {"max_tokens": 8000, "ignore_eos": True}
 @pytest.fixture(scope="module")
 def running(bundle):
     flags = "--max-queue", 300, "--max-queue-bytes", "3MB", "--client-timeout", 2
-    # Without guesses, a stream's tokens count its steps.
-    with FaultyServer(bundle("llama-long"), *flags, "--no-guess") as server:
+    # Without drafts, a stream's tokens count its steps.
+    with FaultyServer(bundle("llama-long"), *flags, "--no-speculative-decoding") as server:
         yield server
 
 

@@ -1,39 +1,44 @@
 import asyncio
 import os
+from unittest.mock import Mock
 
 import numpy as np
 import psutil
 import pytest
 import torch
 
-from octavo.model.manifest import read_manifest
-from octavo.server.models.attention_maps import Watcher
+from octavo.engine.engine import Engine
+from octavo.model.bundle import Bundle
+from octavo.server.models.attention_maps import AttentionMaps
 from octavo.server.models.served_model import ServedModel
-from octavo.server.tasks.attention import AttendCall, Inspection
-from octavo.server.text.prompts import Prompts
+from octavo.server.tasks.attention import Attend, MapChoice
+from octavo.server.tasks.task import Lease
 from support.checkpoints import MINILM, OTHER_FAMILIES, T5_SMALL
+from support.models import ANY_CALLER
 from support.oracle import Oracle
 from support.servers import refusal, wait_until
+from support.token_backend import TokenBackend
 
 TEXT = "The ferry to Bergen left at noon."
 PROMPT = "translate English to German: The house is wonderful."
 
 
 def maps_of(folder):
-    manifest = read_manifest(folder)
-    model = ServedModel(
-        "m", manifest, Prompts(folder, manifest), *[None] * 3, Watcher(folder, "auto")
-    )
-    target = "Die Fähre fuhr mittags." if "cross" in manifest.attention else None
+    """With no engine, since a CUDA bundle's maps need no GPU."""
+    bundle, engine = Bundle(folder), Engine(TokenBackend())
+    model = ServedModel("m", bundle, engine, AttentionMaps(folder, "auto"))
+    target = "Die Fähre fuhr mittags." if "cross" in bundle.manifest.attention else None
+    task = Attend(model, TEXT, target, MapChoice())
 
     async def ask():
-        try:
-            return await Inspection(model, AttendCall(TEXT, target)).maps()
-        finally:
-            model.watcher.stop()
-            await asyncio.sleep(0.05)  # for the loop to hear that the process has ended
+        task.prepare(ANY_CALLER)
+        await task.run(Mock(Lease))
+        return task.finish()
 
-    return asyncio.run(ask())
+    try:
+        return asyncio.run(ask())
+    finally:
+        model.attention_maps.stop()
 
 
 @torch.no_grad()

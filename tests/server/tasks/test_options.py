@@ -3,7 +3,8 @@
 import pytest
 
 from octavo.model.manifest import GenerationDefaults, read_manifest
-from octavo.server.tasks.options import Options, choose_strategy, resolve
+from octavo.proto.v1.options import Options
+from octavo.server.tasks.options import choose_strategy, resolve
 
 BEAMS = {"num_beams": 4}
 SAMPLES = {"temperature": 0.6}

@@ -82,7 +82,7 @@ def test_a_mask_touches_no_neighbour_and_no_later_step(bundle):
 def test_a_forced_first_token_is_no_part_of_the_text(bundle):
     model = LocalModel(bundle("bart"))
     tokens = model.generate("A text.", choices=["yes"])
-    assert (tokens[0], model.prompts.tokenizer.decode(tokens)) == (2, "yes")
+    assert (tokens[0], model.tokenizer.output.decode(tokens)) == (2, "yes")
 
 
 def test_candidates_are_only_those_that_the_grammar_allows(client):

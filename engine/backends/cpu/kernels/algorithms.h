@@ -17,4 +17,4 @@
 #include "linear.h"
 #include "select.h"
 
-const Kernels kKernels = {linear, write_cache, paged_attention, packed_attention, select};
+const Kernels kKernels = {linear, write_cache, paged_attention, packed_attention, select, kTileRows};

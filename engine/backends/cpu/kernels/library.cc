@@ -95,6 +95,11 @@ ort::Domain* make_domain() {
 
 OCTAVO_EXPORT bool octavo_supports(const char* name) { return find_kernels(name); }
 
+OCTAVO_EXPORT int octavo_tile_rows(const char* name) {
+  const Kernels* kernels = find_kernels(name);
+  return kernels ? kernels->tile_rows : 0;
+}
+
 // Applies to sessions made from now on. Without it they take the fastest path.
 OCTAVO_EXPORT void octavo_choose(const char* name) { chosen = find_kernels(name); }
 

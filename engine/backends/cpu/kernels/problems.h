@@ -123,6 +123,7 @@ struct Kernels {
   void (*paged_attention)(const AttentionProblem&, const Call&);
   void (*packed_attention)(const AttentionProblem&, const Call&);
   void (*select)(const SelectProblem&, const Call&);
+  int tile_rows;  // that `linear` multiplies together
 };
 
 namespace avx512 { extern const Kernels kKernels; }

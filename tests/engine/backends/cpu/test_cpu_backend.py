@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from octavo.engine.backends.cores import usable_cores
-from octavo.engine.backends.probe import run_probe
+from octavo.engine.backends.cpu.library import supported_kernels
 from octavo.model.errors import BundleError
 from support.models import LocalModel
 
@@ -18,11 +18,17 @@ def test_a_step_touches_nothing_of_the_caches_size(bundle, name, precision, kern
     folder, process = bundle(name, precision), psutil.Process()
     resident, faults = process.memory_info().rss, resource.getrusage(resource.RUSAGE_SELF).ru_minflt
     model = LocalModel(folder, pages=2**20, kernels=kernels)
-    assert min(tensor.nbytes for tensor in model.runner.cache.values()) > 700e6
+    assert min(tensor.nbytes for tensor in model.backend.cache.values()) > 700e6
     model.generate("Beams copy pages too.", num_beams=3, max_tokens=8)
     assert process.memory_info().rss - resident < 100e6
     # Reading an unused page maps it without making it resident.
     assert resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults < 25_000
+
+
+@pytest.mark.parametrize("kernels", supported_kernels())
+def test_drafts_fill_the_tile_of_the_kernels_in_use(bundle, kernels):
+    limits = LocalModel(bundle("llama"), kernels=kernels).backend.limits
+    assert limits.speculation_rows == (6 if kernels == "avx512" else 4)
 
 
 def test_a_stock_runtime_gives_the_same_tokens(bundle):
@@ -37,12 +43,12 @@ def test_a_stock_runtime_gives_the_same_tokens(bundle):
 def test_the_probe_notices_damaged_weights(bundle, tmp_path, precision):
     folder = shutil.copytree(bundle("llama", precision), tmp_path / "copy")
     model = LocalModel(folder)
-    run_probe(model.runner, model.manifest)
+    model.backend.probe()
     with (folder / "weights.bin").open("r+b") as file:
         file.seek(-16000, os.SEEK_END)
         file.write(bytes(16000))
     with pytest.raises(BundleError, match="failed its probe"):
-        run_probe(LocalModel(folder).runner, model.manifest)
+        LocalModel(folder).backend.probe()
 
 
 @pytest.mark.parametrize(

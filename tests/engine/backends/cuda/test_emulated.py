@@ -1,4 +1,4 @@
-"""The CUDA graphs and the real CUDA runner, computed in fp32 on the CPU."""
+"""The CUDA graphs and the real CUDA backend, computed in fp32 on the CPU."""
 
 import logging
 import shutil
@@ -8,9 +8,11 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from octavo.engine.backends.cuda import batches
-from octavo.engine.backends.cuda.opening import WAYS, open_cuda_runner
+from octavo.engine.backends.cuda.modes import MODES, STANDARD
+from octavo.engine.backends.opening import open_backend
 from octavo.export.bundle import Customization, write_bundle
 from octavo.export.verify.checked_export import export_checked
+from octavo.model.bundle import Bundle
 from octavo.model.checkpoint import Checkpoint
 from octavo.model.errors import BundleError, CheckpointError
 from octavo.model.manifest import read_manifest
@@ -39,51 +41,55 @@ def crowd(model):
     return [o.tokens for o in outputs], [entry.chosen for o in outputs for entry in o.logprobs]
 
 
+def reported_mode(backend):
+    return backend.statistics()["gpu_fused_graphs"], backend.statistics()["gpu_graph_replay"]
+
+
 def assert_same(actual, expected):
     assert actual[0] == expected[0]
     np.testing.assert_allclose(actual[1], expected[1], atol=5e-3)  # rotary tables are 16 bits wide
 
 
 @pytest.mark.parametrize("name", slow_except(GENERATORS, "t5", "llama"))
-def test_every_way_gives_the_tokens_of_the_cpu(bundle, name):
+def test_every_mode_gives_the_tokens_of_the_cpu(bundle, name):
     expected, folder = crowd(LocalModel(bundle(name))), bundle(name, "fp16")
     assert (folder / "decoder.fused.onnx").exists() == (name not in UNFUSABLE)
-    for fused, replays in WAYS.values():
-        if not (fused and name in UNFUSABLE):
+    for mode in MODES:
+        if not (mode.fused and name in UNFUSABLE):
             gpu = StrictGpu()
-            assert_same(crowd(LocalModel(folder, 200, gpu=gpu, way=(fused, replays))), expected)
-            assert (gpu.replays > 5) == replays
+            assert_same(crowd(LocalModel(folder, 200, gpu=gpu, mode=mode)), expected)
+            assert (gpu.replays > 5) == mode.replays
 
 
 @pytest.mark.parametrize("name", [slow("t5"), "llama"])
-@pytest.mark.parametrize("way", WAYS.values())
-def test_a_step_may_be_cut_into_runs_and_may_run_twice(bundle, monkeypatch, name, way):
+@pytest.mark.parametrize("mode", MODES, ids=str)
+def test_a_step_may_be_cut_into_runs_and_may_run_twice(bundle, monkeypatch, name, mode):
     monkeypatch.setattr(batches, "GATHERED_KEYS", 4096)
     monkeypatch.setattr(batches, "PADDED_TOKENS", 64)
     gpu = StrictGpu()
     model = LocalModel(
-        bundle(name, "fp16"), 200, gpu=gpu, way=way, step_tokens=100, rows=100, prefix_cache=False
+        bundle(name, "fp16"), 200, gpu=gpu, mode=mode, step_tokens=100, rows=100, prefix_cache=False
     )
-    run, cache = model.runner.run, max(gpu._memory.values(), key=len)
+    backend, cache = model.backend, max(gpu._memory.values(), key=len)
+    submit = backend.submit
 
-    def run_twice(step, selection):
-        first, written = run(step, selection), cache.copy()
-        assert run(step, selection) == first
+    def submit_and_check(step):
+        submit(step)
+        first, written = backend.collect(), cache.copy()
+        submit(step)
+        assert backend.collect() == first
         np.testing.assert_array_equal(cache, written)
-        return first
 
-    model.runner.run = run_twice
+    backend.submit = submit_and_check
     assert_same(crowd(model), crowd(LocalModel(bundle(name))))
 
 
 @pytest.mark.parametrize("name", ["t5", slow("llama")])
 def test_bf16_passes_its_probe_with_its_own_rounding(bundle, name):
-    model = LocalModel(bundle(name))
     folder, gpu = bundle(name, "bf16"), StrictGpu(rounds=True)
     manifest = read_manifest(folder)
     assert read_manifest(bundle(name, "fp16")).divergence < manifest.divergence < 0.005
-    runner = open_cuda_runner(folder, manifest, model.prompts.allowed_tokens(), gpu)
-    assert (runner.fused, runner.replays) == (True, True)
+    assert reported_mode(open_backend(Bundle(folder), gpu)) == (True, True)
 
 
 class FaultyGpu(StrictGpu):
@@ -97,23 +103,22 @@ class FaultyGpu(StrictGpu):
 
 
 @pytest.mark.parametrize(
-    ("is_faulty", "way"),
+    ("is_faulty", "mode"),
     [
-        (lambda inputs, graph_id: graph_id != -1, "the fused graphs without replay"),
-        (lambda inputs, graph_id: "bounds" in inputs, "the standard graphs"),
+        (lambda inputs, graph_id: graph_id != -1, MODES[1]),
+        (lambda inputs, graph_id: "bounds" in inputs, STANDARD),
         (lambda inputs, graph_id: True, None),
     ],
 )
-def test_graphs_that_fail_the_probe_give_way_to_the_next(bundle, caplog, is_faulty, way):
+def test_graphs_that_fail_the_probe_give_way_to_the_next(bundle, caplog, is_faulty, mode):
     folder, gpu = bundle("llama", "fp16"), FaultyGpu(is_faulty)
-    arguments = folder, read_manifest(folder), np.ones(290, np.uint8), gpu
-    if way:
-        runner = open_cuda_runner(*arguments)
-        assert (runner.fused, runner.replays) == WAYS[way]
-        assert caplog.record_tuples[-1][1:] == (logging.WARNING, f"llama uses {way}")
+    arguments = Bundle(folder), gpu
+    if mode:
+        assert reported_mode(open_backend(*arguments)) == (mode.fused, mode.replays)
+        assert caplog.record_tuples[-1][1:] == (logging.WARNING, f"llama uses {mode}")
     else:
         with pytest.raises(BundleError, match=r"(?s)does not run on this GPU.*failed its probe"):
-            open_cuda_runner(*arguments)
+            open_backend(*arguments)
         assert not gpu._memory
 
 
@@ -153,10 +158,10 @@ def test_a_model_that_overflows_fp16_is_exported_as_bf16(checkpoint, tmp_path, c
         export("fp16")
 
 
-@pytest.mark.parametrize("way", WAYS.values())
-def test_a_request_that_overflows_fails_alone_and_leaves_clean_pages(bundle, way):
+@pytest.mark.parametrize("mode", MODES, ids=str)
+def test_a_request_that_overflows_fails_alone_and_leaves_clean_pages(bundle, mode):
     gpu = StrictGpu()
-    model = LocalModel(bundle("t5", "fp16"), 200, gpu=gpu, way=way)
+    model = LocalModel(bundle("t5", "fp16"), 200, gpu=gpu, mode=mode)
     cache = max(gpu._memory.values(), key=len).view(np.float32).reshape(4, 201, -1)
     spoiled = model.add("other", max_tokens=9)
     model.step()
@@ -172,11 +177,11 @@ def test_a_request_that_overflows_fails_alone_and_leaves_clean_pages(bundle, way
 @pytest.mark.parametrize(
     "name", slow_except([*ENCODERS, *SENTENCE_MODELS], "bert", "sentence-mean")
 )
-@pytest.mark.parametrize("fused", [False, True])
-def test_an_encoder_gives_the_rows_of_the_cpu(bundle, monkeypatch, name, fused):
+@pytest.mark.parametrize("mode", MODES[1:], ids=str)
+def test_an_encoder_gives_the_rows_of_the_cpu(bundle, monkeypatch, name, mode):
     monkeypatch.setattr(batches, "PADDED_TOKENS", 256)
     exact = LocalEncoder(bundle(name))
     inputs = exact.inputs([*PROMPTS, ("a pair", "of texts"), ""])
-    actual = LocalEncoder(bundle(name, "fp16"), gpu=StrictGpu(), fused=fused).encode(inputs)
+    actual = LocalEncoder(bundle(name, "fp16"), gpu=StrictGpu(), mode=mode).encode(inputs)
     for rows, expected in zip(actual, exact.encode(inputs), strict=True):
         np.testing.assert_allclose(rows, expected, atol=2e-4)

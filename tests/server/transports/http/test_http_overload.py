@@ -16,7 +16,7 @@ LONG = {"prompt": "Once", "max_tokens": 8000, "ignore_eos": True}
 
 @pytest.fixture(scope="module")
 def running(bundle):
-    flags = "--http-api", "--max-queue", 128, "--client-timeout", 2, "--no-guess"
+    flags = "--http-api", "--max-queue", 128, "--client-timeout", 2, "--no-speculative-decoding"
     with FaultyServer(bundle("llama-long"), *flags) as server:
         yield server
 

@@ -27,12 +27,13 @@ def select(kernels, logits, selection, allowed=None, **changes):
 def test_the_kernel_agrees_with_its_body(kernels, vocabulary, masks):
     rng = np.random.default_rng(vocabulary)
     logits = (normal(rng, 60, vocabulary) * 3).round(1)  # with many ties
-    selection = Selection(candidates=5)
+    settings, penalized, banned = [], [], []
     for row in range(60):
         choices = [0, 1, 2], [1, 1.7, 0.6], [0, 0.5, 1.3], [0, 1, 4, 9999], [1, 0.9, 0.31]
-        selection.settings.append(RowSettings(*map(rng.choice, choices), rng.random()))
-        selection.penalized[row] = set(rng.integers(0, vocabulary, row % 9).tolist())
-        selection.banned[row] = set(rng.integers(1, vocabulary, row % 3).tolist())
+        settings.append(RowSettings(*map(rng.choice, choices), rng.random()))
+        penalized.append((row, set(rng.integers(0, vocabulary, row % 9).tolist())))
+        banned.append((row, set(rng.integers(1, vocabulary, row % 3).tolist())))
+    selection = Selection(settings, penalized, banned, candidates=5)
     allowed = (rng.random((masks, vocabulary)) < 0.9).astype(np.uint8)
     allowed[:, 0] = 1
     actual, expected = (select(path, logits, selection, allowed) for path in (kernels, "off"))

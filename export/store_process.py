@@ -1,0 +1,41 @@
+"""Makes one of the store's bundles: CHECKPOINT BUNDLE NAME DEVICE PRECISION."""
+
+import logging
+import signal
+import sys
+from pathlib import Path
+from typing import Any
+
+from octavo.engine.backends.errors import DeviceError
+from octavo.export.bundle import Customization
+from octavo.export.errors import ExportError
+from octavo.export.report import progress_bar, summary
+from octavo.export.verify.checked_export import export_checked
+from octavo.model.checkpoint import Checkpoint
+from octavo.model.errors import BundleError, CheckpointError
+
+
+def main(source: str, target: str, name: str, device: Any, precision: Any) -> None:
+    logging.basicConfig(format="%(levelname)s %(message)s")
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, _unwind)
+    try:
+        checkpoint = Checkpoint(Path(source))
+        with progress_bar() as report:
+            result = export_checked(
+                checkpoint, Path(target), precision, Customization(name), device, report=report
+            )
+    except (BundleError, CheckpointError, DeviceError, ExportError, OSError) as error:
+        sys.exit(f"octavo: {error}")
+    print(summary(checkpoint, Path(target), result))
+
+
+def _unwind(number: int, _: object) -> None:
+    """Ctrl-C comes twice, from the terminal and from the server. One must not stop the clean-up."""
+    for each in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(each, signal.SIG_IGN)
+    sys.exit(128 + number)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,126 @@
+"""A bundle's tokenizers, which turn text into ids that fit the model."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from tokenizers import Encoding, Tokenizer
+
+from octavo.model.errors import BundleError, InputError, InputTooLongError, quoted
+from octavo.model.manifest import SOURCE_TOKENIZER_FILE, TOKENIZER_FILE, Manifest
+
+MAX_CHARACTERS = 2**21  # in one text
+MAX_CHARACTERS_PER_TOKEN = 64
+_CHARACTERS_PER_TOKEN = 8  # a first guess, generous for most text
+_UNSURE_TOKENS = 64  # near a cut, the text may split in another way than it does whole
+_LANGUAGE_TAG = re.compile(r">>[\w-]{1,20}<<")
+
+
+class ModelInput(NamedTuple):
+    """One text or a pair, with the special tokens around them."""
+
+    ids: list[int]
+    types: list[int]
+    last: Encoding  # the last text's own tokens
+    last_start: int  # where they are among the ids
+
+
+class BundleTokenizer:
+    """Safe to share between threads: the tokenizers' settings are never changed."""
+
+    def __init__(self, folder: Path, manifest: Manifest) -> None:
+        self.input = self.output = _open_tokenizer(folder / TOKENIZER_FILE)
+        if manifest.source_vocabulary_size:
+            self.input = _open_tokenizer(folder / SOURCE_TOKENIZER_FILE)
+        self._manifest = manifest
+        # What is continued keeps its end, and what is encoded its start.
+        self._keeps_end = manifest.kind == "decoder-only"
+
+    def encode_texts(
+        self,
+        field: str,
+        texts: Sequence[str],
+        truncate: bool,
+        room: int | None = None,
+        prefix: str | None = None,
+    ) -> ModelInput:
+        """One text or a pair, after the prefix. Truncating a pair cuts the longer first."""
+        room = self._manifest.max_source_tokens if room is None else room
+        texts = [(self._manifest.prefix if prefix is None else prefix) + texts[0], *texts[1:]]
+        self._check_language(field, texts[0])
+        added = self.input.num_special_tokens_to_add(len(texts) > 1)
+        parts = [self.split(field, text, room, truncate, added) for text in texts]
+        if (count := sum(map(len, parts)) + added) > room:
+            if not truncate or added > room:
+                raise _too_long(field, f"{count} tokens", room)
+            shorter, longer = sorted(parts, key=len)
+            shorter.truncate((room - added) // 2)
+            longer.truncate(room - added - len(shorter))
+        return self.join(field, parts)
+
+    def split(
+        self, field: str, text: str, room: int, truncate: bool = False, added: int = 0
+    ) -> Encoding:
+        """The text's own tokens, which with `added` others must fit in `room`."""
+        characters = (room + _UNSURE_TOKENS) * _CHARACTERS_PER_TOKEN
+        # Tokenizing takes 100 times a text's size in memory, and a run of spaces may be no token.
+        most = min((room + _UNSURE_TOKENS) * MAX_CHARACTERS_PER_TOKEN, MAX_CHARACTERS)
+        while True:  # only as much as overfills the room: the rest would only cost time
+            characters = min(characters, most)
+            part = text[-characters:] if self._keeps_end else text[:characters]
+            # Unlike `encode`, this releases the GIL.
+            (encoding,) = self.input.encode_batch([part], add_special_tokens=False)
+            is_whole = len(part) == len(text)
+            if is_whole or len(encoding) > room + _UNSURE_TOKENS or characters == most:
+                break
+            characters *= 4
+        if len(encoding) + added > room:
+            if not truncate:
+                count = len(encoding) + added if is_whole else f"more than {room}"
+                raise _too_long(field, f"{count} tokens", room)
+            encoding.truncate(
+                max(0, room - added), direction="left" if self._keeps_end else "right"
+            )
+        elif not is_whole and not truncate:
+            raise _too_long(field, f"{len(text)} characters", most)
+        return encoding
+
+    def join(self, field: str, parts: Sequence[Encoding]) -> ModelInput:
+        whole = self.input.post_process(parts[0], parts[1] if len(parts) > 1 else None)
+        own = [index for index, special in enumerate(whole.special_tokens_mask) if not special]
+        last_start = own[-len(parts[-1])] if len(parts[-1]) else 0
+        return ModelInput(self.checked(field, whole.ids), whole.type_ids, parts[-1], last_start)
+
+    def fit_ids(self, field: str, ids: Sequence[int], room: int, truncate: bool) -> list[int]:
+        if len(ids) > room and not truncate:
+            raise _too_long(field, f"{len(ids)} tokens", room)
+        return self.checked(field, list(ids[-room:] if self._keeps_end else ids[:room]))
+
+    def checked(self, field: str, ids: list[int]) -> list[int]:
+        if not ids:
+            raise InputError(field, "is empty")
+        size = self._manifest.source_vocabulary_size or self._manifest.vocabulary_size
+        for token in (min(ids), max(ids)):
+            if not 0 <= token < size:
+                raise InputError(field, f"token id {token} is outside the vocabulary of {size}")
+        return ids
+
+    def _check_language(self, field: str, text: str) -> None:
+        known = self._manifest.language_tags
+        if known and (tag := _LANGUAGE_TAG.match(text)) and tag[0] not in known:
+            raise InputError(
+                field, f"the model has no language {tag[0]}. It has {quoted(' '.join(known))}."
+            )
+
+
+def _open_tokenizer(path: Path) -> Tokenizer:
+    try:
+        return Tokenizer.from_file(str(path))
+    except Exception as error:  # the library raises nothing narrower
+        raise BundleError(f"{path} cannot be read: {error}. Export it again.") from error
+
+
+def _too_long(field: str, size: str, limit: int) -> InputTooLongError:
+    message = f"has {size}, and the limit is {limit}. Shorten it, or set truncate."
+    return InputTooLongError(field, message)

@@ -1,0 +1,82 @@
+"""Opens bundles on their devices, and shares the cache's memory between them."""
+
+import logging
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from octavo.engine.backend import Backend
+from octavo.engine.backends.devices import Device, device_for, open_gpu
+from octavo.engine.backends.opening import open_backend
+from octavo.engine.backends.probe import probe_pages
+from octavo.engine.base import BaseEngine
+from octavo.engine.encoding import EncodingEngine
+from octavo.engine.engine import Engine
+from octavo.model.bundle import Bundle
+from octavo.model.manifest import DeviceKind, Manifest
+from octavo.server.errors import StartError
+from octavo.server.models.attention_maps import AttentionMaps
+from octavo.server.models.served_model import ServedModel
+from octavo.server.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+OpenBackend = Callable[[Bundle, Device], Backend]
+
+GPU_CACHE_SHARE = 0.85  # of the free memory; captured graphs and fragmentation need the rest
+_CPU_CACHE_BYTES = 2 * 2**30
+
+
+def load_models(
+    folders: Mapping[str, Path], settings: Settings, open_backend: OpenBackend = open_backend
+) -> list[ServedModel]:
+    """Each has passed its probe."""
+    bundles = {name: Bundle(folder) for name, folder in folders.items()}
+    # All weights are loaded first, so that the caches can share what is left of a GPU.
+    backends = {
+        name: open_backend(bundle, device_for(bundle.manifest, settings.device, settings.kernels))
+        for name, bundle in bundles.items()
+    }
+    kinds = [bundle.manifest.device for bundle in bundles.values() if bundle.manifest.cache]
+    shares = {kind: _cache_bytes(kind, settings) // kinds.count(kind) for kind in set(kinds)}
+
+    models = []
+    for name, bundle in bundles.items():
+        manifest, backend, cache = bundle.manifest, backends[name], ""
+        engine: BaseEngine[Any]
+        if manifest.cache:
+            backend.reserve(_count_pages(name, manifest, shares[manifest.device]))
+            cache = f", cache of {backend.pages * backend.limits.page_size} tokens"
+            engine = Engine(
+                backend,
+                prefix_cache=settings.prefix_cache,
+                speculative_decoding=settings.speculative_decoding,
+            )
+        else:
+            engine = EncodingEngine(backend)
+        backend.probe()
+        logger.info("Loaded %s: %s on %s%s", name, manifest.precision, manifest.device, cache)
+        attention_maps = AttentionMaps(bundle.folder, settings.kernels)
+        models.append(ServedModel(name, bundle, engine, attention_maps))
+    return models
+
+
+def _cache_bytes(kind: DeviceKind, settings: Settings) -> int:
+    if kind == "cpu":
+        return settings.kv_cache_size or _CPU_CACHE_BYTES
+    free, _ = open_gpu(settings.device).memory()
+    size = settings.kv_cache_size or int(free * GPU_CACHE_SHARE)
+    if size > free:
+        raise StartError(f"--kv-cache-size is {size} bytes, and the GPU has {free} free")
+    return size
+
+
+def _count_pages(name: str, manifest: Manifest, budget: int) -> int:
+    page_bytes, least = manifest.layout.page_bytes, probe_pages(manifest)
+    if budget < least * page_bytes:
+        raise StartError(
+            f"{name} has {budget} bytes for its cache, and needs at least {least * page_bytes}. "
+            "Raise --kv-cache-size, or free memory on the device."
+        )
+    # A slot's number must fit in 32 bits.
+    return min(budget // page_bytes, 2**31 // manifest.layout.page_size - 1)

@@ -1,0 +1,78 @@
+"""What the tasks of encoder-only models share."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from octavo.engine.backends.probe import Rows, log_softmax
+from octavo.engine.jobs import EncodingJob
+from octavo.model.bundle_tokenizer import ModelInput
+from octavo.model.manifest import Scoring
+from octavo.server.errors import OVERFLOW, CallError
+from octavo.server.models.served_model import ServedModel
+from octavo.server.tasks.task import Caller, Demand, Lease, Result, Task
+
+
+class EncoderTask(Task[Result]):
+    """Feeds the model whole texts, and reads its answer from the rows that come back."""
+
+    @abstractmethod
+    def tokenize(self) -> list[ModelInput]: ...
+
+    @abstractmethod
+    def read(self, encoded: list[Rows]) -> Result:
+        """`encoded` has the model's rows for each of those."""
+
+    def places(self) -> int:
+        return len(self.inputs)
+
+    def prepare(self, caller: Caller) -> Demand:
+        times = caller.arrival, caller.deadline
+        self._jobs = [EncodingJob(each.ids, each.types, *times) for each in self.tokenize()]
+        return Demand(len(self._jobs))
+
+    async def run(self, lease: Lease) -> None:
+        with lease.submit(self._jobs) as mailbox:
+            self._rows = {each.job: each.encoded async for updates in mailbox for each in updates}
+
+    def finish(self) -> Result:
+        if not all(np.isfinite(rows).all() for rows in self._rows.values()):
+            raise CallError("STEP_FAILED", OVERFLOW)
+        return self.read([self._rows[job] for job in self._jobs])
+
+
+class TextsTask(EncoderTask[Result]):
+    """Each input is a text, or a pair of them, and is encoded by itself."""
+
+    field = "texts"
+
+    def __init__(
+        self, model: ServedModel, inputs: Sequence[str | tuple[str, str]], truncate: bool
+    ) -> None:
+        super().__init__(model, inputs)
+        self._truncate = truncate
+
+    def tokenize(self) -> list[ModelInput]:
+        encode = self.model.tokenizer.encode_texts
+        return [
+            encode(self.field_of(number), [each] if isinstance(each, str) else each, self._truncate)
+            for number, each in enumerate(self.inputs)
+        ]
+
+
+class Span(NamedTuple):
+    """Offsets count code points."""
+
+    label: str
+    text: str
+    start: int
+    end: int
+    score: float
+
+
+def scores_of(logits: Rows, scoring: Scoring) -> Rows:
+    if scoring == "softmax":
+        return np.exp(log_softmax(logits))
+    return np.exp(-np.logaddexp(0, -logits)) if scoring == "sigmoid" else logits
