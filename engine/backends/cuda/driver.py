@@ -28,14 +28,13 @@ def _driver() -> Any:
 
 def _call(name: str, *arguments: object) -> list[Any]:
     """What the function gives after its status."""
-    results: list[Any]
     status, *results = getattr(_driver(), name)(*arguments)
     if status:
         _, text = _driver().cuGetErrorString(status)
         raise DeviceError(
             f"The NVIDIA driver's {name} failed: {(text or b'').decode()} ({int(status)})"
         )
-    return results
+    return list(results)
 
 
 def cuda_version() -> tuple[int, int]:
