@@ -1,6 +1,7 @@
 """The gRPC port: its TLS, its connection settings, and standard health and reflection."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -32,6 +33,7 @@ class GrpcServer:
     """Takes its port when it is made, so that a clash shows before any model is loaded."""
 
     def __init__(self, settings: Settings) -> None:
+        logging.getLogger("grpc._cython.cygrpc").addFilter(_is_our_fault)
         options = list(_OPTIONS)
         if settings.max_connection_age:  # calls that are open then still finish
             options.append(("grpc.max_connection_age_ms", int(settings.max_connection_age * 1000)))
@@ -94,6 +96,12 @@ class _Reflection:
             await abort(context, error)
         async for response in self._standard.ServerReflectionInfo(requests, context):
             yield response
+
+
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """gRPC logs a traceback where a client leaves between a reply and the status after it."""
+    error = record.exc_info and record.exc_info[1]
+    return not (isinstance(error, grpc.aio.InternalError) and "SendStatusFromServer" in str(error))
 
 
 def _credentials(settings: Settings) -> grpc.ServerCredentials | None:
