@@ -54,7 +54,8 @@ def add_option_arguments(parser: argparse.ArgumentParser, for_sentences: bool = 
         if for_sentences and name in _NOT_FOR_SENTENCES:
             continue
         flag = "--" + _SINGULARS.get(name, name).replace("_", "-")
-        about = about.replace("%", "%%")
+        summary = about.removesuffix(".").partition(". ")[0].replace("%", "%%")
+        about = summary[0].lower() + summary[1:]
         if kind is bool:
             add(flag, action="store_true", help=about)
             continue
@@ -64,7 +65,7 @@ def add_option_arguments(parser: argparse.ArgumentParser, for_sentences: bool = 
             action="append" if is_repeated else "store",
             type=kind,
             metavar=_METAVARS.get(name) or _METAVARS[kind],
-            help=f"{about} May be repeated." if is_repeated else about,
+            help=f"{about}; may be repeated" if is_repeated else about,
         )
 
 

@@ -17,6 +17,7 @@ logger = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """pydantic-settings' own flags would show Python's types, "default: None" and old names."""
     parser.epilog = (
         "Each flag has a variable, such as OCTAVO_GRPC_PORT. OCTAVO_MODELS names the models."
     )

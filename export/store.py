@@ -25,7 +25,7 @@ def default_name(model: str) -> str:
 
 class BundleStore:
     def __init__(self) -> None:
-        self._starting = threading.Lock()
+        self._busy = threading.Lock()  # while it downloads, or starts an export
         self._is_closed = False
         self._export: subprocess.Popen[str] | None = None
 
@@ -34,7 +34,9 @@ class BundleStore:
         from octavo.model.checkpoint import Checkpoint
         from octavo.model.hub import locate
 
-        checkpoint = Checkpoint(locate(model))
+        with self._busy:
+            checkpoint = Checkpoint(locate(model))
+        # Every release has made its keys so. Another form would export all bundles again.
         options = ["--device", device, "--precision", precision]
         depends_on = repr((checkpoint.digest(), options, EXPORTER_VERSION))
         key = hashlib.sha256(depends_on.encode()).hexdigest()[:32]
@@ -51,8 +53,8 @@ class BundleStore:
         return bundle
 
     def close(self) -> None:
-        """Stops an export that another thread is waiting for. It removes what it had written."""
-        with self._starting:
+        """Stops another thread's export, and waits for its download. Neither leaves a part."""
+        with self._busy:
             self._is_closed = True
         if self._export:
             self._export.terminate()
@@ -62,7 +64,7 @@ class BundleStore:
         """In a process of its own, so that the server keeps none of its memory."""
         command = [sys.executable, "-P", "-m", f"{__name__}_process", *arguments]
         on_terminal = sys.stderr.isatty()  # there it shows its progress
-        with self._starting:
+        with self._busy:
             if self._is_closed:
                 return False
             self._export = process = subprocess.Popen(

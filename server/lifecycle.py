@@ -8,7 +8,7 @@ import signal
 import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from octavo.engine.backends.cpu.library import library_path, resolve_kernels
 from octavo.engine.backends.opening import open_backend
@@ -85,15 +85,23 @@ async def _load_unless_signalled(
         )
     logger.info("CPU kernels: %s, on %d threads", kernels, start_threads(settings.threads))
     store = BundleStore()
-    loading = asyncio.get_running_loop().run_in_executor(
-        None, lambda: load_models(find_bundles(settings, store), settings, open_backend)
+    loading = asyncio.ensure_future(
+        asyncio.to_thread(
+            lambda: load_models(find_bundles(settings, store), settings, open_backend)
+        )
     )
-    while not (signals or loading.done()):
-        await asyncio.wait([loading], timeout=_WATCH_SECONDS)
+    await _wait_for(loading, unless=lambda: bool(signals))
     if signals:
-        store.close()
+        logger.info("Stopping, once any download has ended. A second signal does not wait.")
+        closing = asyncio.ensure_future(asyncio.to_thread(store.close))
+        await _wait_for(closing, unless=lambda: len(signals) > 1)
         _exit_at_once(128 + signals[0])
     return loading.result()
+
+
+async def _wait_for(work: asyncio.Future[Any], unless: Callable[[], bool]) -> None:
+    while not (work.done() or unless()):
+        await asyncio.wait([work], timeout=_WATCH_SECONDS)
 
 
 async def _drain(

@@ -41,9 +41,7 @@ class Plan:
         self.copies: list[PageCopy] = []
         self.sources, self.targets, self.cross_attention = Packer(), Packer(), Packer()
         self.rows: list[int] = []
-        self.choosing: dict[
-            SequenceGroup, range
-        ] = {}  # with a row per sequence and per draft token
+        self.choosing: dict[SequenceGroup, range] = {}  # a row per sequence and draft token
         self.admitted: dict[SequenceGroup, int] = {}  # with the tokens that were found in the cache
         self.preempted = 0
 

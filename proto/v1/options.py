@@ -84,7 +84,7 @@ OPTION_FIELDS = {
     'top_logprobs': OptionField(int, False, 'Also returns this many of the best tokens at each position.'),
     'truncate': OptionField(bool, False, 'Cuts input that is too long, instead of refusing it.'),
     'skip_special_tokens': OptionField(bool, False, 'Leaves special tokens out of the text. True unless set.'),
-    'json_schema': OptionField(str, False, 'A sequence that stops is JSON that fits this schema. It excludes regex and choices.'),
-    'regex': OptionField(str, False, 'A sequence that stops matches all of this regular expression.'),
-    'choices': OptionField(str, True, 'A sequence that stops is one of these texts.'),
+    'json_schema': OptionField(str, False, 'Writes JSON that fits this schema. Give at most one of json_schema, regex and choices. A sequence that reaches max_tokens may be unfinished.'),
+    'regex': OptionField(str, False, 'Writes text that matches all of this regular expression.'),
+    'choices': OptionField(str, True, 'Writes one of these texts.'),
 }

@@ -15,6 +15,7 @@ class Lanes:
     def __init__(self) -> None:
         self._threads = {
             "worker": ThreadPoolExecutor(4, thread_name_prefix="octavo-worker"),
+            "writer": ThreadPoolExecutor(4, thread_name_prefix="octavo-writer"),
             "compiler": start_compiler(),
         }
 

@@ -3,9 +3,11 @@
 import asyncio
 import logging
 import time
+import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 from octavo.engine.jobs import J
@@ -113,23 +115,29 @@ class Service:
 
     async def run(self, call: Call, task: Task[Result], write: Callable[[Result], Reply]) -> Reply:
         """Runs the task of a routed call. `write` makes the reply, on the task's output lane."""
-        queue, lease = self.queues[task.model.name], _Lease(self, call, task.model)
+        queue, lease = self.queues[task.model.name], _Lease(self, call, task)
         call.prompts = task.inputs = checked_inputs(task)
         queue.take(call.held, task.places())
         try:
-            demand = await self.lanes.run(task.input_lane, lambda: task.prepare(lease.caller))
+            # Not closures, which an error's traceback would keep alive with the task's inputs.
+            demand = await self.lanes.run(task.input_lane, partial(task.prepare, lease.caller))
             queue.grow(call.held, demand.needed, demand.useful)
             await task.run(lease)
-            return await self.lanes.run(task.output_lane, lambda: write(task.finish()))
+            return await self.lanes.run(task.output_lane, partial(_write_result, task, write))
         except InputError as error:
+            traceback.clear_frames(error.__traceback__)
             raise as_call_error(error) from error
+
+
+def _write_result(task: Task[Result], write: Callable[[Result], Reply]) -> Reply:
+    return write(task.finish())
 
 
 @dataclass(slots=True)
 class _Lease:
     service: Service
     call: Call
-    model: ServedModel
+    task: Task[Any]
 
     @property
     def caller(self) -> Caller:
@@ -144,14 +152,14 @@ class _Lease:
         assert len(jobs) <= self.places
         self.count_input(sum(job.input_tokens for job in jobs))
         mailbox = Mailbox(jobs, self.call.usage)
-        with self.service.engines.running(self.model.engine, jobs, mailbox):
+        with self.service.engines.running(self.task.model.engine, jobs, mailbox):
             yield mailbox
 
     async def complete(self, task: Task[Result]) -> Result:
         lanes = self.service.lanes
-        await lanes.run(task.input_lane, lambda: task.prepare(self.caller))
+        await lanes.run(self.task.input_lane, partial(task.prepare, self.caller))
         await task.run(self)
-        return await lanes.run(task.output_lane, task.finish)
+        return await lanes.run(self.task.output_lane, task.finish)
 
     def count_input(self, tokens: int) -> None:
         self.call.usage.input_tokens += tokens

@@ -20,7 +20,7 @@ class Answer(EncoderTask[Span]):
     name, field = "answer", "context"
 
     def __init__(self, model: ServedModel, question: str, context: str) -> None:
-        super().__init__(model, [question + context])
+        super().__init__(model, [question + context])  # one input, for its size and the log
         self._question, self._context = question, context
 
     def tokenize(self) -> list[ModelInput]:

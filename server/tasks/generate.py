@@ -164,7 +164,7 @@ class Generate(Task[list[Piece]]):
 
 def lane_to_write(pieces: Sequence[Piece]) -> Lane:
     entries = sum(1 + len(piece.logprobs) for piece in pieces)
-    return "loop" if entries <= _FEW_ENTRIES else "worker"
+    return "loop" if entries <= _FEW_ENTRIES else "writer"
 
 
 def _check_logprobs(jobs: Iterable[Job]) -> None:

@@ -11,8 +11,9 @@ from octavo.server.models.served_model import ServedModel
 Result = TypeVar("Result")
 Other = TypeVar("Other")
 
-# Where work is done: on the event loop, on a worker thread, or on the one that compiles grammars.
-Lane = Literal["loop", "worker", "compiler"]
+# Where work is done: on the event loop, or on the threads that read inputs, compile grammars or
+# write replies. Those are apart so that a finished reply never waits for others' inputs.
+Lane = Literal["loop", "worker", "compiler", "writer"]
 # One text this short is tokenized in less time than it takes to reach another thread.
 SHORT_INPUT = 512
 
@@ -43,7 +44,7 @@ class Lease(Protocol):
         """Leaving the block, for any reason, cancels what is left of the jobs."""
 
     async def complete(self, task: "Task[Other]") -> Other:
-        """Runs a part of the work that is a task itself, in the same places."""
+        """Runs a part of the work that is a task itself, in this one's places and lanes."""
 
     def count_input(self, tokens: int) -> None:
         """For input that no job carries."""
@@ -52,8 +53,8 @@ class Lease(Protocol):
 class Task(ABC, Generic[Result]):
     """The service checks its inputs, admits it, and has it `prepare`, `run` and `finish`."""
 
-    name: ClassVar[str | None] = None  # what its model must offer
-    field: ClassVar[str]  # of the request, which has its inputs
+    name: ClassVar[str | None] = None  # what its model must offer. With None any model will do.
+    field: ClassVar[str] = "inputs"  # the request's field that has them, for errors to name
 
     def __init__(self, model: ServedModel, inputs: Sequence[Any]) -> None:
         self.model = model
@@ -76,7 +77,7 @@ class Task(ABC, Generic[Result]):
     @property
     def output_lane(self) -> Lane:
         """Where `finish` runs, and the reply is written."""
-        return self.input_lane
+        return "loop" if self.input_lane == "loop" else "writer"
 
     @abstractmethod
     def prepare(self, caller: Caller) -> Demand:

@@ -1,31 +1,12 @@
 """gRPC and HTTP. Each turns a request into a task, and its result into a reply."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Awaitable
+from typing import TypeVar
 
 from octavo.server.errors import CallError
 
 T = TypeVar("T")
-
-
-class Converted(Sequence[T]):
-    """Converts an item only when it is read, so that too many are refused before any costs time."""
-
-    def __init__(self, items: Sequence[Any], convert: Callable[[int, Any], T]) -> None:
-        self._items, self._convert = items, convert
-
-    def __len__(self) -> int:
-        return len(self._items)
-
-    def __iter__(self) -> Iterator[T]:
-        return map(self._convert, range(len(self)), self._items)
-
-    def __getitem__(self, index: Any) -> Any:
-        found = range(len(self))[index]
-        if isinstance(found, range):
-            return [self[each] for each in found]
-        return self._convert(found, self._items[found])
 
 
 def join_address(host: str, port: int) -> str:

@@ -14,7 +14,7 @@ from octavo.server.tasks.options import INHERITED, default_max_tokens, input_roo
 from octavo.server.tasks.translate import Translated
 from octavo.server.text.chat import Conversation
 from octavo.server.text.prompts import Prompt
-from octavo.server.transports import Converted
+from octavo.server.transports.converted import Converted
 
 _FINISH_REASONS = {
     None: pb.FINISH_REASON_UNSPECIFIED,

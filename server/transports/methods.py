@@ -19,7 +19,7 @@ from octavo.server.tasks.whole_texts import Classify, Embed
 from octavo.server.transports import messages
 
 STREAM, LIST_MODELS = "GenerateStream", "ListModels"
-_USAGE_FIELDS = "input_tokens", "output_tokens"
+_USAGE_FIELDS = "input_tokens", "output_tokens"  # filled in where a reply has them
 
 
 class Method(NamedTuple):
@@ -96,11 +96,12 @@ async def stream(
     send: Callable[[Message], Awaitable[None]],
 ) -> None:
     async def send_piece(piece: Piece) -> None:
-        await send(_with_model_and_digest(messages.write_chunk(piece), call))
+        await send(_with_model_and_digest(method.write(piece), call))
 
-    model = service.route(call, request.model, Generate)
-    task = Generate(model, *messages.read_generation(request), stream_to=send_piece)
-    await service.run(call, task, list)
+    method = METHODS[STREAM]
+    model = service.route(call, request.model, method.task)
+    task = Generate(model, *method.read(request), stream_to=send_piece)
+    await service.run(call, task, lambda _: None)
 
 
 def _with_model_and_digest(reply: Any, call: Call) -> Message:

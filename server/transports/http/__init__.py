@@ -1,1 +1,1 @@
-"""The second door: OpenAI's API, plain JSON routes, and the playground. See docs/http.md."""
+"""The HTTP transport: probes and metrics, OpenAI's API, the JSON routes and the playground."""

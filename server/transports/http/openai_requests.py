@@ -11,7 +11,6 @@ from octavo.server.errors import invalid
 from octavo.server.models.served_model import ServedModel
 from octavo.server.text.chat import Conversation
 from octavo.server.text.prompts import Prompt
-from octavo.server.transports import Converted
 from octavo.server.transports.http.bodies import Body
 
 T = TypeVar("T")
@@ -147,7 +146,7 @@ class ChatMessage(Body):
 
 
 class ChatRequest(GenerationRequest):
-    messages: Several[ChatMessage] = Field(min_length=1)
+    messages: Several[ChatMessage] = Field(min_length=1, max_length=limits.MAX_MESSAGES)
     max_completion_tokens: int | None = None
     logprobs: bool | None = None
     top_logprobs: int | None = None
@@ -159,10 +158,10 @@ class ChatRequest(GenerationRequest):
 
     def prompts(self, model: ServedModel) -> list[Prompt]:
         """Many clients only chat, so a model with no template, such as T5, gets a turn as text."""
-        messages = Converted(self.messages, lambda _, message: message.plain())
+        messages = [message.plain() for message in self.messages]
         if model.manifest.chat_template:
             return [Conversation(messages)]
-        if [message["role"] for message in messages[:3]] not in (["user"], ["system", "user"]):
+        if [message["role"] for message in messages] not in (["user"], ["system", "user"]):
             raise invalid(
                 "messages", "the model has no chat template, so it takes only one user's turn"
             )

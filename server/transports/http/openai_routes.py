@@ -64,7 +64,7 @@ async def _generate(
     if not body.stream:
         await exchange.send(await service.run(call, Generate(model, prompts, options), reply))
         return
-    await service.run(call, Generate(model, prompts, options, stream_to=send_piece), list)
+    await service.run(call, Generate(model, prompts, options, stream_to=send_piece), lambda _: None)
     if wanted.include_usage:
         await exchange.send_event(reply([]))
     await exchange.send_event(b"[DONE]")

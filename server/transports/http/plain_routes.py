@@ -1,4 +1,4 @@
-"""Each gRPC method as a JSON route. Its fields are taken from the proto, so the two never part."""
+"""Each gRPC method as a JSON route, with its fields taken from the proto."""
 
 from pydantic.alias_generators import to_snake
 

@@ -101,7 +101,7 @@ def test_what_cannot_be_given_is_refused_by_name(client, model, prompt, options,
     assert status == "INVALID_ARGUMENT" and phrase in message
 
 
-def watchers(server, folder):
+def workers(server, folder):
     children = psutil.Process(server.process.pid).children()
     alive = (child for child in children if child.status() != psutil.STATUS_ZOMBIE)
     return [child for child in alive if f"{folder}/attention.onnx" in child.cmdline()]
@@ -110,12 +110,12 @@ def watchers(server, folder):
 def test_maps_take_no_step_of_the_engine_and_yield_the_cpu(server, client, bundle):
     steps = server.metric("step_tokens_count", model="tiny")
     first = client.attention(TEXT, model="tiny")
-    (watcher,) = watchers(server, bundle("llama"))
-    assert os.getpriority(os.PRIO_PROCESS, watcher.pid) == 19
+    (worker,) = workers(server, bundle("llama"))
+    assert os.getpriority(os.PRIO_PROCESS, worker.pid) == 19
     assert server.metric("step_tokens_count", model="tiny") == steps
 
-    watcher.suspend()  # so that the next call outlasts its deadline
+    worker.suspend()  # so that the next call outlasts its deadline
     assert refusal(client.attention, TEXT, model="tiny", timeout=0.5)[0] == "DEADLINE_EXCEEDED"
-    wait_until(lambda: not watchers(server, bundle("llama")))
+    wait_until(lambda: not workers(server, bundle("llama")))
     again = client.attention(TEXT, model="tiny")
     np.testing.assert_array_equal(again.maps[-1].weights, first.maps[-1].weights)

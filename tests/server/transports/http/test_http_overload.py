@@ -1,4 +1,4 @@
-"""Callers who ask for too much, leave, or stop reading, at the HTTP door."""
+"""Callers who ask for too much, leave, or stop reading, at the HTTP transport."""
 
 import json
 import signal
@@ -45,7 +45,7 @@ def test_hanging_up_stops_the_work_within_two_steps(server, stream):
     assert "Traceback" not in server.log
 
 
-def test_both_doors_share_one_queue(server, client):
+def test_both_transports_share_one_queue(server, client):
     full = server.post(ROUTE, LONG | {"prompt": ["a"] * 128})
     wait_until(lambda: server.metric("queue_used_requests") == 128)
     assert refusal(client.generate, "a")[1] == "QUEUE_FULL"
