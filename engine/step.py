@@ -13,6 +13,9 @@ class Packed(NamedTuple):
     tables: tuple[tuple[int, ...], ...] = ()  # its block table: the pages that hold those keys
 
 
+_NOTHING = Packed()
+
+
 class Packer:
     """Gathers a `Packed`."""
 
@@ -27,6 +30,8 @@ class Packer:
         self._sequences.append((len(tokens), length, tuple(pages)))
 
     def packed(self) -> Packed:
+        if not self._sequences:  # as the sources of most steps are
+            return _NOTHING
         return Packed(tuple(self.tokens), *zip(*self._sequences, strict=True))
 
 
