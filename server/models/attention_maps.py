@@ -3,6 +3,7 @@
 import asyncio
 import math
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
@@ -30,6 +31,8 @@ class AttentionMaps:
     def __init__(self, folder: Path, kernels: Kernels) -> None:
         self._arguments = str(folder / ATTENTION_FILE), kernels
         self._turn = asyncio.Lock()
+        # Not the loop's default threads: they are few, and /metrics would wait behind slow maps.
+        self._waiter = ThreadPoolExecutor(1, thread_name_prefix="octavo-maps")
         self._worker: WorkerProcess | None = None
         self._idle: asyncio.TimerHandle | None = None
 
@@ -37,6 +40,7 @@ class AttentionMaps:
         self, inputs: Mapping[str, Sequence[int]], wanted: Sequence[Wanted]
     ) -> list[Rows]:
         """[heads, rows, columns] for each that is wanted. Cancelling it stops the work."""
+        loop = asyncio.get_running_loop()
         async with self._turn:
             if self._idle:
                 self._idle.cancel()
@@ -44,11 +48,11 @@ class AttentionMaps:
                 self._worker = WorkerProcess(f"{__name__}_process", *self._arguments)
             heads = {each.output: each.heads for each in wanted}
             try:
-                answer = await asyncio.to_thread(self._worker.ask, [inputs, heads])
+                answer = await loop.run_in_executor(self._waiter, self._worker.ask, [inputs, heads])
             except BaseException:
                 self.stop()
                 raise
-            self._idle = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self.stop)
+            self._idle = loop.call_later(_IDLE_SECONDS, self.stop)
         shapes = [(len(each.heads), each.rows, each.columns) for each in wanted]
         ends = [*accumulate(map(math.prod, shapes))]
         parts = np.split(np.frombuffer(answer, np.float32), ends[:-1])
