@@ -13,6 +13,7 @@ PARALLEL := --numprocesses auto --dist loadgroup
 export OCTAVO_REQUIRE_KERNELS := 1
 
 .PHONY: run test test-slow test-models test-deploy test-deploy-quick soak sanitize bench bench-load
+.PHONY: gpu-kit
 .PHONY: record-release gpu-check test-arm bench-against profile lint format stubs check-ort-api dev browser-and-curl
 
 run: $(VENV)/cpu.installed $(KERNELS) ## Serve the default model and show a first translation
@@ -67,6 +68,9 @@ profile: dev ## Split each workload's time into its parts. It takes the same fil
 
 gpu-check: build/typing ## Prove the CUDA path on this machine's GPU, with the packages of PYTHON
 	PYTHONPATH=build/typing:tests:$$PYTHONPATH $(PYTHON) -m gpu_check $(ARGS)
+
+gpu-kit: dev ## Pack Octavo for a GPU host with no network, into dist/gpu-kit
+	$(BIN)/python -m scripts.gpu_kit $(ARGS)
 
 lint: dev build/typing
 	$(BIN)/ruff check .
