@@ -51,7 +51,8 @@ def main() -> None:
 
 
 def _cached_parts(group: str, recipe: list[str], fetch: Callable[[Path], list[Path]]) -> list[Path]:
-    folder = _CACHE / f"{group}-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:12]}"
+    digest = hashlib.sha256(repr(recipe).encode()).hexdigest()[:12]
+    folder = _CACHE / f"{group}-{digest}-{archive.FORMAT}"
     if not folder.exists():
         print(f"Fetching and compressing {group}, which takes minutes the first time.", flush=True)
         for outdated in _CACHE.glob(f"{group}-*"):

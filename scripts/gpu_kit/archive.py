@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path, PurePosixPath
 
+FORMAT = 1  # raise it with any change that makes kept parts unreadable
 BLOCK_SIZE = 16 * 2**20
 _THREADS = min(16, os.cpu_count() or 1)
 _GENERAL = {"id": lzma.FILTER_LZMA2, "preset": 6, "dict_size": BLOCK_SIZE}
