@@ -1,147 +1,88 @@
-"""Checks random-weight models on the GPU, and writes one JSON report."""
+"""Checks Octavo on this machine's GPU, a part at a time, and writes a JSON report as it goes."""
 
 import argparse
-import json
-import multiprocessing
+import os
+import signal
 import sys
 import tempfile
 import time
-import traceback
-from functools import partial
+from contextlib import suppress
 from pathlib import Path
 
-import torch
+from gpu_check.report import table, write_json
+from gpu_check.runner import run_parts
 
-from gpu_check import parts
-from gpu_check.driving import WatchedGpu, Watching
-from octavo.engine.backends.cuda.modes import modes_of
-from octavo.engine.backends.errors import DeviceError
-from octavo.engine.backends.sessions import ort
-from octavo.export.bundle import Customization, write_bundle
-from octavo.export.verify.checked_export import export_checked
-from octavo.model.checkpoint import Checkpoint
-from octavo.model.manifest import read_manifest
-from support import checkpoints
-from support.emulation import StrictGpu
-from support.oracle import Oracle
-
-SECONDS = 450
-LARGE = {
-    "t5-base": partial(
-        checkpoints.t5,
-        vocab_size=32128,
-        d_model=768,
-        d_kv=64,
-        d_ff=3072,
-        num_heads=12,
-        num_layers=12,
-    ),
-    "llama-1b": partial(
-        checkpoints.llama,
-        dtype=torch.bfloat16,
-        vocab_size=128256,
-        hidden_size=2048,
-        intermediate_size=8192,
-        num_hidden_layers=16,
-        num_attention_heads=32,
-        num_key_value_heads=8,
-        head_dim=64,
-        tie_word_embeddings=True,
-    ),
+_ENVIRONMENT = {
+    "PYTORCH_NVML_BASED_CUDA_CHECK": "1",  # or an import that looks for a GPU spoils every fork
+    "OPENBLAS_NUM_THREADS": "1",
+    "TOKENIZERS_PARALLELISM": "false",
+    "HF_HUB_OFFLINE": "1",
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
 }
 
 
-class WatchedStandIn(Watching, StrictGpu):
-    has_bf16 = True
-
-
-def check_model(name, folder, emulated):
-    """Leaves what it has found in `folder` after each part, in case the next one kills it."""
-    records = {}
-
-    def attempt(part, check, *arguments):
-        try:
-            records[part] = check(*arguments)
-        except Exception:
-            records[part] = {"passed": False, "error": traceback.format_exc(-4)}
-        print(name, part, json.dumps(records[part]), flush=True)
-        (folder / "records.json").write_text(json.dumps(records))
-
-    new_gpu = partial(WatchedStandIn, True) if emulated else partial(WatchedGpu, 0)
-    (checkpoints.TINY | LARGE)[name](folder / "checkpoint")
-    exact = Oracle(folder / "checkpoint").model.to("cpu" if emulated else "cuda")
-    for precision in ["fp16", "bf16"][: 2 if name not in LARGE and new_gpu().has_bf16 else 1]:
-        bundle, half = folder / precision, parts.narrowed(exact, precision)
-        export = write_bundle if name in LARGE else export_checked
-        export(Checkpoint(folder / "checkpoint"), bundle, precision, Customization(name))
-        check = parts.check_encoder if name in checkpoints.ENCODERS else parts.check_mode
-        modes = modes_of(read_manifest(bundle))
-        for mode in modes:
-            attempt(f"{precision}: {mode}", check, bundle, new_gpu(), mode, exact, half)
-        if name in ("t5", "llama", *LARGE):
-            attempt(f"{precision}: serving", parts.check_serving, bundle, new_gpu(), exact, half)
-        if name in LARGE:
-            working = [mode for mode in modes if "error" not in records[f"{precision}: {mode}"]]
-            attempt(
-                f"{precision}: speed",
-                parts.check_speed,
-                bundle,
-                new_gpu(),
-                next(iter(working), None),
-                half,
-            )
+def make_parser():
+    parser = argparse.ArgumentParser(prog="python -m gpu_check", description=__doc__)
+    add = parser.add_argument
+    add("names", nargs="*", metavar="PART", help="a name or its start (default: all but profile)")
+    add("--output", type=Path, default=Path("gpu-check.json"), metavar="FILE")
+    add("--jobs", type=int, default=len(os.sched_getaffinity(0)), help="parts at once")
+    add("--t5-small", type=Path, metavar="FOLDER", help="the checkpoint of google-t5/t5-small")
+    add("--precision", choices=["fp16", "bf16"], default="fp16", help="for speed and profile")
+    add("--list", action="store_true", help="name the parts that would run, with their limits")
+    add("--tiny", action="store_true", help="small models for the large ones, and short runs")
+    add("--emulated", action="store_true", help="check the check itself on the CPU; implies --tiny")
+    return parser
 
 
 def main():
-    parser = argparse.ArgumentParser(prog="make gpu-check ARGS=", description=__doc__)
-    parser.add_argument(
-        "names", nargs="*", default=["t5", "llama", *LARGE, *checkpoints.OTHER_FAMILIES]
-    )
-    parser.add_argument("--output", type=Path, default=Path("gpu-check.json"))
-    parser.add_argument(
-        "--emulated", action="store_true", help="check this script itself, on the CPU"
-    )
+    started, parser = time.monotonic(), make_parser()
     arguments = parser.parse_args()
-    report = {
-        "onnxruntime": ort.__version__,
-        "torch": torch.__version__,
-        "models": {},
-        "failed": [],
-    }
-    # Forking spares each model the imports. CUDA must not be started before it, so ask a child.
-    context = multiprocessing.get_context("fork")
-    with context.Pool(1) as pool:
-        report["gpu"] = "emulated" if arguments.emulated else pool.apply(gpu_name)
+    os.environ.update(_ENVIRONMENT)
+    # These import torch, which reads the environment.
+    from gpu_check import catalog, machine
 
-    deadline = time.monotonic() + SECONDS
-    for name in arguments.names:
-        # A CUDA error poisons its process, so each model has its own.
-        with tempfile.TemporaryDirectory() as folder:
-            child = context.Process(
-                target=check_model, args=(name, Path(folder), arguments.emulated)
-            )
-            child.start()
-            child.join(max(0, deadline - time.monotonic()))
-            child.kill()
-            child.join()
-            found = Path(folder) / "records.json"
-            records = json.loads(found.read_text()) if found.exists() else {}
-        report["models"][name] = records
-        report["failed"] += [
-            f"{name} {part}" for part, record in records.items() if not record["passed"]
-        ]
-        report["failed"] += [name] if child.exitcode else []
-        arguments.output.write_text(json.dumps(report, indent=1))
-    print(f"{report['gpu']}: failed: {report['failed'] or 'nothing'}. See {arguments.output}.")
-    return bool(report["failed"])
+    with tempfile.TemporaryDirectory(prefix="gpu-check-") as scratch:
+        setup = machine.Setup(
+            folder=Path(scratch),
+            emulated=arguments.emulated,
+            tiny=arguments.tiny or arguments.emulated,
+            precision=arguments.precision,
+            t5_small=arguments.t5_small,
+        )
+        try:
+            parts = catalog.choose(catalog.all_parts(setup), arguments.names)
+        except LookupError as error:
+            parser.error(str(error))
+        if arguments.list:
+            for part in parts:
+                print(f"{part.name:26}{part.seconds:5} s{'  alone' * part.alone}")
+            return 0
 
+        machine.import_models()
+        context, description = machine.examine(setup)
+        report = {"machine": description, "start_seconds": time.monotonic() - started}
+        report |= {"emulated": setup.emulated, "tiny": setup.tiny, "precision": setup.precision}
+        if fault := description.get("error"):
+            write_json(arguments.output, report | {"passed": False})
+            return fault
 
-def gpu_name():
-    return WatchedGpu(0).name
+        def save(entries):
+            for name, entry in entries.items():
+                if "seconds" in entry and entry != report.get("parts", {}).get(name):
+                    print(f"{time.monotonic() - started:5.0f} s  {name} {entry['status']}")
+            sys.stdout.flush()
+            statuses = {entry["status"] for entry in entries.values()}
+            report["passed"] = statuses - {"skipped"} == {"passed"}
+            report.update(seconds=time.monotonic() - started, parts=entries)
+            write_json(arguments.output, report)
+
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        with suppress(KeyboardInterrupt):
+            run_parts(parts, setup.folder, context, save, arguments.jobs, description["free_gib"])
+        print(f"\n{table(report)}. See {arguments.output}.", flush=True)
+    return int(not report["passed"])
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except DeviceError as error:
-        sys.exit(str(error))
+    sys.exit(main())

@@ -33,8 +33,8 @@ class WatchedGpu(Watching, CudaDevice):
         options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         return options
 
-    def open(self, graph, replays):
-        session = super().open(graph, replays)
+    def open(self, graph, *arguments, **options):
+        session = super().open(graph, *arguments, **options)
         for part in session.get_provider_graph_assignment_info():
             if part.ep_name != "CUDAExecutionProvider":
                 self.on_cpu += [f"{graph.name}: {node.op_type}" for node in part.get_nodes()]
@@ -42,7 +42,7 @@ class WatchedGpu(Watching, CudaDevice):
 
 
 def open_bundle(folder, manifest=None):
-    """Any token may be chosen, though a large model has only a tiny tokenizer."""
+    """Any token may be chosen, even one that the tokenizer lacks."""
     bundle = Bundle(folder, manifest)
     bundle.allowed_tokens = np.ones(bundle.manifest.vocabulary_size, np.uint8)
     return bundle
@@ -71,11 +71,11 @@ class Driver:
         self.engine = Engine(self.backend)
         self._random = np.random.default_rng(0)
 
-    def add(self, length, seed=None, **decoding):
+    def add(self, length, seed=None, constraint=None, **decoding):
         """A random prompt, so that the prefix cache never has it."""
         ids = self._random.integers(3, self.manifest.vocabulary_size, length).tolist()
         source, prompt = (ids, [0]) if self.manifest.max_source_tokens else ([], ids)
-        job = Job(prompt, Decoding(**decoding), source, seed)
+        job = Job(prompt, Decoding(**decoding), source, seed, constraint=constraint)
         self.engine.add(job)
         return job
 
