@@ -3,6 +3,7 @@
 import asyncio
 import multiprocessing
 import time
+from contextlib import suppress
 from typing import NamedTuple
 
 from octavo.client import AsyncClient
@@ -49,7 +50,8 @@ class Clients:
 
 
 def _work(connection):
-    asyncio.run(_answer(connection))
+    with suppress(EOFError):  # the part has ended
+        asyncio.run(_answer(connection))
 
 
 async def _answer(connection):

@@ -3,6 +3,7 @@
 from gpu_check.driving import Watching
 from octavo.cli.main import main
 from octavo.engine.backends import devices
+from octavo.engine.backends.cuda.generator import CudaGenerator
 from support.emulation import StrictGpu
 
 
@@ -17,4 +18,5 @@ class WatchedStandIn(Watching, StrictGpu):
 
 if __name__ == "__main__":
     devices.CudaDevice = lambda index: WatchedStandIn(True)
+    CudaGenerator.warm_up = lambda self: None  # emulated, its largest step takes tens of GB
     main()

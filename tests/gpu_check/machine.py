@@ -56,7 +56,6 @@ def within_share(setup, threads, torch_gib, work, results):
     if torch_gib and setup.torch_device == "cuda":
         total = torch.cuda.get_device_properties(0).total_memory
         torch.cuda.set_per_process_memory_fraction(min(1.0, torch_gib * 2**30 / total))
-        torch.backends.cuda.enable_cudnn_sdp(False)  # it would build a plan for every length
     work(results)
 
 

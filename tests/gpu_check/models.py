@@ -82,15 +82,15 @@ def _full_tokenizer(vocabulary_size):
 
 @torch.no_grad()
 def _randomize(model):
-    """The scales of the tiny checkpoints, drawn where the weights are."""
+    """Drawn where the weights are, at scales that make logits deviate by about 1."""
     torch.manual_seed(0)
     for name, weight in model.named_parameters():
         if weight.ndim == 1:
             weight.normal_(1, 0.2)
-        elif "relative_attention_bias" in name:
+        elif "relative_attention_bias" in name or name == "shared.weight":  # both are T5's
             weight.normal_()
         else:
-            weight.normal_(0, (0.4 if name.endswith(".q.weight") else 1.5) / weight.shape[1] ** 0.5)
+            weight.normal_(0, (0.2 if name.endswith(".q.weight") else 1.5) / weight.shape[1] ** 0.5)
         weight.copy_(weight.mul(2**14).round().div(2**14).bfloat16())  # exact in both precisions
     return model.eval()
 

@@ -22,6 +22,7 @@ def verdict(our_errors, their_errors):
 
 class Reference:
     def __init__(self, exact, precision):
+        torch.backends.cuda.enable_cudnn_sdp(False)  # it would build a plan for every length
         self.exact, self.precision = exact, precision
         self.half = deepcopy(exact).to(TORCH_TYPES[precision])
         # Loading keeps these in fp32. Rounded, they would spoil long contexts and hide our faults.

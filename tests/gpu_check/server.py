@@ -27,7 +27,7 @@ class Server:
         self._log, self._started = setup.folder / f"server-{os.getpid()}.log", time.monotonic()
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
-                [sys.executable, "-m", program, "serve", model, *flags],
+                [sys.executable, "-P", "-m", program, "serve", model, *flags],
                 stderr=log,
                 env=env | {"OCTAVO_CACHE_DIR": store_of(setup)},
             )
@@ -44,7 +44,8 @@ class Server:
         """Returns a record of how it started."""
         while not (ready := _READY.search(log := self._log.read_text())):
             if self.process.poll() is not None:
-                raise RuntimeError(f"The server ended: {self._log.read_text()[-2000:]}")
+                status, log = self.process.returncode, self._log.read_text()
+                raise RuntimeError(f"The server ended with status {status}: {log[-2000:]}")
             time.sleep(0.02)
         self.address, self._metrics = ready.groups()
         metrics = self.metrics()

@@ -4,7 +4,9 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import torch
 
+from gpu_check.machine import CORES
 from gpu_check.reference import Reference, verdict
 from gpu_check.server import Server, store_of
 from octavo.client import Client
@@ -29,6 +31,7 @@ def check(setup, results):
     # Those under load are other lines, or the prefix cache would spare the encoder.
     alone, count, copies = (1, 3, 1) if setup.tiny else (4, 20, 4)
     lines = built_in_lines()[:count]
+    torch.set_num_threads(max(1, CORES // 2))  # it works while the server starts
     with Server(setup, setup.t5_small) as server:
         oracle = Oracle(setup.t5_small)
         sources = {line: oracle.tokenizer(_PREFIX + line).input_ids for line in lines}
@@ -51,7 +54,7 @@ def check(setup, results):
         with ThreadPoolExecutor(len(rest)) as pool:
             answers["under load"] = list(zip(rest, pool.map(ask, rest), strict=True))
 
-    reference = Reference(oracle.model, model.precision)
+    reference = Reference(oracle.model.to(setup.torch_device), model.precision)
     for when, pairs in answers.items():
         for beams, name in ((1, "greedy"), (_BEAMS, "beams")):
             own = [(sources[ln], expected[n][ln], got) for (ln, n), got in pairs if n == beams]
