@@ -14,7 +14,7 @@ export OCTAVO_REQUIRE_KERNELS := 1
 
 .PHONY: run test test-slow test-models test-deploy test-deploy-quick soak sanitize bench bench-load
 .PHONY: gpu-kit
-.PHONY: record-release gpu-check test-arm bench-against profile lint format stubs check-ort-api dev browser-and-curl
+.PHONY: record-release gpu-check gpu-trace test-arm bench-against profile lint format stubs check-ort-api dev browser-and-curl
 
 run: $(VENV)/cpu.installed $(KERNELS) ## Serve the default model and show a first translation
 	$(BIN)/python scripts/first_run.py
@@ -71,6 +71,9 @@ gpu-check: build/typing ## Prove the CUDA path on this machine's GPU, with the p
 
 gpu-kit: dev ## Pack Octavo for a GPU host with no network, into dist/gpu-kit
 	$(BIN)/python -m scripts.gpu_kit $(ARGS)
+
+gpu-trace: dev $(GPU_VENV)/installed ## Count a step's launches, copies and waits, with no GPU
+	PYTHONPATH=tests $(BIN)/python -m gpu_trace $(ARGS)
 
 lint: dev build/typing
 	$(BIN)/ruff check .

@@ -1,7 +1,7 @@
 """The one contract between an engine and whatever runs its steps."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from octavo.engine.step import Step, StepResult
@@ -31,9 +31,6 @@ class Backend(ABC):
         """Replaces the cache with an empty one. A model that generates needs it before a step."""
         self.pages = pages
 
-    def clear(self, pages: Sequence[int]) -> None:  # noqa: B027  (most have nothing to clear)
-        """Makes these pages, which may hold infinities, harmless to their next user."""
-
     @abstractmethod
     def submit(self, step: Step) -> None:
         """Starts a step, and may return before it ends. The last one has been collected."""
@@ -46,8 +43,8 @@ class Backend(ABC):
     def probe(self) -> None:
         """Raises unless it gives the right answers. It overwrites pages, so none may be held."""
 
-    def statistics(self) -> Mapping[str, int]:
-        """Gauges of the device, by the names of their metrics."""
+    def statistics(self) -> Mapping[str, float]:
+        """Figures of the device, by the names of their metrics."""
         return {}
 
     def close(self) -> None:  # noqa: B027  (not all hold anything)

@@ -139,12 +139,9 @@ class Engine(BaseEngine[Job]):
             self._updates.append(self._update(stream, [stream.report()]))
 
     def _drop_overflowed(self, search: Search) -> None:
-        """What it left in its pages would spoil their next user, even when masked."""
-        group, pool = search.group, self.scheduler.pool
-        pages = {*group.source_pages, *(page for s in group.sequences for page in s.pages)}
-        pool.forget()
+        """What it left in its pages must not be found as a prefix."""
+        self.scheduler.pool.forget()
         self._fail([search.job], FloatingPointError("The model overflowed"))
-        self.backend.clear([page for page in pages if not pool.holders(page)])
 
     def _count(self, plan: Plan, now: float) -> None:
         stats = self.stats

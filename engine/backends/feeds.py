@@ -74,8 +74,8 @@ def selection_feeds(selection: Selection) -> Feeds:
         "settings": np.fromiter(chain.from_iterable(selection.settings), np.float32).reshape(
             rows, -1
         ),
-        "penalized": _pairs(selection.penalized),
-        "banned": _pairs(selection.banned),
+        "penalized": token_pairs(selection.penalized),
+        "banned": token_pairs(selection.banned),
     }
 
 
@@ -87,7 +87,8 @@ def masks_by_row(allowed: NDArray[np.uint8], selection: Selection) -> NDArray[np
     return masks
 
 
-def _pairs(tokens_by_row: TokensByRow) -> NDArray[np.int32]:
+def token_pairs(tokens_by_row: TokensByRow) -> NDArray[np.int32]:
+    """[pairs, 2], of row and token."""
     if not tokens_by_row:
         return np.empty((0, 2), np.int32)
     rows, tokens = zip(*tokens_by_row, strict=True)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from octavo.export.graphs import positions
 from octavo.export.graphs.stack_attention import StackAttention
-from octavo.export.operators.builder import FLOAT, INT64, Value
+from octavo.export.operators.builder import CONTRIB, FLOAT, INT64, Value
 from octavo.export.operators.cache import Pages, rotate
 from octavo.model.manifest import CacheLayout, Precision
 from octavo.model.spec import Pooling, RelativeBias, Rotary, Stack
@@ -83,8 +83,7 @@ class StandardAttention(StackAttention):
         self._write(layer, self._g.columns(projected, 0, width), self._g.columns(projected, width))
 
     def copy_pages(self, layer: int) -> None:
-        g = self._g
-        sources, targets = (g.input(name, INT64, ["slots", 2]) for name in ("from", "to"))
+        g, (sources, targets) = self._g, self._copy_places
         copied = (
             g.ScatterND(cache, targets, g.GatherND(cache, sources)) for cache in self._pages(layer)
         )
@@ -124,6 +123,8 @@ class StandardAttention(StackAttention):
         """Queries, keys and values, the first two turned by their positions."""
         g, heads = self._g, self._heads
         first, second = heads.count * heads.size, (heads.count + heads.kv_count) * heads.size
+        if self._rotation is None and heads.count == heads.kv_count:  # unequal parts spoil replay
+            return list(g.node("Split", [projected], {"axis": 1, "num_outputs": 3}, outputs=3))
         turned = projected
         if self._rotation is not None:
             by_head = g.Reshape(
@@ -138,10 +139,24 @@ class StandardAttention(StackAttention):
             g.columns(projected, second),
         ]
 
+    @cached_property
+    def _places(self) -> Value:
+        return self._by_head(self._g.input("places", INT64, ["tokens", 2]))
+
+    def _by_head(self, places: Value) -> Value:
+        """Pairs of page and slot as [pairs, heads, 3]. ScatterND has a thread for each index."""
+        g, heads = self._g, np.arange(self._heads.kv_count)
+        triples = g.Mul(g.Gather(places, [[0, 1, 1]], axis=1), [1, 1, 0])
+        return g.Add(triples, np.stack([0 * heads, 0 * heads, heads], axis=1))
+
+    @cached_property
+    def _copy_places(self) -> tuple[Value, Value]:
+        sources, targets = (self._g.input(name, INT64, ["slots", 2]) for name in ("from", "to"))
+        return sources, self._by_head(targets)
+
     def _write(self, layer: int, *new: Value) -> Pages:
         g, shape = self._g, [0, self._heads.kv_count, self._heads.size]
-        places = g.input("places", INT64, ["tokens", 2])  # a page, and a place in it
-        pairs = zip(self._pages(layer), new, strict=True)
+        places, pairs = self._places, zip(self._pages(layer), new, strict=True)
         return self._publish(
             layer, Pages(*(g.ScatterND(cache, places, g.Reshape(x, shape)) for cache, x in pairs))
         )
@@ -234,13 +249,11 @@ class FusedAttention(StandardAttention):
             5: self._integers("offsets", "offsets"),
             6: self._integers(f"{prefix}past", rows),
             7: self._integers(f"{prefix}table", rows, f"{prefix}table_width"),
-            16: self._integers(f"{prefix}bounds", 2),  # on the host: the most queries and keys
+            16: self._integers(f"{prefix}bounds", 3),  # on the host: of the queries and keys
         }
         sizes = {"num_heads": heads.count, "kv_num_heads": heads.kv_count, "scale": heads.scale}
         ordered = [inputs.get(index) for index in range(17)]
-        return list(
-            self._g.node("PagedAttention", ordered, sizes | attributes, outputs, "com.microsoft")
-        )
+        return list(self._g.node("PagedAttention", ordered, sizes | attributes, outputs, CONTRIB))
 
     def _turns(self, rotary: Rotary, half: int) -> Value:
         """The cosines or the sines, [positions, head size / 2]."""

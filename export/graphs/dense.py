@@ -40,7 +40,7 @@ PLAIN_INT8 = Int8Recipe()
 
 
 class Dense:
-    """On a GPU, products are 16 bits wide. Norms and the residual stream are always fp32."""
+    """On a GPU, products are 16 bits wide. Norms and the residual stream are fp32."""
 
     def __init__(
         self,
@@ -130,6 +130,9 @@ class Dense:
         build = self._quantized if quantizes else self._standard
         return build(x, parts, norm, attributes, residual)
 
+    def logits(self, x: Value, head: Linear, norm: Norm | None) -> Value:
+        return self.widen(self.linear(x, [head], "output head", norm=norm))
+
     def _standard(
         self,
         x: Value,
@@ -144,17 +147,26 @@ class Dense:
         matrix = self.narrow_constant(
             f"{name}/matrix", lambda: _divided(self._matrix(parts), unit).T
         )
-        y = g.MatMul(self.narrow(self.norm(x, norm)), matrix)
+        y = g.MatMul(self._normed(x, norm), matrix)
         if any(part.bias for part in parts):
             y = g.Add(y, self.narrow_constant(f"{name}/bias", lambda: self._bias(parts) / unit))
-        if attributes.gated:
-            gates, gated = g.node("Split", [y], {"axis": 1, "num_outputs": 2}, outputs=2)
-            y = g.Mul(int8.activate(g, gates, attributes.activation), gated)
-        else:
-            y = int8.activate(g, y, attributes.activation)
-        if residual is None:
-            return y
-        return g.Add(self.widen(y) if unit == 1 else g.Mul(self.widen(y), float(unit)), residual)
+        y = self._activate(y, attributes)
+        return y if residual is None else self._add_residual(y, float(unit), residual)
+
+    def _normed(self, x: Value, norm: Norm | None) -> Value:
+        """A product's input."""
+        return self.narrow(self.norm(x, norm))
+
+    def _activate(self, y: Value, attributes: int8.LinearAttributes) -> Value:
+        g = self._g
+        if not attributes.gated:
+            return int8.activate(g, y, attributes.activation)
+        gates, gated = g.node("Split", [y], {"axis": 1, "num_outputs": 2}, outputs=2)
+        return g.Mul(int8.activate(g, gates, attributes.activation), gated)
+
+    def _add_residual(self, y: Value, unit: float, residual: Value) -> Value:
+        y = self.widen(y)
+        return self._g.Add(y if unit == 1 else self._g.Mul(y, unit), residual)
 
     def _headroom(self, parts: Sequence[Linear]) -> float:
         """A power of two to compute a residual's addend in. T5's would overflow fp16 without it."""
@@ -212,16 +224,6 @@ class Dense:
                 for part in parts
             ]
         )
-
-
-class WideDense(Dense):
-    """Computes in fp32 from a bundle's own weights, so that a CPU can run a CUDA bundle's."""
-
-    def narrow(self, x: Value) -> Value:
-        return x
-
-    def narrow_constant(self, name: str, make: Callable[[], NDArray[np.float32]]) -> Value:
-        return self.widen(super().narrow_constant(name, make))
 
 
 def _divided(matrix: NDArray[np.float32], unit: np.float32) -> NDArray[np.float32]:

@@ -13,13 +13,15 @@ from octavo.export.graphs.cuda_attention import (
     can_fuse,
     cuda_layout,
 )
-from octavo.export.graphs.dense import Dense, Int8Recipe, WideDense
+from octavo.export.graphs.cuda_dense import Bf16DecoderDense, CudaDense, WideDense
+from octavo.export.graphs.cuda_selection import selection_graph
+from octavo.export.graphs.dense import Dense, Int8Recipe
 from octavo.export.graphs.map_attention import MapAttention
 from octavo.export.graphs.stack import run_stack
 from octavo.export.graphs.stack_attention import StackAttention
 from octavo.export.graphs.weights_file import WeightsFile
 from octavo.export.operators.builder import FLOAT, INT32, Builder, Value
-from octavo.export.operators.select import add_selection, add_standard_selection
+from octavo.export.operators.select import add_selection
 from octavo.model.checkpoint import Checkpoint
 from octavo.model.manifest import DEVICES, CacheLayout, Precision
 from octavo.model.spec import EncoderHead, Linear, Stack, Transformer
@@ -58,8 +60,8 @@ class Graphs:
             yield "copy", self._copy(decoder, plain)
         if decoder and not on_cpu:
             # Apart from the decoder, whose shapes must be few if it is to be replayed.
-            yield "select", self._selection(samples=False)
-            yield "sample", self._selection(samples=True)
+            yield "select", selection_graph(self.spec.vocabulary, samples=False)
+            yield "sample", selection_graph(self.spec.vocabulary, samples=True)
         yield "attention", self._attention()
 
     def _encoder(self, encoder: Stack, attend: Attend) -> Builder:
@@ -100,22 +102,14 @@ class Graphs:
     def _decoder(self, decoder: Stack, attend: Attend, selects: bool) -> Builder:
         """One step, for prompt chunks and decode tokens alike."""
         assert isinstance(self.spec.head, Linear)
-        g, dense = self._start()
+        fuses_norms = self.precision == "bf16" and Bf16DecoderDense.suits(decoder)
+        g, dense = self._start(Bf16DecoderDense if fuses_norms else CudaDense)
         x = run_stack(g, dense, attend(g, dense, decoder, self.layout), decoder, self.on_layer)
         x = g.Gather(x, g.input("rows", INT32, ["rows"]))  # the tokens whose successor is wanted
-        logits = dense.widen(
-            dense.linear(x, [self.spec.head], "output head", norm=decoder.final_norm)
-        )
+        logits = dense.logits(x, self.spec.head, decoder.final_norm)
         g.output(logits, "logits", FLOAT, ["rows", self.spec.vocabulary])
         if selects:
             add_selection(g, logits, self.spec.vocabulary)
-        return g
-
-    def _selection(self, samples: bool) -> Builder:
-        g, vocabulary = Builder(), self.spec.vocabulary
-        add_standard_selection(
-            g, g.input("logits", FLOAT, ["rows", vocabulary]), vocabulary, samples
-        )
         return g
 
     def _copy(self, decoder: Stack, attend: Attend) -> Builder:
@@ -125,8 +119,8 @@ class Graphs:
             cache.copy_pages(index)
         return g
 
-    def _start(self, kind: type[Dense] = Dense) -> tuple[Builder, Dense]:
-        g = Builder()
+    def _start(self, cuda_kind: type[Dense] = CudaDense) -> tuple[Builder, Dense]:
+        g, kind = Builder(), Dense if DEVICES[self.precision] == "cpu" else cuda_kind
         return g, kind(g, self.checkpoint, self.weights, self.precision, self.recipe)
 
 

@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 OPSET = 23
 DOMAIN = "octavo"
+CONTRIB = "com.microsoft"  # ONNX Runtime's own operators
 _IR_VERSION = 11
 
 Value = ir.Value
@@ -121,10 +122,22 @@ class Builder:
         return self.Loop(count, np.array(True), nothing, body=g._graph(f"loop{tag}"))
 
     def model(self, name: str) -> ir.Model:
+        self._drop_unused_nodes()
         functions = list(self._functions.values())
         return ir.Model(
             self._graph(name), ir_version=_IR_VERSION, producer_name="octavo", functions=functions
         )
+
+    def _drop_unused_nodes(self) -> None:
+        """ONNX Runtime would run them."""
+        kept = []
+        for node in reversed(self._nodes):
+            if any(value.uses() or value in self._outputs for value in node.outputs):
+                kept.append(node)
+            else:
+                for index in range(len(node.inputs)):
+                    node.replace_input_with(index, None)
+        self._nodes = kept[::-1]
 
     def _graph(self, name: str) -> ir.Graph:
         domains = {node.domain: 1 for node in self._nodes}

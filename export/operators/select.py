@@ -13,12 +13,7 @@ _BLOCK = 64
 def add_selection(g: Builder, logits: Value, vocabulary: int) -> None:
     """Adds the operator, with its inputs and outputs, to a graph."""
     inputs = {"logits": logits, **_inputs(g, vocabulary)}
-    _declare_outputs(g, *g.call("SelectV1", partial(_body, vocabulary, True), inputs, {}))
-
-
-def add_standard_selection(g: Builder, logits: Value, vocabulary: int, samples: bool) -> None:
-    """Adds its body instead. Without `samples` that ignores the temperature, and sorts nothing."""
-    _declare_outputs(g, *_body(vocabulary, samples, g, logits, **_inputs(g, vocabulary)))
+    declare_outputs(g, *g.call("SelectV1", partial(_body, vocabulary), inputs, {}))
 
 
 def _inputs(g: Builder, vocabulary: int) -> dict[str, Value]:
@@ -36,7 +31,7 @@ def _inputs(g: Builder, vocabulary: int) -> dict[str, Value]:
     }
 
 
-def _declare_outputs(g: Builder, tokens: Value, scores: Value, logprobs: Value) -> None:
+def declare_outputs(g: Builder, tokens: Value, scores: Value, logprobs: Value) -> None:
     # Column 0 is the choice, and the candidates follow, best first. Scores have the penalties
     # and bans in them; log-probabilities are the model's own.
     g.output(tokens, "chosen_tokens", INT32, ["rows", "columns"])
@@ -46,7 +41,6 @@ def _declare_outputs(g: Builder, tokens: Value, scores: Value, logprobs: Value) 
 
 def _body(
     vocabulary: int,
-    samples: bool,
     g: Builder,
     logits: Value,
     allowed: Value,
@@ -71,9 +65,8 @@ def _body(
 
     _, best = g.node("TopK", [scores, candidates], {}, outputs=2)
     choice = g.columns(best, 0, 1)
-    if samples:
-        drawn = _sample(g, vocabulary, scores, g.Max(temperature, 1e-30), top_k, top_p, uniform)
-        choice = g.Where(g.Greater(temperature, 0.0), drawn, choice)
+    drawn = _sample(g, vocabulary, scores, g.Max(temperature, 1e-30), top_k, top_p, uniform)
+    choice = g.Where(g.Greater(temperature, 0.0), drawn, choice)
     tokens = g.Concat(choice, best, axis=1)
     return [
         g.Cast(tokens, to=INT32),

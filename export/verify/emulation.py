@@ -18,6 +18,8 @@ class EmulatedGpu:
     kind = "cpu"
     index = 0
     widens = True
+    has_flash_attention = True
+    busy_seconds = 0.0
 
     def __init__(self, rounds: bool = True) -> None:
         self.peak = 0.0
@@ -44,10 +46,13 @@ class EmulatedGpu:
     def download(self, address: int, array: NDArray[Any]) -> None:
         ctypes.memmove(array.ctypes.data, address, array.nbytes)
 
+    def wait(self) -> None:
+        pass
+
     def model(self, graph: Path) -> ir.Model:
         return widen(graph, self._rounds)
 
-    def open(self, graph: Path, replays: bool) -> ort.InferenceSession:
+    def open(self, graph: Path) -> ort.InferenceSession:
         options = session_options("off")
         options.add_session_config_entry(
             "session.model_external_initializers_file_folder_path", str(graph.parent)
@@ -55,8 +60,17 @@ class EmulatedGpu:
         model = ir.to_proto(self.model(graph)).SerializeToString()
         return ort.InferenceSession(model, options, ["CPUExecutionProvider"])
 
-    def run(self, session: ort.InferenceSession, binding: ort.IOBinding, graph_id: int) -> None:
+    def run(self, session: ort.InferenceSession, binding: ort.IOBinding) -> None:
         peak = np.zeros((), np.float32)
         binding.bind_output(PEAK, "cpu", 0, np.float32, [], peak.ctypes.data)
         session.run_with_iobinding(binding)
         self.peak = float(np.maximum(self.peak, peak))
+
+    def capture(self, session: ort.InferenceSession, binding: ort.IOBinding) -> Any:
+        return session, binding
+
+    def replay(self, captured: Any) -> None:
+        self.run(*captured)
+
+    def discard(self, captured: Any) -> None:
+        pass

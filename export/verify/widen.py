@@ -19,6 +19,7 @@ def widen(graph_file: Path, rounds: bool) -> ir.Model:
     """
     model = ir.load(graph_file)
     graph = model.graph
+    _expand_swiglu(graph)
     narrow = {value: value.dtype for value in graph.inputs if value.dtype in _NARROW}
     for value in (*graph.inputs, *graph.outputs):
         if value.dtype in _NARROW:
@@ -53,15 +54,28 @@ def widen(graph_file: Path, rounds: bool) -> ir.Model:
         if dtype not in _NARROW:
             continue
         narrow |= dict.fromkeys(node.outputs, dtype)
-        value = node.outputs[0]
-        if value in graph.outputs:  # the cache, whose content has been seen on its way in
-            continue
-        uses = list(value.uses())
-        peaks.append(derive("ReduceMax", derive("Abs", value), keepdims=0))
-        if rounds:
-            narrow[wide := derive("Cast", derive("Cast", value, to=dtype), to=FLOAT)] = dtype
-            reroute(wide, uses)
+        for value in node.outputs:
+            if value in graph.outputs or not value.uses():  # the cache is seen on its way in
+                continue
+            uses = list(value.uses())
+            peaks.append(derive("ReduceMax", derive("Abs", value), keepdims=0))
+            if rounds:
+                narrow[wide := derive("Cast", derive("Cast", value, to=dtype), to=FLOAT)] = dtype
+                reroute(wide, uses)
     graph.append(ir.node("Max", peaks, outputs=[ir.val(PEAK, FLOAT, [])]))
     graph.outputs.append(graph[-1].outputs[0])
     NameFixPass()(model)
     return model
+
+
+def _expand_swiglu(graph: ir.Graph) -> None:
+    """The CPU has no kernel for it."""
+    for node in [node for node in graph if node.op_type == "SwiGLU"]:
+        split = ir.node("Split", node.inputs, {"axis": 1, "num_outputs": 2}, num_outputs=2)
+        gates, gated = split.outputs
+        sigmoid = ir.node("Sigmoid", [gates])
+        silu = ir.node("Mul", [gates, sigmoid.outputs[0]])
+        product = ir.node("Mul", [silu.outputs[0], gated])
+        ir.convenience.replace_nodes_and_values(
+            graph, node, [node], [split, sigmoid, silu, product], node.outputs, product.outputs
+        )

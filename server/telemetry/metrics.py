@@ -75,6 +75,9 @@ _BACKEND_GAUGES = {  # each backend gives those that it has
     "gpu_memory_used_bytes": "By every process on the model's GPU.",
     "gpu_memory_capacity_bytes": "The memory of the model's GPU.",
 }
+_BACKEND_COUNTERS = {
+    "gpu_busy_seconds": "Time that the model's GPU spent on this server's steps, of any model.",
+}
 
 
 class Metrics(Collector):
@@ -145,6 +148,12 @@ class Metrics(Collector):
         reported = {model.name: model.backend.statistics() for model in self._models}
         for name, about in _BACKEND_GAUGES.items():
             yield _gauge(name, about, {m: own[name] for m, own in reported.items() if name in own})
+        for name, about in _BACKEND_COUNTERS.items():
+            counter = CounterMetricFamily(f"octavo_{name}", about, labels=["model"])
+            for model_name, own in reported.items():
+                if name in own:
+                    counter.add_metric([model_name], own[name])
+            yield counter
         yield self._describe_models()
 
     def _describe_models(self) -> Metric:
@@ -157,7 +166,7 @@ class Metrics(Collector):
         return info
 
 
-def _gauge(name: str, about: str, by_model: dict[str, int]) -> Metric:
+def _gauge(name: str, about: str, by_model: dict[str, float]) -> Metric:
     gauge = GaugeMetricFamily(f"octavo_{name}", about, labels=["model"])
     for model, value in by_model.items():
         gauge.add_metric([model], value)

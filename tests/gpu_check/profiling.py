@@ -47,7 +47,8 @@ def profile(setup, name, results):
         f"{search} decode at {count}": (decode_steps, count, search)
         for search in ("greedy", "sampled")
         for count in (1, rows)
-    } | {f"prefill of {count} x {length}": (prefill_steps, count) for count in (1, 16)}
+    } | {f"beams decode at {rows // 4}": (decode_steps, rows // 4, "beams")}
+    cases |= {f"prefill of {count} x {length}": (prefill_steps, count) for count in (1, 16)}
     # All of the host's times come first, since the profiler slows every call once it has started.
     for case, (steps, *arguments) in cases.items():
         results.attempt(case, _on_host, driver.engine, steps(*arguments), spent)

@@ -7,8 +7,6 @@ from octavo.export.operators.builder import INT64, Builder
 from octavo.export.operators.cache import rotate
 from octavo.export.verify.emulation import EmulatedGpu
 
-NO_REPLAY = -1
-
 
 def paged_attention(
     g,
@@ -109,14 +107,15 @@ class RecordedBinding:
         self.on_host[name] = array.copy()
         self.binding.bind_cpu_input(name, self.on_host[name])
 
+    def state(self):
+        return dict(self.on_device), {name: array.tolist() for name, array in self.on_host.items()}
+
 
 class StrictGpu(EmulatedGpu):
-    """As on a GPU, a replay sees the addresses, shapes and host inputs of its capture, and a
-    capture runs several times."""
+    """As on a GPU, a replay sees the addresses, shapes and host inputs of its capture."""
 
     def __init__(self, rounds=False):
         super().__init__(rounds)
-        self.captured = {}
         self.replays = 0
 
     def model(self, graph):
@@ -124,26 +123,26 @@ class StrictGpu(EmulatedGpu):
         inline_paged_attention(model.graph)
         return model
 
-    def open(self, graph, replays):
-        session = super().open(graph, replays)
+    def open(self, graph):
+        session = super().open(graph)
         new_binding = session.io_binding
-        session.io_binding, session.replays = lambda: RecordedBinding(new_binding()), replays
+        session.io_binding = lambda: RecordedBinding(new_binding())
         return session
 
-    def run(self, session, binding, graph_id):
-        times = 1
+    def run(self, session, binding):
         if {"offsets", "tokens"} <= binding.on_device.keys():  # or a GPU would run out of bounds
             *_, shape, address = binding.on_device["offsets"]
-            self.download(address, offsets := np.empty(shape, np.int32))
+            EmulatedGpu.download(self, address, offsets := np.empty(shape, np.int32))
             assert offsets[-1] == binding.on_device["tokens"][3][0]
-        if graph_id != NO_REPLAY:
-            assert session.replays
-            state = (
-                dict(binding.on_device),
-                {name: array.tolist() for name, array in binding.on_host.items()},
-            )
-            times = 1 if (session, graph_id) in self.captured else 3
-            assert self.captured.setdefault((session, graph_id), state) == state
-            self.replays += times == 1
-        for _ in range(times):
-            super().run(session, binding.binding, graph_id)
+        super().run(session, binding.binding)
+
+    def capture(self, session, binding):
+        return session, binding, binding.state()
+
+    def replay(self, captured):
+        session, binding, state = captured
+        assert binding.state() == state
+        for *_, address in binding.on_device.values():  # none of it has been freed
+            assert any(0 <= address - start <= len(held) for start, held in self._memory.items())
+        self.replays += 1
+        self.run(session, binding)

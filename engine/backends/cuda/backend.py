@@ -22,17 +22,18 @@ class CudaBackend(BundleBackend):
     def warm_up(self) -> None:
         """Runs its largest step, so that the memory for that is taken from now on."""
 
-    def statistics(self) -> Mapping[str, int]:
+    def statistics(self) -> Mapping[str, float]:
         free, total = self._memory
         return {
             "gpu_fused_graphs": self._mode.fused,
             "gpu_graph_replay": self._mode.replays,
             "gpu_memory_used_bytes": total - free,
             "gpu_memory_capacity_bytes": total,
+            "gpu_busy_seconds": self._device.busy_seconds,
         }
 
     def _read_memory(self) -> None:
-        """Between steps and not at a scrape: a call from another thread can spoil a capture."""
+        """Between steps and not at a scrape, which must not wait for the driver."""
         self._memory, self._read_at = self._device.memory(), time.monotonic()
 
     def _read_memory_if_due(self) -> None:

@@ -3,7 +3,7 @@
 import contextlib
 import ctypes
 import io
-from functools import cache
+import os
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -15,22 +15,32 @@ from octavo.engine.backends.sessions import open_session, ort, session_options
 
 _PROVIDER = "CUDAExecutionProvider"
 _LIBRARIES = ("libcudart.so.13", "libcublas.so.13", "libcublasLt.so.13", "libcurand.so.10")
-NO_REPLAY = -1
+# The compute capabilities that a release has kernels for. It has no PTX to compile for others.
+_COMPILED_FOR = {"1.32": ((7, 5), (8, 0), (8, 6), (8, 7), (8, 9), (9, 0), (12, 0))}
 
 
 class Gpu(Protocol):
+    """It does what it is asked in order. Only `download` and `wait` need to block."""
+
     kind: str  # as ONNX Runtime's bindings name it
     index: int
     widens: bool  # holds 16-bit tensors as fp32
+    busy_seconds: float
 
+    @property
+    def has_flash_attention(self) -> bool: ...
     def memory(self) -> tuple[int, int]: ...
     def allocate(self, size: int) -> int: ...
     def zero(self, address: int, size: int) -> None: ...
     def free(self, address: int) -> None: ...
     def upload(self, address: int, array: NDArray[Any]) -> None: ...
     def download(self, address: int, array: NDArray[Any]) -> None: ...
-    def open(self, graph: Path, replays: bool) -> ort.InferenceSession: ...
-    def run(self, session: ort.InferenceSession, binding: ort.IOBinding, graph_id: int) -> None: ...
+    def wait(self) -> None: ...
+    def open(self, graph: Path) -> ort.InferenceSession: ...
+    def run(self, session: ort.InferenceSession, binding: ort.IOBinding) -> None: ...
+    def capture(self, session: ort.InferenceSession, binding: ort.IOBinding) -> Any: ...
+    def replay(self, captured: Any) -> None: ...
+    def discard(self, captured: Any) -> None: ...
 
 
 class CudaDevice(DriverContext):
@@ -54,9 +64,24 @@ class CudaDevice(DriverContext):
         super().__init__(index)
         if self.capability < (7, 5):
             raise DeviceError(f"CUDA 13 does not support the {self.name}. Use a T4 or a newer GPU.")
+        compiled = _COMPILED_FOR.get(ort.__version__.rpartition(".")[0])
+        if compiled and self.capability not in compiled:
+            major, minor = self.capability
+            raise DeviceError(
+                f"onnxruntime-gpu {ort.__version__} has no kernels for the {self.name} (compute "
+                f"capability {major}.{minor}). Use another GPU, or a later release that has them."
+            )
+        # cuDNN's attention builds a plan for each new shape, inside the request that brings it.
+        os.environ.setdefault("ORT_ENABLE_CUDNN_FLASH_ATTENTION", "0")
+        self._no_wait = ort.RunOptions()
+        self._no_wait.add_run_config_entry("disable_synchronize_execution_providers", "1")
 
     @property
     def has_bf16(self) -> bool:
+        return self.capability >= (8, 0)
+
+    @property
+    def has_flash_attention(self) -> bool:
         return self.capability >= (8, 0)
 
     def options(self) -> ort.SessionOptions:
@@ -64,12 +89,15 @@ class CudaDevice(DriverContext):
         # Later levels fuse nodes into operators that some types or graph replay cannot use.
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
         options.add_session_config_entry("session.use_device_allocator_for_initializers", "1")
+        # Two launches a node that only clamp page numbers, which come from our own scheduler.
+        options.add_session_config_entry("session.paged_attention.skip_input_sanitizer", "1")
         return options
 
-    def open(self, graph: Path, replays: bool) -> ort.InferenceSession:
+    def open(self, graph: Path) -> ort.InferenceSession:
         settings = {
             "device_id": self.index,
-            "enable_cuda_graph": int(replays),
+            "user_compute_stream": int(self.stream),
+            "use_tf32": 0,  # sampling and pooling add up with fp32 products
             "arena_extend_strategy": "kSameAsRequested",
         }
         session = open_session(graph, self.options(), (_PROVIDER, settings))
@@ -78,15 +106,16 @@ class CudaDevice(DriverContext):
             raise DeviceError("ONNX Runtime could not start CUDA. `octavo doctor` may say why.")
         return session
 
-    def run(self, session: ort.InferenceSession, binding: ort.IOBinding, graph_id: int) -> None:
-        session.run_with_iobinding(binding, _run_options(graph_id))
+    def run(self, session: ort.InferenceSession, binding: ort.IOBinding) -> None:
+        session.run_with_iobinding(binding, self._no_wait)
 
+    def capture(self, session: ort.InferenceSession, binding: ort.IOBinding) -> Any:
+        """ONNX Runtime's own capture would tie the graph to a thread, and run it several times.
 
-@cache
-def _run_options(graph_id: int) -> ort.RunOptions:
-    options = ort.RunOptions()
-    options.add_run_config_entry("gpu_graph_id", str(graph_id))
-    return options
+        The graph keeps the addresses of its scratch tensors. That is safe, as a session's arena
+        never shrinks, and its other runs use them only in turn, on the same stream.
+        """
+        return self.capture_work(lambda: self.run(session, binding))
 
 
 def _load_libraries() -> None:

@@ -1,11 +1,14 @@
 """The few calls that Octavo makes to the NVIDIA driver, through NVIDIA's `cuda-bindings`."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 from numpy.typing import NDArray
 
 from octavo.engine.backends.errors import DeviceError
+
+_NON_BLOCKING = 1  # a stream that does not wait for the default one
 
 
 @cache
@@ -44,7 +47,10 @@ def cuda_version() -> tuple[int, int]:
 
 
 class DriverContext:
-    """One GPU's memory, in the context that ONNX Runtime uses too."""
+    """One GPU, in the context that ONNX Runtime uses too.
+
+    All work is queued on one stream, in order, and only `download` and `wait` block.
+    """
 
     def __init__(self, index: int) -> None:
         _call("cuInit", 0)
@@ -66,6 +72,10 @@ class DriverContext:
         )
         self.capability: tuple[int, int] = major, minor
         (self._context,) = _call("cuDevicePrimaryCtxRetain", handle)
+        (self.stream,) = self._call("cuStreamCreate", _NON_BLOCKING)
+        self.busy_seconds = 0.0  # from each step's first upload to the end of its work
+        self._began, self._ended = (_call("cuEventCreate", 0)[0] for _ in range(2))
+        self._is_busy = False
 
     def memory(self) -> tuple[int, int]:
         """Free and total bytes."""
@@ -79,19 +89,51 @@ class DriverContext:
         return address
 
     def zero(self, address: int, size: int) -> None:
-        self._call("cuMemsetD8", address, 0, size)
-        _call("cuCtxSynchronize")
+        self._call("cuMemsetD8Async", address, 0, size, self.stream)
 
     def free(self, address: int) -> None:
-        self._call("cuMemFree", address)
+        self.wait()
+        _call("cuMemFree", address)
 
     def upload(self, address: int, array: NDArray[Any]) -> None:
-        self._call("cuMemcpyHtoD", address, array.ctypes.data, array.nbytes)
-        # The copy may still be under way, and ONNX Runtime's stream does not wait for ours.
-        _call("cuCtxSynchronize")
+        """The driver has taken its own copy of the array by the time that this returns."""
+        if not self._is_busy:
+            self._call("cuEventRecord", self._began, self.stream)
+            self._is_busy = True
+        self._call("cuMemcpyHtoDAsync", address, array.ctypes.data, array.nbytes, self.stream)
 
     def download(self, address: int, array: NDArray[Any]) -> None:
-        self._call("cuMemcpyDtoH", array.ctypes.data, address, array.nbytes)
+        # A copy to memory that is not page-locked returns only when it is done.
+        self._block("cuMemcpyDtoHAsync", array.ctypes.data, address, array.nbytes, self.stream)
+
+    def wait(self) -> None:
+        self._block("cuStreamSynchronize", self.stream)
+
+    def capture_work(self, queue_work: Callable[[], None]) -> Any:
+        """Records what `queue_work` puts on the stream as a CUDA graph, and runs none of it."""
+        relaxed = _driver().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED  # it may allocate
+        self._call("cuStreamBeginCapture", self.stream, relaxed)
+        try:
+            queue_work()
+        finally:
+            (graph,) = _call("cuStreamEndCapture", self.stream)
+        try:
+            return _call("cuGraphInstantiate", graph, 0)[0]
+        finally:
+            _call("cuGraphDestroy", graph)
+
+    def replay(self, captured: Any) -> None:
+        self._call("cuGraphLaunch", captured, self.stream)
+
+    def discard(self, captured: Any) -> None:
+        self._call("cuGraphExecDestroy", captured)
+
+    def _block(self, name: str, *arguments: object) -> None:
+        was_busy, self._is_busy = self._is_busy, False
+        self._call("cuEventRecord", self._ended, self.stream)
+        _call(name, *arguments)
+        if was_busy:
+            self.busy_seconds += _call("cuEventElapsedTime", self._began, self._ended)[0] / 1000
 
     def _call(self, name: str, *arguments: object) -> list[Any]:
         _call("cuCtxSetCurrent", self._context)  # it is per thread

@@ -21,7 +21,7 @@ class CudaEncoder(CudaBackend):
         assert bundle.manifest.task
         self._task = bundle.manifest.task
         graph = bundle.folder / ("encoder.fused.onnx" if mode.fused else "encoder.onnx")
-        self._graph = DeviceGraph(device, device.open(graph, replays=False))
+        self._graph = DeviceGraph(device, graph)
         self._output = Buffer(device)
 
     def submit(self, step: Step) -> None:

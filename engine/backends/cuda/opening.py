@@ -7,6 +7,8 @@ from octavo.engine.backends.cuda.device import Gpu
 from octavo.engine.backends.cuda.encoder import CudaEncoder
 from octavo.engine.backends.cuda.generator import CudaGenerator
 from octavo.engine.backends.cuda.modes import STANDARD, Mode, modes_of
+from octavo.engine.backends.cuda.self_test import pages_needed, run_self_test
+from octavo.engine.backends.errors import DeviceError
 from octavo.engine.backends.probe import probe_pages, run_probe
 from octavo.model.bundle import Bundle
 from octavo.model.errors import BundleError
@@ -32,10 +34,18 @@ def open_in_best_mode(bundle: Bundle, device: Gpu) -> CudaBackend:
                 backend.reserve(probe_pages(manifest))
                 run_probe(backend, manifest, stepwise=True)  # decoding has kernels of its own
             backend.probe()
+            if manifest.cache:
+                backend.reserve(pages_needed(manifest))
+                run_self_test(backend, bundle)
             backend.warm_up()
         except Exception as error:  # ONNX Runtime's errors share no narrower base
             faults.append(f"{mode}: {error}")
             logger.warning("%s cannot use %s", manifest.name, faults[-1])
+            if not _still_works(device):
+                faults.append(
+                    "That left CUDA unusable in this process, so no other mode was tried."
+                )
+                break
             if backend:
                 backend.close()
         else:
@@ -43,3 +53,12 @@ def open_in_best_mode(bundle: Bundle, device: Gpu) -> CudaBackend:
             logger.log(level, "%s uses %s", manifest.name, mode)
             return backend
     raise BundleError(f"{manifest.name} does not run on this GPU.\n  " + "\n  ".join(faults))
+
+
+def _still_works(device: Gpu) -> bool:
+    """After a kernel has touched an illegal address, every call in the process fails."""
+    try:
+        device.wait()
+    except DeviceError:
+        return False
+    return True

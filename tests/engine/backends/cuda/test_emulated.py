@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from octavo.engine.backends.cuda import batches
+from octavo.engine.backends.cuda import batches, graph
 from octavo.engine.backends.cuda.modes import MODES, STANDARD
 from octavo.engine.backends.opening import open_backend
 from octavo.export.bundle import Customization, write_bundle
@@ -63,24 +63,14 @@ def test_every_mode_gives_the_tokens_of_the_cpu(bundle, name):
 
 @pytest.mark.parametrize("name", [slow("t5"), "llama"])
 @pytest.mark.parametrize("mode", MODES, ids=str)
-def test_a_step_may_be_cut_into_runs_and_may_run_twice(bundle, monkeypatch, name, mode):
+def test_a_step_may_be_cut_into_runs(bundle, monkeypatch, name, mode):
+    monkeypatch.setattr(batches, "PROMPT_KEYS", 600)
     monkeypatch.setattr(batches, "GATHERED_KEYS", 4096)
     monkeypatch.setattr(batches, "PADDED_TOKENS", 64)
+    monkeypatch.setattr(graph, "_MOST_CAPTURES", 3)
     gpu = StrictGpu()
-    model = LocalModel(
-        bundle(name, "fp16"), 200, gpu=gpu, mode=mode, step_tokens=100, rows=100, prefix_cache=False
-    )
-    backend, cache = model.backend, max(gpu._memory.values(), key=len)
-    submit = backend.submit
-
-    def submit_and_check(step):
-        submit(step)
-        first, written = backend.collect(), cache.copy()
-        submit(step)
-        assert backend.collect() == first
-        np.testing.assert_array_equal(cache, written)
-
-    backend.submit = submit_and_check
+    gpu.has_flash_attention = False
+    model = LocalModel(bundle(name, "fp16"), 200, gpu=gpu, mode=mode, step_tokens=100, rows=100)
     assert_same(crowd(model), crowd(LocalModel(bundle(name))))
 
 
@@ -93,21 +83,29 @@ def test_bf16_passes_its_probe_with_its_own_rounding(bundle, name):
 
 
 class FaultyGpu(StrictGpu):
+    """Skips the runs that `is_faulty` picks, by their inputs' shapes and whether they replay."""
+
     def __init__(self, is_faulty):
         super().__init__()
-        self._is_faulty = is_faulty
+        self._is_faulty, self._replaying = is_faulty, False
 
-    def run(self, session, binding, graph_id):
-        if not self._is_faulty([node.name for node in session.get_inputs()], graph_id):
-            super().run(session, binding, graph_id)
+    def run(self, session, binding):
+        shapes = {name: place[3] for name, place in binding.on_device.items()} | binding.on_host
+        if not self._is_faulty(shapes, self._replaying):
+            super().run(session, binding)
+
+    def replay(self, captured):
+        self._replaying = True
+        super().replay(captured)
+        self._replaying = False
 
 
 @pytest.mark.parametrize(
     ("is_faulty", "mode"),
     [
-        (lambda inputs, graph_id: graph_id != -1, MODES[1]),
-        (lambda inputs, graph_id: "bounds" in inputs, STANDARD),
-        (lambda inputs, graph_id: True, None),
+        (lambda inputs, replaying: replaying, MODES[1]),
+        (lambda inputs, replaying: "bounds" in inputs, STANDARD),
+        (lambda inputs, replaying: True, None),
     ],
 )
 def test_graphs_that_fail_the_probe_give_way_to_the_next(bundle, caplog, is_faulty, mode):
@@ -120,6 +118,21 @@ def test_graphs_that_fail_the_probe_give_way_to_the_next(bundle, caplog, is_faul
         with pytest.raises(BundleError, match=r"(?s)does not run on this GPU.*failed its probe"):
             open_backend(*arguments)
         assert not gpu._memory
+
+
+@pytest.mark.parametrize("name", ["t5", "llama"])
+@pytest.mark.parametrize(
+    ("is_faulty", "phrase"),
+    [
+        (lambda inputs, _: inputs.get("tokens", [0])[0] > 16, "a batch of prompts"),
+        (lambda inputs, _: "from" in inputs, "a copied page"),
+        (lambda inputs, _: "banned" in inputs, "the choice of tokens"),
+        (lambda inputs, _: "uniform" in inputs, "sampling"),
+    ],
+)
+def test_a_gpu_that_passes_the_probe_alone_does_not_serve(bundle, name, is_faulty, phrase):
+    with pytest.raises(BundleError, match=f"failed the test of {phrase}"):
+        open_backend(Bundle(bundle(name, "fp16")), FaultyGpu(is_faulty))
 
 
 @pytest.mark.slow
@@ -159,7 +172,7 @@ def test_a_model_that_overflows_fp16_is_exported_as_bf16(checkpoint, tmp_path, c
 
 
 @pytest.mark.parametrize("mode", MODES, ids=str)
-def test_a_request_that_overflows_fails_alone_and_leaves_clean_pages(bundle, mode):
+def test_a_request_that_overflows_fails_alone_and_spoils_no_later_one(bundle, mode):
     gpu = StrictGpu()
     model = LocalModel(bundle("t5", "fp16"), 200, gpu=gpu, mode=mode)
     cache = max(gpu._memory.values(), key=len).view(np.float32).reshape(4, 201, -1)
@@ -170,8 +183,22 @@ def test_a_request_that_overflows_fails_alone_and_leaves_clean_pages(bundle, mod
     expected = [LocalModel(bundle("t5")).generate(prompt, max_tokens=5) for prompt in PROMPTS]
     assert list(map(model.tokens, neighbours)) == expected
     assert isinstance(model.updates[spoiled].error, FloatingPointError)
+    for job in [model.add(f"{n} other", max_tokens=2, ignore_eos=True) for n in range(30)]:
+        assert len(model.tokens(job)) == 2
     assert np.isfinite(cache).all()
-    assert len(model.generate("other", max_tokens=2, ignore_eos=True)) == 2
+
+
+@pytest.mark.parametrize("mode", MODES[1:], ids=str)
+def test_a_prompt_that_overflows_and_is_cancelled_spoils_no_later_one(bundle, mode):
+    gpu = StrictGpu()
+    model = LocalModel(bundle("llama", "fp16"), 1, gpu=gpu, mode=mode, step_tokens=20, rows=20)
+    cancelled = model.add(PROMPTS[2][:99], max_tokens=1)
+    model.step()
+    for _, shape, address in model.backend._cache.tensors.values():
+        gpu.upload(address, np.full(shape[1:], np.inf, np.float32))
+    model.engine.cancel(cancelled)
+    expected = LocalModel(bundle("llama")).generate("a", max_tokens=5)
+    assert model.generate("a", max_tokens=5) == expected
 
 
 @pytest.mark.parametrize(

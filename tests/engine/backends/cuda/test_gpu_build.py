@@ -1,28 +1,21 @@
 """onnxruntime-gpu, in its own environment: with no CUDA, and with a hollow one."""
 
 import json
-import os
 import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
-from support import hollow_cuda
-from support.checkpoints import OTHER_FAMILIES, SENTENCE_MODELS, edit_json
+from gpu_trace.tracing import VENV, stand_in_environment
+from support.checkpoints import edit_json
 from support.servers import FREE_PORTS, Server, assert_fails, octavo
 
-ROOT = Path(__file__).parents[4]
-VENV = ROOT / ".venv-gpu"
 COMMAND = [VENV / "bin" / "octavo"]
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 
 
 @pytest.fixture(scope="module")
-def hollow(tmp_path_factory):
-    (provider,) = VENV.glob("lib/*/site-packages/onnxruntime/capi/*providers_cuda.so")
-    return hollow_cuda.build(provider, tmp_path_factory.mktemp("cuda"))
+def hollow():
+    return stand_in_environment()
 
 
 def test_without_cuda_it_serves_on_the_cpu_and_says_why(checkpoint, tmp_path):
@@ -52,6 +45,7 @@ def test_without_cuda_it_never_falls_back(bundle, precision, device):
         ("fp16", "cuda:1", {}, "There is no cuda:1"),
         ("fp16", "cuda", {"HOLLOW_CUDA": "12040"}, "580 or later"),
         ("fp16", "cuda", {"HOLLOW_SM": "70"}, "does not support the Hollow GPU"),
+        ("fp16", "cuda", {"HOLLOW_SM": "100"}, "no kernels for the Hollow GPU"),
         ("bf16", "cuda", {"HOLLOW_SM": "75"}, "has no bf16"),
         ("fp16", "cuda", {}, "does not run on this GPU"),  # it computes nothing
     ],
@@ -85,35 +79,4 @@ def test_the_server_sizes_its_cache_from_free_memory_and_reports_it(bundle, holl
         )
         assert 0.7 * 2**34 < cache < used < server.metric("gpu_memory_capacity_bytes") == 2**34
         assert len(client.generate("ok", max_tokens=4, ignore_eos=True).token_ids) == 4
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("precision", ["fp16", "bf16"])
-def test_the_cuda_provider_takes_every_node_and_captures_decode_steps(bundle, hollow, precision):
-    """Its own schemas and input checks run, and its own placement."""
-    folders = [
-        bundle(name, precision) for name in ("t5", "llama", *OTHER_FAMILIES, *SENTENCE_MODELS)
-    ]
-    command = [VENV / "bin" / "python", "-m", "gpu_check.hollow", *folders]
-    env = os.environ | hollow | {"PYTHONPATH": str(ROOT / "tests")}
-    reports = json.loads(subprocess.check_output(command, env=env))
-    assert len(reports) > 2 * len(folders)
-    for name, report in reports.items():
-        assert (report["on_cpu"], report["illegal"]) == ([], 0), name
-        if "replays" not in report:  # an encoder-only model
-            continue
-        assert report["largest_copy"] < report["cache_tensor_bytes"], name
-        assert report["copies_in_a_decode_step"] == [2, 1], name
-        assert (report["replays"] > 0) == ("with replay" in name), name
-
-
-@pytest.mark.slow
-def test_the_gpu_check_runs_on_a_stand_in(tmp_path):
-    arguments = f"--emulated --output {tmp_path / 'report.json'} t5 llama bert missing"
-    process = subprocess.run(
-        ["make", "-C", ROOT, "gpu-check", f"PYTHON={sys.executable}", f"ARGS={arguments}"]
-    )
-    report = json.loads((tmp_path / "report.json").read_text())
-    assert process.returncode
-    assert report["failed"] == ["missing"]
-    assert report["models"]["llama"]["fp16: the fused graphs with replay"]["passed"]
+        assert server.metric("gpu_busy_seconds_total") > 0
