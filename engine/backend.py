@@ -26,6 +26,7 @@ class Backend(ABC):
 
     limits: Limits
     pages = 0  # in its cache. An encoder-only model has none.
+    is_asynchronous = False  # `submit` returns early, and the host is free until `collect`
 
     def reserve(self, pages: int) -> None:
         """Replaces the cache with an empty one. A model that generates needs it before a step."""

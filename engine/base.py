@@ -78,8 +78,8 @@ class BaseEngine(ABC, Generic[J]):
         self.submit_step()
         return self.collect_step()
 
-    def report_streams(self) -> list[Update[J]]:
-        """The tokens that streams have gained since they last reported."""
+    def report_streams(self, count: int) -> list[Update[J]]:
+        """The new tokens of the `count` streams that have waited longest to report."""
         return []
 
     def fail_running(self, error: Exception) -> list[Update[J]]:

@@ -5,6 +5,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Collection
+from itertools import islice
 
 from octavo.engine.backend import Backend
 from octavo.engine.base import BaseEngine
@@ -74,8 +75,11 @@ class Engine(BaseEngine[Job]):
             self._streams.pop(job, None)
             self.scheduler.remove(search.group)
 
-    def report_streams(self) -> list[Update[Job]]:
-        return [self._update(s, [s.report()]) for s in self._streams.values() if s.has_news]
+    def report_streams(self, count: int) -> list[Update[Job]]:
+        due = list(islice(self._streams.values(), count))
+        for search in due:
+            self._streams[search.job] = self._streams.pop(search.job)
+        return [self._update(search, [search.report()]) for search in due if search.has_news]
 
     def fail_running(self, error: Exception) -> list[Update[Job]]:
         self.scheduler.pool.forget()  # the step may have left any of its pages half written

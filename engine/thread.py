@@ -23,7 +23,7 @@ _Message = tuple[Callable[[Any], None], list[Any]]
 class EngineThread:
     """Steps whichever busy engine has had the least time.
 
-    Both callbacks run on this thread: `deliver` at most once a step, and `give_up` as the thread
+    Both callbacks run on this thread: `deliver` at most twice a step, and `give_up` as the thread
     ends for a fault that it cannot recover from.
     """
 
@@ -71,15 +71,21 @@ class EngineThread:
             self._time_used = {e: max(used, turn) for e, used in self._time_used.items()}
             self.step_started = started = time.monotonic()
             updates = self._step(engine)
-            self.step_started, now = math.inf, time.monotonic()
-            self._time_used[engine] += now - started
-            if now - self._last_report[engine] >= min(
-                _SLOWEST_PACE, _PACE_PER_STREAM * engine.stream_count
-            ):
-                self._last_report[engine] = now
-                updates += engine.report_streams()
+            self.step_started = math.inf
+            self._time_used[engine] += time.monotonic() - started
+            if not engine.backend.is_asynchronous and self._due_share(engine) >= 1:
+                updates += self._report(engine, engine.stream_count)
             if updates:
                 self._deliver(updates)
+
+    def _due_share(self, engine: BaseEngine[Any]) -> float:
+        """Of the streams, so that each reports once in the pace."""
+        pace = min(_SLOWEST_PACE, _PACE_PER_STREAM * max(1, engine.stream_count))
+        return min(1, (time.monotonic() - self._last_report[engine]) / pace)
+
+    def _report(self, engine: BaseEngine[Any], count: int) -> list[Update[Any]]:
+        self._last_report[engine] = time.monotonic()
+        return engine.report_streams(count)
 
     def _read_inbox(self) -> bool:
         """Handles every message, waiting while there is no work. False means stop."""
@@ -94,7 +100,13 @@ class EngineThread:
 
     def _step(self, engine: BaseEngine[Any]) -> list[Update[Any]]:
         try:
-            return engine.step()
+            engine.submit_step()
+            # A few streams in each step, so that the event loop's work hides behind the device's.
+            if engine.backend.is_asynchronous:
+                count = int(self._due_share(engine) * engine.stream_count)
+                if count and (updates := self._report(engine, count)):
+                    self._deliver(updates)
+            return engine.collect_step()
         except Exception as error:
             if not engine.running:
                 raise  # no request's leaving would fix it, so it would fail for ever

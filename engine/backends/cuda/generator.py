@@ -20,6 +20,8 @@ _STEP_TOKENS = 2048
 class CudaGenerator(CudaBackend):
     """`submit` queues the graphs on the device, and `collect` waits for what they leave."""
 
+    is_asynchronous = True
+
     def __init__(self, bundle: Bundle, device: Gpu, mode: Mode) -> None:
         super().__init__(manifest := bundle.manifest, device, mode)
         self.limits = Limits(manifest.layout.page_size, _STEP_TOKENS, batches.PADDED_TOKENS)
