@@ -166,7 +166,7 @@ class Metrics(Collector):
         return info
 
 
-def _gauge(name: str, about: str, by_model: dict[str, float]) -> Metric:
+def _gauge(name: str, about: str, by_model: Mapping[str, float]) -> Metric:
     gauge = GaugeMetricFamily(f"octavo_{name}", about, labels=["model"])
     for model, value in by_model.items():
         gauge.add_metric([model], value)

@@ -1,5 +1,6 @@
 """Chooses tokens on the device, from the logits that a step left there."""
 
+import logging
 from itertools import chain
 
 import numpy as np
@@ -11,6 +12,8 @@ from octavo.engine.backends.cuda.graph import Buffer, DeviceGraph, Tensor
 from octavo.engine.backends.feeds import Feeds, masks_by_row, selection_feeds, token_pairs
 from octavo.engine.step import Choices, RowSettings, Selection, TokensByRow
 from octavo.model.bundle import Bundle
+
+logger = logging.getLogger(__name__)
 
 _CHOSEN = {"chosen_tokens": "int32", "chosen_scores": "float32", "chosen_logprobs": "float32"}
 _LEAST_EDITS = 256
@@ -26,6 +29,9 @@ class DeviceSelection:
         )
         # Older bundles have SelectV1's body, which takes other inputs and cannot be captured.
         self._is_v1 = "settings" in self._select.inputs
+        if self._is_v1:
+            name = bundle.manifest.name
+            logger.warning("%s has the slow sampling of an earlier release. Export it again.", name)
         self._replays = replays and not self._is_v1
         self._allowed_tokens = bundle.allowed_tokens
         allowed = self._allowed_tokens if self._is_v1 else np.packbits(self._allowed_tokens)
