@@ -23,7 +23,7 @@ def selection_graph(vocabulary: int, samples: bool) -> Builder:
     logits = g.input("logits", FLOAT, ["rows", vocabulary])
     logprobs = g.LogSoftmax(logits, axis=1)
     scores = g.Where(g.input("normalizes", _BOOL, ["rows", 1]), logprobs, logits)
-    scores = g.Reshape(_penalize_and_ban(g, g.Reshape(scores, [-1])), [-1, vocabulary])
+    scores = _penalize_and_ban(g, scores)
     is_possible = g.Greater(scores, _least_scores(g, vocabulary))  # a NaN is not
     scores = g.Where(is_possible, scores, _NEVER)
     if samples:  # an infinite score would turn into a rank out of bounds
@@ -47,14 +47,14 @@ def selection_graph(vocabulary: int, samples: bool) -> Builder:
 
 
 def _penalize_and_ban(g: Builder, scores: Value) -> Value:
-    """On the flattened scores, in which the inputs name places."""
-    penalized = g.input("penalized", INT64, ["penalties", 1])
-    penalties = g.input("penalties", FLOAT, ["penalties", 1])
-    before = g.Gather(scores, penalized)
+    """The inputs are pairs of row and token. ONNX Runtime scatters in place."""
+    penalized = g.input("penalized", INT64, ["penalties", 2])
+    penalties = g.input("penalties", FLOAT, ["penalties"])
+    before = g.Gather(g.Reshape(scores, [-1]), g.input("penalized_flat", INT64, ["penalties"]))
     after = g.Where(g.Less(before, 0.0), g.Mul(before, penalties), g.Div(before, penalties))
-    scores = g.ScatterND(scores, penalized, g.Squeeze(g.Min(after, -_NEVER), [1]))
-    banned = g.input("banned", INT64, ["bans", 1])
-    return g.ScatterND(scores, banned, g.Squeeze(g.Min(g.Cast(banned, to=FLOAT), _NEVER), [1]))
+    scores = g.ScatterND(scores, penalized, g.Min(after, -_NEVER))
+    banned = g.input("banned", INT64, ["bans", 2])
+    return g.ScatterND(scores, banned, g.Min(g.Cast(g.Gather(banned, 0, axis=1), to=FLOAT), _NEVER))
 
 
 def _least_scores(g: Builder, vocabulary: int) -> Value:

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from gpu_check import models, parity, profiling, selection, serving, speed, translation
+from gpu_check import models, page_sizes, parity, profiling, selection, serving, speed, translation
 from gpu_check.machine import within_share
 from gpu_check.runner import Part
 from support.checkpoints import OTHER_FAMILIES
@@ -42,6 +42,7 @@ def all_parts(setup):
         timed.append(alone(f"speed:{model}", 270, speed.measure, model, needs=needs))
         timed.append(alone(f"profile:{model}", 90, profiling.profile, model, needs=needs))
 
+    timed.append(alone("profile:page-sizes", 90, page_sizes.measure))
     if setup.t5_small:
         parts.append(shared("make:t5-small", 120, translation.export, gib=0))
         parts.append(alone("t5-small", 90, translation.check, needs=("make:t5-small",)))

@@ -8,6 +8,8 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
+
 from gpu_check.driving import Driver, WatchedGpu, encode_random, open_bundle
 from octavo.engine.backends.cuda.modes import modes_of
 from octavo.engine.backends.opening import open_backend
@@ -101,6 +103,22 @@ def poisoned_start(trace, folder):
         return str(error)
 
 
+def round_trip(trace, folder):
+    """Whether more bytes than the staging memory holds come back, in one copy and in many."""
+    gpu, sent = (
+        WatchedGpu(0),
+        np.random.default_rng(0).integers(256, size=50_000_001, dtype=np.uint8),
+    )
+    address, results = gpu.allocate(sent.nbytes), []
+    for size in (sent.nbytes, 3_000_001):
+        for start in range(0, sent.nbytes, size):
+            gpu.upload(address + start, sent[start : start + size])
+        gpu.download(address, received := np.zeros_like(sent))
+        results.append(bool((received == sent).all()))
+        sent = sent[::-1].copy()
+    return results
+
+
 def modes(trace, folder):
     """Every graph of every mode. Anything that would spoil a capture raises."""
     return {str(mode): _mode(trace, folder, mode) for mode in modes_of(read_manifest(folder))}
@@ -134,6 +152,8 @@ def _passing_any_probe(folder):
 
 
 if __name__ == "__main__":
-    observe = {each.__name__: each for each in (steps, start, poisoned_start, modes)}[sys.argv[1]]
+    observe = {each.__name__: each for each in (steps, start, poisoned_start, round_trip, modes)}[
+        sys.argv[1]
+    ]
     trace = Trace()
     print(json.dumps([observe(trace, Path(folder)) for folder in sys.argv[2:]]))

@@ -174,9 +174,8 @@ int cuMemAlloc_v2(void** address, size_t size) { return cudaMalloc(address, size
 int cuMemFree_v2(void* address) { return cudaFree(address); }
 int cuStreamSynchronize(void) { return block(); }
 int cuMemcpyHtoDAsync_v2(void* to, void* from, size_t size) { return cudaMemcpy(to, from, size, TO_DEVICE); }
-int cuMemcpyDtoHAsync_v2(void* to, void* from, size_t size) {  // to pageable memory, so it blocks
-  return cudaMemcpy(to, from, size, TO_HOST) ?: block();
-}
+int cuMemcpyDtoHAsync_v2(void* to, void* from, size_t size) { return cudaMemcpy(to, from, size, TO_HOST); }
+int cuMemHostAlloc(void** address, size_t size) { return cudaMallocHost(address, size); }
 
 // How cuda-bindings finds the functions above: by name, and in their latest version.
 int cuGetProcAddress_v2(const char* name, void** function) {

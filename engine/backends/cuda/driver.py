@@ -1,5 +1,6 @@
 """The few calls that Octavo makes to the NVIDIA driver, through NVIDIA's `cuda-bindings`."""
 
+import ctypes
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from octavo.engine.backends.errors import DeviceError
 
 _NON_BLOCKING = 1  # a stream that does not wait for the default one
+_STAGING_BYTES = 2**24
 
 
 @cache
@@ -76,6 +78,9 @@ class DriverContext:
         self.busy_seconds = 0.0  # from each step's first upload to the end of its work
         self._began, self._ended = (_call("cuEventCreate", 0)[0] for _ in range(2))
         self._is_busy = False
+        # Only a copy with page-locked memory is sure to be queued, and not to block.
+        self._staging = int(_call("cuMemHostAlloc", _STAGING_BYTES, 0)[0])
+        self._staged_bytes = 0
 
     def memory(self) -> tuple[int, int]:
         """Free and total bytes."""
@@ -96,18 +101,29 @@ class DriverContext:
         _call("cuMemFree", address)
 
     def upload(self, address: int, array: NDArray[Any]) -> None:
-        """The driver has taken its own copy of the array by the time that this returns."""
-        if not self._is_busy:
-            self._call("cuEventRecord", self._began, self.stream)
-            self._is_busy = True
-        self._call("cuMemcpyHtoDAsync", address, array.ctypes.data, array.nbytes, self.stream)
+        for start in range(0, array.nbytes, _STAGING_BYTES):
+            staged = self._stage(size := min(_STAGING_BYTES, array.nbytes - start))
+            ctypes.memmove(staged, array.ctypes.data + start, size)
+            if not self._is_busy:
+                self._call("cuEventRecord", self._began, self.stream)
+                self._is_busy = True
+            self._call("cuMemcpyHtoDAsync", address + start, staged, size, self.stream)
 
     def download(self, address: int, array: NDArray[Any]) -> None:
-        # A copy to memory that is not page-locked returns only when it is done.
-        self._block("cuMemcpyDtoHAsync", array.ctypes.data, address, array.nbytes, self.stream)
+        for start in range(0, array.nbytes, _STAGING_BYTES):
+            # Uploads that use the staging memory come before this on the stream.
+            size = min(_STAGING_BYTES, array.nbytes - start)
+            self._call("cuMemcpyDtoHAsync", self._staging, address + start, size, self.stream)
+            self.wait()
+            ctypes.memmove(array.ctypes.data + start, self._staging, size)
 
     def wait(self) -> None:
-        self._block("cuStreamSynchronize", self.stream)
+        was_busy, self._is_busy = self._is_busy, False
+        self._call("cuEventRecord", self._ended, self.stream)
+        _call("cuStreamSynchronize", self.stream)
+        self._staged_bytes = 0
+        if was_busy:
+            self.busy_seconds += _call("cuEventElapsedTime", self._began, self._ended)[0] / 1000
 
     def capture_work(self, queue_work: Callable[[], None]) -> Any:
         """Records what `queue_work` puts on the stream as a CUDA graph, and runs none of it."""
@@ -128,12 +144,12 @@ class DriverContext:
     def discard(self, captured: Any) -> None:
         self._call("cuGraphExecDestroy", captured)
 
-    def _block(self, name: str, *arguments: object) -> None:
-        was_busy, self._is_busy = self._is_busy, False
-        self._call("cuEventRecord", self._ended, self.stream)
-        _call(name, *arguments)
-        if was_busy:
-            self.busy_seconds += _call("cuEventElapsedTime", self._began, self._ended)[0] / 1000
+    def _stage(self, size: int) -> int:
+        """Page-locked memory that no queued upload is yet to read."""
+        if self._staged_bytes + size > _STAGING_BYTES:
+            self.wait()
+        self._staged_bytes += size
+        return self._staging + self._staged_bytes - size
 
     def _call(self, name: str, *arguments: object) -> list[Any]:
         _call("cuCtxSetCurrent", self._context)  # it is per thread

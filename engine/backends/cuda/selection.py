@@ -79,13 +79,14 @@ class DeviceSelection:
         normalize, penalty, temperature, top_k, top_p, uniform = (
             np.fromiter(settings, np.float32).reshape(rows, -1, 1).swapaxes(0, 1)
         )
-        penalized, draws = self._places(selection.penalized), temperature > 0
+        penalized, draws = _padded_pairs(selection.penalized), temperature > 0
         feeds: Feeds = {
             "normalizes": normalize > 0,
             "renormalizes": normalize > 1,
             "penalized": penalized,
-            "penalties": penalty[penalized[:, 0] // self._vocabulary],
-            "banned": self._places(selection.banned),
+            "penalties": penalty[penalized[:, 0], 0],
+            "penalized_flat": penalized[:, 0] * self._vocabulary + penalized[:, 1],
+            "banned": _padded_pairs(selection.banned),
             "columns": np.arange(-1, columns - 1, dtype=np.int32).clip(0),
         }
         if draws.any():
@@ -109,18 +110,17 @@ class DeviceSelection:
             mask_of_row[row] = number
         return {"allowed": allowed, "mask_of_row": mask_of_row}
 
-    def _places(self, tokens_by_row: TokensByRow) -> NDArray[np.int64]:
-        """[places, 1], in the flattened logits. Padding repeats them, which changes nothing."""
-        if not tokens_by_row:
-            return np.empty((0, 1), np.int64)
-        places = token_pairs(tokens_by_row) @ np.array([self._vocabulary, 1], np.int64)
-        size = _LEAST_EDITS
-        while size < len(places):
-            size *= 4
-        return np.resize(places, (size, 1))
-
     def _v1_feeds(self, selection: Selection) -> Feeds:
         feeds = selection_feeds(selection)
         if selection.masks:
             feeds["allowed"] = masks_by_row(self._allowed_tokens, selection)
         return feeds
+
+
+def _padded_pairs(tokens_by_row: TokensByRow) -> NDArray[np.int64]:
+    """Padding repeats them, which changes nothing."""
+    pairs = token_pairs(tokens_by_row).astype(np.int64)
+    size = _LEAST_EDITS if len(pairs) else 0
+    while size < len(pairs):
+        size *= 4
+    return np.resize(pairs, (size, 2))

@@ -33,8 +33,9 @@ def run_self_test(backend: Backend, bundle: Bundle) -> None:
     _logits(backend, decode)  # where it replays, the first run is the one that is captured
     logits, expected = _logits(backend, decode), log_softmax(alike[0, -1])
     likely = np.argsort(-expected)[:16]
-    # Both sides have the device's rounding in them.
-    distances = np.abs(log_softmax(logits)[:, likely] - expected[likely]).mean(axis=1) / 2
+    differences = log_softmax(logits)[:, likely] - expected[likely]
+    # Rounding the best logit moves all the others, and both sides have the device's rounding.
+    distances = np.abs(differences - differences.mean(axis=1, keepdims=True)).mean(axis=1) / 2
     _compare(probe, "a batch of decoding rows", distances[:-1], 0)
     _compare(probe, "a copied page", distances[-1], 0)
     for temperature in (0.0, 0.0, 1.0, 1.0):

@@ -11,12 +11,12 @@ from support.checkpoints import OTHER_FAMILIES, SENTENCE_MODELS
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("trace")]
 # In a greedy decode step, with selection. Lower them when a change does.
 LAUNCHES = {
-    ("llama-1b", "fp16"): 282,
-    ("llama-1b", "bf16"): 222,
-    ("t5-base", "fp16"): 362,
-    ("t5-base", "bf16"): 294,
+    ("llama-1b", "fp16"): 280,
+    ("llama-1b", "bf16"): 220,
+    ("t5-base", "fp16"): 360,
+    ("t5-base", "bf16"): 292,
 }
-T4_LAUNCHES = LAUNCHES | {("llama-1b", "fp16"): 298}  # its attention takes two a layer
+T4_LAUNCHES = LAUNCHES | {("llama-1b", "fp16"): 296}  # its attention takes two a layer
 SAMPLING_LAUNCHES = 80
 
 
@@ -79,6 +79,10 @@ def test_a_long_context_starts_on_a_t4():
 
 def test_cudnn_is_kept_from_planning_inside_a_request(bundle):
     assert observe("start", [bundle("llama", "fp16")], 90)[0]["cudnn_attention"] == "0"
+
+
+def test_large_copies_pass_through_the_staging_memory_whole():
+    assert observe("round_trip", ["."]) == [[True, True]]
 
 
 def test_no_other_mode_is_tried_in_a_poisoned_context(bundle):
