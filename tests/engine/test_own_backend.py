@@ -1,6 +1,8 @@
 """The engines and their thread, on a backend that the tests bring themselves."""
 
+from itertools import pairwise
 from queue import SimpleQueue
+from types import SimpleNamespace
 
 import pytest
 
@@ -37,6 +39,44 @@ def test_the_thread_runs_both_kinds_of_engine_and_probes_after_a_failed_step():
     assert run(encoding, EncodingJob([7, 8], [0, 0])).encoded == [7, 8]
     assert (generating.backend.probes, encoding.backend.probes) == (1, 0)
     assert thread.stop(60)
+
+
+class TimedDevice(TokenBackend):
+    """Each step takes 2 ms on a clock of its own."""
+
+    is_asynchronous, is_working, now = True, False, 0.0
+
+    def submit(self, step):
+        super().submit(step)
+        self.is_working = True
+
+    def collect(self):
+        self.is_working, self.now = False, self.now + 0.002
+        return super().collect()
+
+
+def test_streams_report_a_few_at_a_time_while_a_device_works(monkeypatch):
+    device, batches = TimedDevice(pages=2000), SimpleQueue()
+    monkeypatch.setattr("octavo.engine.thread.time", SimpleNamespace(monotonic=lambda: device.now))
+    engine, jobs = Engine(device), [Job([n], Decoding(100), streams=True) for n in range(60)]
+    thread = EngineThread(
+        [engine], lambda batch: batches.put((device.now, device.is_working, batch)), batches.put
+    )
+    thread.submit(engine, jobs)
+    thread.start()
+    tokens, times = {job: [] for job in jobs}, {job: [] for job in jobs}
+    while sum(map(len, tokens.values())) < 100 * len(jobs):
+        now, is_working, batch = batches.get(timeout=60)
+        for update in batch:
+            (output,) = update.outputs
+            is_first_or_last = not tokens[update.job] or output.finish_reason is not None
+            assert is_first_or_last or (is_working and len(batch) <= 3)
+            tokens[update.job] += output.tokens
+            times[update.job].append(now)
+    assert thread.stop(60)
+    assert max(b - a for each in times.values() for a, b in pairwise(each)) < 0.1
+    for job in jobs:
+        assert tokens[job] == answer_alone(Job(job.prompt, job.decoding))[0].tokens
 
 
 def test_jobs_may_come_and_go_while_a_step_runs():
