@@ -101,17 +101,23 @@ class EngineThread:
     def _step(self, engine: BaseEngine[Any]) -> list[Update[Any]]:
         try:
             engine.submit_step()
-            # A few streams in each step, so that the event loop's work hides behind the device's.
-            if engine.backend.is_asynchronous:
-                count = int(self._due_share(engine) * engine.stream_count)
-                if count and (updates := self._report(engine, count)):
-                    self._deliver(updates)
+        except Exception as error:
+            return self._recover(engine, error)
+        # A few streams in each step, so that the event loop's work hides behind the device's.
+        if engine.backend.is_asynchronous:
+            count = int(self._due_share(engine) * engine.stream_count)
+            if count and (updates := self._report(engine, count)):
+                self._deliver(updates)
+        try:
             return engine.collect_step()
         except Exception as error:
-            if not engine.running:
-                raise  # no request's leaving would fix it, so it would fail for ever
-            logger.exception("A step failed")
-            self._deliver(engine.fail_running(error))
+            return self._recover(engine, error)
+
+    def _recover(self, engine: BaseEngine[Any], error: Exception) -> list[Update[Any]]:
+        if not engine.running:
+            raise error  # no request's leaving would fix it, so it would fail for ever
+        logger.error("A step failed", exc_info=error)
+        self._deliver(engine.fail_running(error))
         engine.backend.probe()  # no page is held now, so the probe may write to any
         logger.warning("The model passed its probe after the failed step, and serves on")
         return []

@@ -176,7 +176,9 @@ class Scheduler:
                 if draft:
                     rows += range(last + 1, last + 1 + len(draft))
                     tokens += draft
-            targets.add(tokens, start + len(tokens), sequence.pages)
+            # Pages that a prompt has yet to reach still hold what their last user left.
+            pages = sequence.pages if chooses else sequence.pages[: self.limits.pages_for(end)]
+            targets.add(tokens, start + len(tokens), pages)
             budget -= len(tokens)
             sequence.cached = end
             if self.prefix_cache and start // size < end // size:

@@ -79,6 +79,17 @@ def test_streams_report_a_few_at_a_time_while_a_device_works(monkeypatch):
         assert tokens[job] == answer_alone(Job(job.prompt, job.decoding))[0].tokens
 
 
+def test_a_fault_in_reporting_while_a_device_works_ends_the_thread(monkeypatch):
+    device, faults = TimedDevice(), SimpleQueue()
+    monkeypatch.setattr("octavo.engine.thread.time", SimpleNamespace(monotonic=lambda: device.now))
+    engine = Engine(device)
+    monkeypatch.setattr(engine, "report_streams", lambda count: 1 / 0)
+    thread = EngineThread([engine], lambda batch: None, faults.put)
+    thread.submit(engine, [Job([1], Decoding(20), streams=True)])
+    thread.start()
+    assert isinstance(faults.get(timeout=10), ZeroDivisionError)
+
+
 def test_jobs_may_come_and_go_while_a_step_runs():
     engine = Engine(TokenBackend())
     gone, stays, late = (Job([token] * 6, Decoding(2)) for token in (1, 2, 3))

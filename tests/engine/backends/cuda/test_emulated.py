@@ -10,6 +10,7 @@ from safetensors.numpy import load_file, save_file
 from octavo.engine.backends.cuda import batches, graph
 from octavo.engine.backends.cuda.modes import MODES, STANDARD
 from octavo.engine.backends.opening import open_backend
+from octavo.engine.jobs import Decoding, Job
 from octavo.export.bundle import Customization, write_bundle
 from octavo.export.verify.checked_export import export_checked
 from octavo.model.bundle import Bundle
@@ -199,6 +200,20 @@ def test_a_prompt_that_overflows_and_is_cancelled_spoils_no_later_one(bundle, mo
     model.engine.cancel(cancelled)
     expected = LocalModel(bundle("llama")).generate("a", max_tokens=5)
     assert model.generate("a", max_tokens=5) == expected
+
+
+def test_a_prompt_in_chunks_reads_no_page_that_it_has_yet_to_start(bundle):
+    gpu = StrictGpu()
+    model = LocalModel(bundle("llama", "fp16"), 2, gpu=gpu, mode=STANDARD, step_tokens=99, rows=9)
+    length = model.backend.limits.page_size + 8
+    spoiled, clean = (Job([token] * length, Decoding(max_tokens=3)) for token in (7, 8))
+    model.engine.add(spoiled)
+    model.step(3)
+    for _, shape, address in model.backend._cache.tensors.values():
+        gpu.upload(address, np.full((2, *shape[1:]), np.inf, np.float32))
+    model.engine.add(clean)
+    assert len(model.tokens(clean)) == 3
+    assert isinstance(model.updates[spoiled].error, FloatingPointError)
 
 
 @pytest.mark.parametrize(
