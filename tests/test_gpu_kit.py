@@ -136,8 +136,10 @@ def test_the_kit_asks_for_the_gpu_runtime_without_its_extras():
 
 def test_every_missing_or_damaged_part_is_named(host, kit, tmp_path):
     (kit / "software.01").unlink()
-    (kit / "software.02").write_bytes(b"cut short")
+    for name in ("software.02", "t5-small.01"):
+        (kit / name).write_bytes(b"cut short")
     done = install(host, kit, tmp_path / "octavo")
+    assert "t5-small.01 (optional) is damaged" in done.stderr
     assert done.returncode == 1 and "Traceback" not in done.stderr
     assert "software.01 is missing" in done.stderr and "software.02 is damaged" in done.stderr
 
@@ -148,6 +150,12 @@ def test_bad_checksums_are_named(tmp_path, text, fault):
         (tmp_path / "SHA256SUMS").write_text(text)
     with pytest.raises(errors.KitError, match=f"SHA256SUMS is {fault}"):
         parts.Parts(tmp_path).verify("software")
+
+
+def test_checksums_that_lack_their_last_lines_are_named(host, kit, tmp_path):
+    lines = (kit / "SHA256SUMS").read_text().splitlines(keepends=True)
+    (kit / "SHA256SUMS").write_text("".join(lines[:2]))
+    assert "SHA256SUMS is damaged" in install(host, kit, tmp_path / "octavo").stderr
 
 
 def test_a_folder_with_other_files_is_refused(host, kit):

@@ -1,6 +1,6 @@
 """What SelectV1 computes, in stock operators that a GPU runs quickly and can replay.
 
-Nothing sorts the vocabulary, and no node copies from the host, as Concat and GatherND would.
+Nothing sorts the vocabulary, and no node copies from the host, as Concat would.
 Each input of [rows, 1] is one of a row's settings.
 """
 
@@ -23,7 +23,7 @@ def selection_graph(vocabulary: int, samples: bool) -> Builder:
     logits = g.input("logits", FLOAT, ["rows", vocabulary])
     logprobs = g.LogSoftmax(logits, axis=1)
     scores = g.Where(g.input("normalizes", _BOOL, ["rows", 1]), logprobs, logits)
-    scores = _penalize_and_ban(g, scores)
+    scores = _penalize_and_ban(g, scores, vocabulary)
     is_possible = g.Greater(scores, _least_scores(g, vocabulary))  # a NaN is not
     scores = g.Where(is_possible, scores, _NEVER)
     if samples:  # an infinite score would turn into a rank out of bounds
@@ -46,15 +46,19 @@ def selection_graph(vocabulary: int, samples: bool) -> Builder:
     return g
 
 
-def _penalize_and_ban(g: Builder, scores: Value) -> Value:
-    """The inputs are pairs of row and token. ONNX Runtime scatters in place."""
-    penalized = g.input("penalized", INT64, ["penalties", 2])
-    penalties = g.input("penalties", FLOAT, ["penalties"])
-    before = g.Gather(g.Reshape(scores, [-1]), g.input("penalized_flat", INT64, ["penalties"]))
+def _penalize_and_ban(g: Builder, scores: Value, vocabulary: int) -> Value:
+    """The inputs are places in the flattened scores. ONNX Runtime scatters in place."""
+    penalized, banned = (g.input(name, INT32, [name]) for name in ("penalized", "banned"))
+    rows = g.Div(penalized, np.array(vocabulary, np.int32))
+    penalties = g.Gather(g.input("penalty", FLOAT, ["rows"]), rows)
+    before = g.Gather(g.Reshape(scores, [-1]), penalized)
     after = g.Where(g.Less(before, 0.0), g.Mul(before, penalties), g.Div(before, penalties))
-    scores = g.ScatterND(scores, penalized, g.Min(after, -_NEVER))
-    banned = g.input("banned", INT64, ["bans", 2])
-    return g.ScatterND(scores, banned, g.Min(g.Cast(g.Gather(banned, 0, axis=1), to=FLOAT), _NEVER))
+    never = g.Min(g.Cast(banned, to=FLOAT), _NEVER)
+    for places, values in ((penalized, g.Min(after, -_NEVER)), (banned, never)):
+        # Pairs of row and token, since a scatter into the flat view would copy the scores.
+        pairs = g.Div(g.Unsqueeze(g.Cast(places, to=INT64), [1]), [vocabulary, 1])
+        scores = g.ScatterND(scores, g.Mod(pairs, [2**31, vocabulary]), values)
+    return scores
 
 
 def _least_scores(g: Builder, vocabulary: int) -> Value:

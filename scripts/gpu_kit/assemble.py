@@ -46,4 +46,5 @@ def write_kit(folder: Path, files: Sequence[Path]) -> None:
     folder.mkdir(parents=True)
     for file in files:
         shutil.copy2(file, folder)
-    write_checksums(files, folder)
+    # The installer's comes last, so that a list that is cut short fails the first check.
+    write_checksums(sorted(files, key=lambda file: file.suffix == ".pyz"), folder)

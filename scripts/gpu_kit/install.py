@@ -70,6 +70,7 @@ def _install_software(
     if _recorded(root).get(SOFTWARE) == origin:
         print("The dependencies are already installed.")
         return
+    parts.verify(SOFTWARE, optional_group=MODEL)
     wheels = _unpack(parts, SOFTWARE, scratch)
     _record(root, SOFTWARE, None)  # so that an interrupted run is not taken for a whole one
     environment.create(wheels, folders)
@@ -100,19 +101,20 @@ def _install_model(parts: Parts, root: Path, scratch: Path) -> None:
     digests, is_there = parts.digests(MODEL), (root / MODEL).is_dir()
     if is_there and (_recorded(root).get(MODEL) == digests or parts.missing(MODEL)):
         print(f"{MODEL} is already installed.")
-    elif missing := parts.missing(MODEL):
-        print(f"{MODEL} was left out. To add it, bring {', '.join(missing)} and run this again.")
+    elif parts.missing(MODEL):
+        wanted = ", ".join(parts.faults(MODEL))
+        print(f"{MODEL} was left out. To add it, bring {wanted} and run this again.")
     else:
         try:
-            _replace(root / MODEL, _unpack(parts, MODEL, scratch))
+            parts.verify(MODEL)
         except KitError as error:
             raise KitError(f"Octavo is installed, but {MODEL} was left out.\n{error}") from None
+        _replace(root / MODEL, _unpack(parts, MODEL, scratch))
         _record(root, MODEL, digests)
         print(f"{MODEL} is in {root / MODEL}")
 
 
 def _unpack(parts: Parts, group: str, scratch: Path) -> Path:
-    parts.verify(group)
     joined = scratch / "joined"
     parts.join(group, joined)
     archive.unpack(joined, scratch / group)

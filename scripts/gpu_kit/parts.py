@@ -46,19 +46,22 @@ class Parts:
     def missing(self, group: str) -> list[str]:
         return [name for name in self.digests(group) if not (self._folder / name).is_file()]
 
-    def verify(self, group: str) -> None:
+    def faults(self, group: str) -> dict[str, str]:
+        """What is wrong with each bad part."""
+        missing = self.missing(group)
+        return {
+            name: "missing" if name in missing else "damaged, or from another build"
+            for name, digest in self.digests(group).items()
+            if name in missing or _digest(self._folder / name) != digest
+        }
+
+    def verify(self, group: str, optional_group: str = "") -> None:
         """Names every bad part at once, since each trip to the host is slow."""
         if not self.digests(group):
             raise KitError(f"{CHECKSUMS} is damaged: it lists nothing for {group}. Copy it again.")
-        missing = self.missing(group)
-        faults = [
-            f"{name} is missing."
-            if name in missing
-            else f"{name} is damaged, or from another build: its checksum differs."
-            for name, digest in self.digests(group).items()
-            if name in missing or _digest(self._folder / name) != digest
-        ]
-        if faults:
+        if faults := [f"{name} is {fault}." for name, fault in self.faults(group).items()]:
+            optional = self.faults(optional_group)
+            faults += [f"{name} (optional) is {fault}." for name, fault in optional.items()]
             remedy = (
                 f"Copy {'them' if faults[1:] else 'it'} into {self._folder}, and run this again."
             )

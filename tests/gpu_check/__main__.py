@@ -7,11 +7,12 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 
 from gpu_check.report import table, write_json
-from gpu_check.runner import run_parts
 
+_PACKAGES = ("onnxruntime", "psutil", "pydantic", "torch", "transformers")
 _ENVIRONMENT = {
     "PYTORCH_NVML_BASED_CUDA_CHECK": "1",  # or an import that looks for a GPU spoils every fork
     "OPENBLAS_NUM_THREADS": "1",
@@ -38,9 +39,14 @@ def make_parser():
 def main():
     started, parser = time.monotonic(), make_parser()
     arguments = parser.parse_args()
+    if absent := [name for name in _PACKAGES if not find_spec(name)]:
+        return (
+            f"{sys.executable} has no {', '.join(absent)}. The check needs them: see docs/gpu.md."
+        )
     os.environ.update(_ENVIRONMENT)
     # These import torch, which reads the environment.
     from gpu_check import catalog, machine
+    from gpu_check.runner import run_parts
 
     with tempfile.TemporaryDirectory(prefix="gpu-check-") as scratch:
         setup = machine.Setup(

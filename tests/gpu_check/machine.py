@@ -72,7 +72,8 @@ def examine(setup):
             found = entry["results"]["gpu"]
             del found["passed"]
             return context, found | _describe_host() | {"start_method": method}
-    return None, _describe_host() | {"error": f"No GPU: {entry['cause']}\n{entry['output']}"}
+    *_, cause = entry["output"].strip().splitlines() or [entry["cause"]]
+    return None, _describe_host() | {"error": f"No GPU: {cause}", "output": entry["output"]}
 
 
 def _describe_gpu(setup, results):

@@ -73,6 +73,8 @@ def steps(trace, folder):
         "greedy at 256": decode(256),
         "sampled at 256": decode(256, temperature=0.8, top_k=5000, top_p=0.95),
         "one grammar among 256": decode(256, masked=True),
+        "penalized at 256": decode(256, 24, repetition_penalty=1.2, min_tokens=50),
+        "4 beams at 64": decode(64, num_beams=4),
     }
     if manifest.context_length > LONG_CONTEXT:
         seen["greedy after 7,000 tokens"] = decode(1, LONG_CONTEXT)

@@ -79,14 +79,13 @@ class DeviceSelection:
         normalize, penalty, temperature, top_k, top_p, uniform = (
             np.fromiter(settings, np.float32).reshape(rows, -1, 1).swapaxes(0, 1)
         )
-        penalized, draws = _padded_pairs(selection.penalized), temperature > 0
+        draws = temperature > 0
         feeds: Feeds = {
             "normalizes": normalize > 0,
             "renormalizes": normalize > 1,
-            "penalized": penalized,
-            "penalties": penalty[penalized[:, 0], 0],
-            "penalized_flat": penalized[:, 0] * self._vocabulary + penalized[:, 1],
-            "banned": _padded_pairs(selection.banned),
+            "penalty": penalty[:, 0],
+            "penalized": _padded_places(selection.penalized, self._vocabulary),
+            "banned": _padded_places(selection.banned, self._vocabulary),
             "columns": np.arange(-1, columns - 1, dtype=np.int32).clip(0),
         }
         if draws.any():
@@ -117,10 +116,8 @@ class DeviceSelection:
         return feeds
 
 
-def _padded_pairs(tokens_by_row: TokensByRow) -> NDArray[np.int64]:
-    """Padding repeats them, which changes nothing."""
-    pairs = token_pairs(tokens_by_row).astype(np.int64)
-    size = _LEAST_EDITS if len(pairs) else 0
-    while size < len(pairs):
-        size *= 4
-    return np.resize(pairs, (size, 2))
+def _padded_places(tokens_by_row: TokensByRow, vocabulary: int) -> NDArray[np.int32]:
+    """In the flattened scores. Padding repeats them, which changes nothing."""
+    rows, tokens = token_pairs(tokens_by_row).T
+    size = len(rows) and max(_LEAST_EDITS, 1 << (len(rows) - 1).bit_length())
+    return np.resize(rows * vocabulary + tokens, size)

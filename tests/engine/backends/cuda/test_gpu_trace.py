@@ -43,6 +43,20 @@ def test_a_decode_step_is_replayed_whole_and_waits_once(capability):
         assert steps["a prompt of 128"]["counts"]["wait"] == 1
 
 
+def test_penalties_and_bans_are_replayed_and_upload_at_most_8_bytes_a_token():
+    steps = steps_on(80)["llama-1b", "fp16"]
+    plain, edited = steps["greedy at 256"], steps["penalized at 256"]
+    assert 0 < edited["counts"]["launch"] - plain["counts"]["launch"] <= 12
+    assert (edited["counts"]["launch outside a replay"], edited["counts"]["wait"]) == (0, 1)
+    assert 0 < edited["bytes"]["upload"] - plain["bytes"]["upload"] <= 256 * 25 * 8
+
+
+@pytest.mark.parametrize(("model", "layers"), [("llama-1b", 16), ("t5-base", 12)])
+def test_beams_leave_only_their_page_copies_outside_the_replay(model, layers):
+    counts = steps_on(80)[model, "fp16"]["4 beams at 64"]["counts"]
+    assert 0 < counts["launch outside a replay"] <= 6 * layers + 4
+
+
 def test_a_long_context_is_split_over_many_blocks():
     steps = steps_on(80)["llama-1b", "fp16"]
     short, long = (
