@@ -16,6 +16,7 @@ import transformers
 
 from gpu_check.driving import WatchedGpu
 from gpu_check.emulated import WatchedStandIn
+from gpu_check.report import why_unpassed
 from gpu_check.runner import Part, run_parts
 from octavo.engine.backends.sessions import ort, start_threads
 
@@ -72,8 +73,8 @@ def examine(setup):
             found = entry["results"]["gpu"]
             del found["passed"]
             return context, found | _describe_host() | {"start_method": method}
-    *_, cause = entry["output"].strip().splitlines() or [entry["cause"]]
-    return None, _describe_host() | {"error": f"No GPU: {cause}", "output": entry["output"]}
+    failure = {"error": f"No GPU: {why_unpassed(entry)}", "output": entry["output"]}
+    return None, _describe_host() | failure
 
 
 def _describe_gpu(setup, results):

@@ -38,13 +38,15 @@ def table(report):
             lines += _profiles(name, results)
     unpassed = {name: entry for name, entry in parts.items() if "cause" in entry}
     room = (_MOST_CHARACTERS - sum(map(len, lines)) - len(lines)) // max(1, len(unpassed))
-    lines += [f"{name}: {_why(entry)}"[: min(room, 700)] for name, entry in unpassed.items()]
+    lines += [
+        f"{name}: {why_unpassed(entry)}"[: min(room, 700)] for name, entry in unpassed.items()
+    ]
     statuses = [entry["status"] for entry in parts.values()]
     counts = ", ".join(f"{statuses.count(each)} {each}" for each in sorted(set(statuses)))
     return "\n".join([*lines, f"{counts}, in {report['seconds']:.0f} s"])
 
 
-def _why(entry):
+def why_unpassed(entry):
     results = entry.get("results", {})
     if found := results.get("first difference", {}).get("summary"):
         return f"{found}. Failed: {entry['cause']}"
