@@ -8,6 +8,8 @@ from typing import Any, Generic, Literal, Protocol, Self, TypeVar
 from octavo.engine.backend import Limits
 
 FinishReason = Literal["stop", "length"]
+Priority = Literal["low", "normal", "high"]
+WEIGHTS: dict[Priority, int] = {"low": 1, "normal": 4, "high": 16}  # of the time, if all want it
 
 
 class StopMatcher(Protocol):

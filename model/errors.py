@@ -14,6 +14,10 @@ class BundleError(Exception):
     """A bundle is damaged, too new, or does not give the answers that it should."""
 
 
+class BundleChangedError(BundleError):
+    """A file changed under a model that was using it, so its answers can no longer be trusted."""
+
+
 class TrainingError(Exception):
     """The text cannot be trained on, or the run cannot go on as it was asked to."""
 

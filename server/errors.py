@@ -15,6 +15,8 @@ Reason = Literal[
     "UNKNOWN_MODEL",
     "INVALID_KEY",
     "QUEUE_FULL",
+    "OVERLOADED",
+    "WORKER_FAILED",
     "DRAINING",
     "ENGINE_DOWN",
     "CLIENT_STALLED",
@@ -33,6 +35,8 @@ STATUSES: dict[Reason, str] = {
     "UNKNOWN_MODEL": "NOT_FOUND",
     "INVALID_KEY": "UNAUTHENTICATED",
     "QUEUE_FULL": "UNAVAILABLE",
+    "OVERLOADED": "UNAVAILABLE",
+    "WORKER_FAILED": "UNAVAILABLE",
     "DRAINING": "UNAVAILABLE",
     "ENGINE_DOWN": "UNAVAILABLE",
     "CLIENT_STALLED": "CANCELLED",
@@ -55,11 +59,18 @@ OVERFLOW = "The model overflowed on this input. If it is fp16, export it as bf16
 
 
 class CallError(Exception):
-    def __init__(self, reason: Reason, message: str, field: str | None = None) -> None:
+    def __init__(
+        self,
+        reason: Reason,
+        message: str,
+        field: str | None = None,
+        retry_after: float | None = None,  # the seconds until there is likely to be room for it
+    ) -> None:
         super().__init__(f"{field}: {message}" if field else message)
         self.reason = reason
         self.detail = message
         self.field = field
+        self.retry_after = retry_after
         self.status = STATUSES[reason]
 
 

@@ -8,6 +8,7 @@ import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from octavo.engine.jobs import Priority
 from octavo.server.models.served_model import ServedModel
 from octavo.server.service.admission import Share
 from octavo.server.service.keys import ANYONE, Key
@@ -26,7 +27,9 @@ class Call:
     id: str
     arrival: float  # on the monotonic clock, as are its other times
     deadline: float
+    peer: str = ""  # the caller's address
     key: Key = ANYONE
+    priority: Priority = "normal"
     model: ServedModel | None = None  # so a name that we do not serve never becomes a label
     size: int = 0
     prompts: Sequence[object] = ()  # for the log
@@ -37,10 +40,13 @@ class Call:
     end: float = math.inf
 
     @classmethod
-    def arriving(cls, method: str, headers: Mapping[str, str], timeout: float | None) -> "Call":
+    def arriving(
+        cls, method: str, headers: Mapping[str, str], timeout: float | None, peer: str = ""
+    ) -> "Call":
         now, given = time.monotonic(), headers.get(ID_HEADER, "")
         call_id = given if _CALLERS_ID.fullmatch(given) else uuid.uuid4().hex[-16:]
-        return cls(method, headers, call_id, now, math.inf if timeout is None else now + timeout)
+        deadline = math.inf if timeout is None else now + timeout
+        return cls(method, headers, call_id, now, deadline, peer)
 
     def summary(self) -> dict[str, str | int | float]:
         """Of a call that has ended. Its id is the only text in here that the caller chose."""

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
-from octavo.engine.jobs import J
+from octavo.engine.jobs import WEIGHTS, J, Priority
 from octavo.model.errors import InputError, quoted
 from octavo.server.errors import CallError, as_call_error, engine_down, invalid
 from octavo.server.models.served_model import ServedModel
@@ -18,6 +18,7 @@ from octavo.server.service.admission import Queue, Share
 from octavo.server.service.calls import Call
 from octavo.server.service.engines import Engines
 from octavo.server.service.inputs import checked_inputs
+from octavo.server.service.intake import Intake
 from octavo.server.service.keys import ANYONE, ApiKeys, Key
 from octavo.server.service.lanes import Lanes
 from octavo.server.service.mailbox import Mailbox
@@ -42,6 +43,7 @@ class Service:
         self.queues = {
             name: Queue(Share(settings.max_queue, settings.max_queue_bytes)) for name in self.models
         }
+        self.intake = Intake(settings.max_queue_bytes)
         self.lanes = Lanes()
         self.engines = Engines([model.engine for model in models], settings.stall_seconds)
         self.draining = False
@@ -98,9 +100,12 @@ class Service:
             raise invalid("model", f"must be named where there are several. {served}")
         raise CallError("UNKNOWN_MODEL", f"{quoted(name)} is unknown. {served}", "model")
 
-    def route(self, call: Call, name: str, kind: type[Task[Any]]) -> ServedModel:
+    def route(
+        self, call: Call, name: str, kind: type[Task[Any]], priority: str | None = None
+    ) -> ServedModel:
         """Finds the call's model, and takes room in its queue for the call's bytes."""
         call.model = model = self.find(name)
+        call.priority = _read_priority(priority)
         if kind.name and kind.name not in model.tasks:
             message = f"{model.name} has no task {kind.name!r}. It has {', '.join(model.tasks)}."
             if kind.name == "translate" and model.manifest.kind == "encoder-decoder":
@@ -127,6 +132,13 @@ class Service:
         except InputError as error:
             traceback.clear_frames(error.__traceback__)
             raise as_call_error(error) from error
+
+
+def _read_priority(given: str | None) -> Priority:
+    for priority in WEIGHTS:
+        if priority == (given or "normal"):
+            return priority
+    raise invalid("priority", f"must be low, normal or high, not {quoted(given or '')}")
 
 
 def _write_result(task: Task[Result], write: Callable[[Result], Reply]) -> Reply:
