@@ -3,22 +3,31 @@
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Collection
-from typing import Generic
+from collections.abc import Callable, Collection
+from typing import Any, Generic
 
 from octavo.engine.backend import Backend
 from octavo.engine.jobs import DeadlinePassedError, J, Update
+from octavo.engine.scheduling.costs import StepCosts
+from octavo.engine.scheduling.forecast import Forecast, JobSize
+from octavo.engine.scheduling.lengths import AnswerLengths
+from octavo.engine.scheduling.shares import Shares
 from octavo.engine.stats import PageCounts, Stats
 from octavo.engine.step import Step, StepResult
 
 
 class BaseEngine(ABC, Generic[J]):
-    """Belongs to one thread. Others may only read its stats and its counts."""
+    """Belongs to one thread. Others may only read its stats, its counts and its forecast."""
+
+    shares: Shares[Any]
 
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
         self.stats = Stats()
+        self.forecast = Forecast(backend.limits, backend.pages, StepCosts(), AnswerLengths())
+        self.clock: Callable[[], float] = time.monotonic
         self._submitted: Step | None = None
+        self._collected: Step | None = None
         self._updates: list[Update[J]] = []  # kept here, so that a step that raises loses none
         self._next_deadline = math.inf
 
@@ -48,8 +57,17 @@ class BaseEngine(ABC, Generic[J]):
     def page_counts(self) -> PageCounts | None:
         return None
 
+    @property
+    def weight(self) -> int:
+        """Of its most urgent call, for its share of the time with other engines."""
+        return max([flow.rank for flow in self.shares.flows])
+
+    @abstractmethod
+    def size_of(self, job: J) -> JobSize:
+        """Any thread may ask."""
+
     def add(self, job: J) -> None:
-        self._next_deadline = min(self._next_deadline, job.deadline)
+        self._next_deadline = min(self._next_deadline, job.caller.deadline)
 
     @abstractmethod
     def cancel(self, job: J) -> None:
@@ -58,10 +76,11 @@ class BaseEngine(ABC, Generic[J]):
     def submit_step(self) -> None:
         """Jobs may be added and cancelled until the step is collected."""
         assert self._submitted is None, "the last step was not collected"
-        now = time.monotonic()
+        now = self.clock()
         if now >= self._next_deadline:
-            self._fail([job for job in self.jobs if job.deadline <= now], DeadlinePassedError())
-            self._next_deadline = min((job.deadline for job in self.jobs), default=math.inf)
+            late = [job for job in self.jobs if job.caller.deadline <= now]
+            self._fail(late, DeadlinePassedError())
+            self._next_deadline = min((job.caller.deadline for job in self.jobs), default=math.inf)
         if self.jobs:
             step = self._plan(now)
             self.backend.submit(step)
@@ -72,7 +91,14 @@ class BaseEngine(ABC, Generic[J]):
         step, self._submitted = self._submitted, None
         if step is not None:
             self._record(step, self.backend.collect())
+        self._collected = step
         return self._take_updates()
+
+    def time_step(self, seconds: float, elapsed: float) -> None:
+        """What the collected step took, alone and with the wait for its turn."""
+        step, self._collected = self._collected, None
+        if step is not None:
+            self.forecast.costs.observe(step, seconds, elapsed, self.clock())
 
     def step(self) -> list[Update[J]]:
         self.submit_step()
@@ -86,6 +112,10 @@ class BaseEngine(ABC, Generic[J]):
         """Ends the jobs of a step that raised."""
         self.stats.failed_steps += 1
         self._fail(self.running, error)
+        return self._take_updates()
+
+    def fail_all(self, error: Exception) -> list[Update[J]]:
+        self._fail(list(self.jobs), error)
         return self._take_updates()
 
     @abstractmethod

@@ -1,18 +1,21 @@
 """The engine of an encoder-only model: it packs texts from any calls, and each needs one step."""
 
-from collections import OrderedDict
 from collections.abc import Collection
 
 from octavo.engine.backend import Backend
 from octavo.engine.base import BaseEngine
 from octavo.engine.jobs import EncodingJob, Update
+from octavo.engine.scheduling.forecast import JobSize
+from octavo.engine.scheduling.scheduler import STEPS_ALONE
+from octavo.engine.scheduling.shares import Shares, turn_order
 from octavo.engine.step import Packer, Step, StepResult
 
 
 class EncodingEngine(BaseEngine[EncodingJob]):
     def __init__(self, backend: Backend) -> None:
         super().__init__(backend)
-        self._jobs: OrderedDict[EncodingJob, None] = OrderedDict()
+        self.shares = Shares[EncodingJob]()
+        self._jobs: dict[EncodingJob, None] = {}
         self._batch: tuple[EncodingJob, ...] = ()  # of the submitted step, cancelled or not
         self._started = 0.0
 
@@ -24,23 +27,40 @@ class EncodingEngine(BaseEngine[EncodingJob]):
     def running(self) -> Collection[EncodingJob]:
         return [job for job in self._batch if job in self._jobs]
 
+    def size_of(self, job: EncodingJob) -> JobSize:
+        return JobSize(len(job.tokens))
+
     def add(self, job: EncodingJob) -> None:
         super().add(job)
         self._jobs[job] = None
+        self.shares.add(job)
 
     def cancel(self, job: EncodingJob) -> None:
-        self._jobs.pop(job, None)
+        if job in self._jobs:
+            del self._jobs[job]
+            self.shares.remove(job)
 
     def _plan(self, now: float) -> Step:
-        texts, types = Packer(), []
+        texts, types, costs = Packer(), [], self.forecast.costs
         batch: list[EncodingJob] = []
-        for job in self._jobs:
+        flows = self.shares.taking_part(is_hurried=lambda flow: False)
+        seconds = STEPS_ALONE * costs.step_seconds  # no stream waits on this engine
+        while flows and seconds > 0:
+            flow = min(flows, key=turn_order)
+            if not (call := self.shares.next_call(flow, now)):
+                flows.remove(flow)
+                continue
+            job = call.next
             if batch and len(texts.tokens) + len(job.tokens) > self.backend.limits.source_tokens:
                 break
+            self.shares.start(job)
+            flow.charge(cost := costs.prefill(len(job.tokens), 0, 0))
+            seconds -= cost
             texts.add(job.tokens, len(job.tokens))
             types += job.types
             batch.append(job)
-            self.stats.queue_seconds.observe(now - job.arrival)
+            job.caller.progress.input_tokens += len(job.tokens)
+            self.stats.queue_seconds.observe(now - job.caller.arrival)
         self.stats.input_tokens += len(texts.tokens)
         self.stats.step_tokens.observe(len(texts.tokens))
         self._batch, self._started = tuple(batch), now

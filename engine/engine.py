@@ -2,7 +2,6 @@
 
 import logging
 import math
-import time
 from collections import Counter
 from collections.abc import Collection
 from itertools import islice
@@ -10,8 +9,13 @@ from itertools import islice
 from octavo.engine.backend import Backend
 from octavo.engine.base import BaseEngine
 from octavo.engine.jobs import ConstraintError, Job, Output, Update
+from octavo.engine.scheduling.forecast import JobSize
+from octavo.engine.scheduling.groups import SequenceGroup
+from octavo.engine.scheduling.lengths import Bounds
+from octavo.engine.scheduling.page_tables import PageTables
+from octavo.engine.scheduling.plan import Plan
 from octavo.engine.scheduling.pool import PagePool
-from octavo.engine.scheduling.scheduler import Plan, Scheduler, SequenceGroup
+from octavo.engine.scheduling.scheduler import Scheduler
 from octavo.engine.search.base import Search, SelectionBuilder
 from octavo.engine.search.beams import BeamSearch
 from octavo.engine.search.single import SingleSearch
@@ -28,7 +32,11 @@ class Engine(BaseEngine[Job]):
         self, backend: Backend, *, prefix_cache: bool = True, speculative_decoding: bool = True
     ) -> None:
         super().__init__(backend)
-        self.scheduler = Scheduler(PagePool(backend.pages), backend.limits, prefix_cache)
+        self.pool = PagePool(backend.pages)
+        self.scheduler = Scheduler(
+            PageTables(self.pool, backend.limits, prefix_cache), self.forecast
+        )
+        self.shares = self.scheduler.shares
         self._speculates = speculative_decoding
         self._by_job: dict[Job, Search] = {}
         self._by_group: dict[SequenceGroup, Search] = {}
@@ -53,27 +61,37 @@ class Engine(BaseEngine[Job]):
 
     @property
     def page_counts(self) -> PageCounts:
-        pool = self.scheduler.pool
+        pool = self.pool
         return PageCounts(pool.size, pool.size - pool.available, pool.idle)
 
+    def size_of(self, job: Job) -> JobSize:
+        decoding, source = job.decoding, len(job.source)
+        may_end = decoding.end_tokens or job.stop or job.constraint
+        least = max(1, decoding.min_tokens) if may_end else decoding.max_tokens
+        answer = Bounds(min(least, decoding.max_tokens), decoding.max_tokens, source)
+        cached = self.scheduler.tables.count_cached(job.caller.owner, job.source, job.prompt)
+        return JobSize(source, len(job.prompt), decoding.num_beams, answer, *cached)
+
     def add(self, job: Job) -> None:
-        assert job.worst_case_pages(self.backend.limits) <= self.scheduler.pool.size
+        assert job.worst_case_pages(self.backend.limits) <= self.pool.size
         super().add(job)
         search: Search
         if job.decoding.num_beams > 1:
-            search = BeamSearch(job)
+            search = BeamSearch(job, self.size_of(job))
         else:
-            search = SingleSearch(job)
+            search = SingleSearch(job, self.size_of(job))
             if job.streams:
                 self._streams[job] = search
         self._by_job[job] = self._by_group[search.group] = search
         self.scheduler.add(search.group)
 
     def cancel(self, job: Job) -> None:
-        if search := self._by_job.pop(job, None):
-            del self._by_group[search.group]
-            self._streams.pop(job, None)
-            self.scheduler.remove(search.group)
+        if search := self._by_job.get(job):
+            # Long answers are the ones that get cut off, and would otherwise never be counted.
+            lengths, bounds = self.forecast.lengths, search.group.size.answer
+            if search.generated > lengths.tokens_left(bounds):
+                lengths.record(bounds, search.generated, was_cut=True)
+            self._remove(search)
 
     def report_streams(self, count: int) -> list[Update[Job]]:
         due = list(islice(self._streams.values(), count))
@@ -82,12 +100,12 @@ class Engine(BaseEngine[Job]):
         return [self._update(search, [search.report()]) for search in due if search.has_news]
 
     def fail_running(self, error: Exception) -> list[Update[Job]]:
-        self.scheduler.pool.forget()  # the step may have left any of its pages half written
+        self.pool.forget()  # the step may have left any of its pages half written
         return super().fail_running(error)
 
     def _plan(self, now: float) -> Step:
         drafts = self._draft()
-        plan = self.scheduler.schedule(drafts)
+        plan = self.scheduler.schedule(drafts, now)
         self._count(plan, now)
         selection = SelectionBuilder()
         self._choosing = [self._by_group[group] for group in plan.choosing]
@@ -101,7 +119,7 @@ class Engine(BaseEngine[Job]):
         return {group: search.draft(self.scheduler) for group, search in self._by_group.items()}
 
     def _record(self, step: Step, result: StepResult) -> None:
-        now, stats, choices = time.monotonic(), self.stats, result.choices
+        now, stats, choices = self.clock(), self.stats, result.choices
         overflowed = {
             row for row, logprobs in enumerate(choices.logprobs) if math.isnan(logprobs[0])
         }
@@ -116,7 +134,7 @@ class Engine(BaseEngine[Job]):
                 previous_times.append(search.last_token_time)
             else:
                 search.first_token_time = now
-                stats.first_token_seconds.observe(now - search.job.arrival)
+                stats.first_token_seconds.observe(now - search.job.caller.arrival)
             search.last_token_time = now
             if overflowed and not overflowed.isdisjoint(rows):
                 self._drop_overflowed(search)
@@ -129,6 +147,7 @@ class Engine(BaseEngine[Job]):
             stats.token_gap_seconds.observe(now - previous, times)
 
     def _advance(self, search: Search, step: Step, rows: range, choices: Choices) -> None:
+        before = search.generated
         try:
             outputs = search.advance(step, rows, choices, self.scheduler)
         except Exception as error:  # the step itself went well, so its other requests go on
@@ -136,15 +155,23 @@ class Engine(BaseEngine[Job]):
                 logger.exception("A request failed")
             self._fail([search.job], error)
             return
+        search.job.caller.progress.output_tokens += search.generated - before
         if outputs is not None:
             self._updates.append(self._update(search, outputs))
-            self.cancel(search.job)
+            was_cut = outputs[0].finish_reason == "length"
+            self.forecast.lengths.record(search.group.size.answer, search.generated, was_cut)
+            self._remove(search)
         elif search.generated == 1 and (stream := self._streams.get(search.job)):
             self._updates.append(self._update(stream, [stream.report()]))
 
+    def _remove(self, search: Search) -> None:
+        del self._by_job[search.job], self._by_group[search.group]
+        self._streams.pop(search.job, None)
+        self.scheduler.remove(search.group)
+
     def _drop_overflowed(self, search: Search) -> None:
         """What it left in its pages must not be found as a prefix."""
-        self.scheduler.pool.forget()
+        self.pool.forget()
         self._fail([search.job], FloatingPointError("The model overflowed"))
 
     def _count(self, plan: Plan, now: float) -> None:
@@ -155,7 +182,7 @@ class Engine(BaseEngine[Job]):
             search = self._by_group[group]
             if search.cached_tokens is None:  # not one that returns from pre-emption
                 search.cached_tokens, search.started = cached_tokens, now
-                stats.queue_seconds.observe(now - search.job.arrival)
+                stats.queue_seconds.observe(now - search.job.caller.arrival)
                 stats.input_tokens += search.job.input_tokens
                 stats.prefix_hit_tokens += cached_tokens
 

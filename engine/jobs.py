@@ -62,6 +62,28 @@ class Decoding:
     top_logprobs: int = 0
 
 
+@dataclass(slots=True)
+class Progress:
+    """How far a call's jobs have come. Only the engine writes here, and the service reads."""
+
+    has_started: bool = False
+    is_late: bool = False  # it was set aside, to run only where there is time to spare
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Caller:
+    """The jobs of one call have the same one, and share that call's part of the steps."""
+
+    arrival: float = 0.0  # on the monotonic clock, as is the deadline
+    deadline: float = math.inf
+    owner: bytes = b""  # a job reuses cached pages only from jobs of the same owner
+    key: str = ""  # the name that it is given a fair share under
+    priority: Priority = "normal"
+    progress: Progress = field(default_factory=Progress)
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Job:
     """One prompt to continue: once, or by one beam search."""
@@ -72,9 +94,7 @@ class Job:
     seed: int | None = None
     stop: StopMatcher | None = None
     streams: bool = False
-    arrival: float = 0.0  # on the monotonic clock, as is the deadline
-    deadline: float = math.inf
-    owner: bytes = b""  # it reuses cached pages only from jobs of the same owner
+    caller: Caller = field(default_factory=Caller)
     constraint: Constraint | None = None  # not with beams
 
     @property
@@ -110,8 +130,7 @@ class EncodingJob:
 
     tokens: list[int]
     types: list[int]
-    arrival: float = 0.0
-    deadline: float = math.inf
+    caller: Caller = field(default_factory=Caller)
 
     @property
     def input_tokens(self) -> int:

@@ -10,6 +10,7 @@ from typing import Any
 
 from octavo.engine.base import BaseEngine
 from octavo.engine.jobs import J, Update
+from octavo.model.errors import BundleChangedError
 
 logger = logging.getLogger(__name__)
 
@@ -17,11 +18,11 @@ logger = logging.getLogger(__name__)
 _PACE_PER_STREAM = 0.003
 _SLOWEST_PACE = 0.05
 
-_Message = tuple[Callable[[Any], None], list[Any]]
+_Message = tuple[BaseEngine[Any], Callable[[Any], None], list[Any]]
 
 
 class EngineThread:
-    """Steps whichever busy engine has had the least time.
+    """Steps whichever busy engine has had the least time, for the priority of its calls.
 
     Both callbacks run on this thread: `deliver` at most twice a step, and `give_up` as the thread
     ends for a fault that it cannot recover from.
@@ -36,6 +37,7 @@ class EngineThread:
         self.step_started = math.inf  # while it is in a step
         self._time_used = dict.fromkeys(engines, 0.0)
         self._last_report = dict.fromkeys(engines, 0.0)
+        self._last_turn: dict[BaseEngine[Any], float] = {}  # its end, for those that stayed busy
         self._deliver, self._give_up = deliver, give_up
         self._inbox: SimpleQueue[_Message | None] = SimpleQueue()
         self._thread = threading.Thread(target=self._run, name="octavo-engine", daemon=True)
@@ -51,10 +53,10 @@ class EngineThread:
         return not self._thread.is_alive()
 
     def submit(self, engine: BaseEngine[J], jobs: list[J]) -> None:
-        self._inbox.put((engine.add, jobs))
+        self._inbox.put((engine, engine.add, jobs))
 
     def cancel(self, engine: BaseEngine[J], jobs: list[J]) -> None:
-        self._inbox.put((engine.cancel, jobs))
+        self._inbox.put((engine, engine.cancel, jobs))
 
     def _run(self) -> None:
         try:
@@ -69,14 +71,18 @@ class EngineThread:
             # An idle engine saves up no time, or it would later shut the others out.
             turn = self._time_used[engine]
             self._time_used = {e: max(used, turn) for e, used in self._time_used.items()}
+            weight = engine.weight
             self.step_started = started = time.monotonic()
             updates = self._step(engine)
-            self.step_started = math.inf
-            self._time_used[engine] += time.monotonic() - started
+            self.step_started, ended = math.inf, time.monotonic()
+            self._time_used[engine] += (ended - started) / weight
             if not engine.backend.is_asynchronous and self._due_share(engine) >= 1:
                 updates += self._report(engine, engine.stream_count)
             if updates:
                 self._deliver(updates)
+            engine.time_step(ended - started, ended - self._last_turn.pop(engine, started))
+            if engine.is_busy:
+                self._last_turn[engine] = ended
 
     def _due_share(self, engine: BaseEngine[Any]) -> float:
         """Of the streams, so that each reports once in the pace."""
@@ -93,9 +99,11 @@ class EngineThread:
             message = self._inbox.get()
             if message is None:
                 return False
-            handle, jobs = message
+            engine, handle, jobs = message
             for job in jobs:
                 handle(job)
+            if not engine.is_busy:
+                self._last_turn.pop(engine, None)
         return True
 
     def _step(self, engine: BaseEngine[Any]) -> list[Update[Any]]:
@@ -114,6 +122,8 @@ class EngineThread:
             return self._recover(engine, error)
 
     def _recover(self, engine: BaseEngine[Any], error: Exception) -> list[Update[Any]]:
+        if isinstance(error, BundleChangedError):  # each later step raises too; other models go on
+            return engine.fail_all(error)
         if not engine.running:
             raise error  # no request's leaving would fix it, so it would fail for ever
         logger.error("A step failed", exc_info=error)

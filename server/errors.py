@@ -3,7 +3,7 @@
 from typing import Literal
 
 from octavo.engine.jobs import ConstraintError, DeadlinePassedError
-from octavo.model.errors import InputError, InputTooLongError
+from octavo.model.errors import BundleChangedError, InputError, InputTooLongError
 
 Reason = Literal[
     "INVALID_FIELD",
@@ -101,6 +101,8 @@ def as_call_error(error: Exception) -> CallError:
         return CallError(
             "INPUT_TOO_LONG" if is_long else "INVALID_FIELD", error.detail, error.field
         )
+    if isinstance(error, BundleChangedError):
+        return engine_down()
     if isinstance(error, DeadlinePassedError):
         return CallError("DEADLINE_PASSED", "The deadline passed")
     if isinstance(error, ConstraintError):

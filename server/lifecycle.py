@@ -32,6 +32,7 @@ from octavo.server.transports.tls import read_tls
 logger = logging.getLogger(__name__)
 
 _WATCH_SECONDS = 0.1
+_LAST_REFUSAL_SECONDS = 1  # for those of calls that were open to the end to be sent
 _LOOPBACK = ("127.0.0.1", "::1", "localhost")
 
 
@@ -108,14 +109,20 @@ async def _drain(
     service: Service, grpc_server: GrpcServer, seconds: float, signals: list[int]
 ) -> None:
     logger.info("Draining %d calls. A second signal stops them.", service.open_calls)
-    service.draining, started = True, time.monotonic()
+    started = time.monotonic()
 
     def has_waited(seconds: float) -> bool:
         return len(signals) > 1 or time.monotonic() - started >= seconds
 
-    await _watch(service, grpc_server, lambda: has_waited(REFUSAL_SECONDS))
-    grpc_server.send_clients_away(seconds)
-    await _watch(service, grpc_server, lambda: not service.open_calls or has_waited(seconds))
+    def drains_until(is_done: bool) -> bool:
+        service.drain(0 if has_waited(seconds) else started + seconds - time.monotonic())
+        return is_done
+
+    await _watch(service, grpc_server, lambda: drains_until(has_waited(REFUSAL_SECONDS)))
+    grpc_server.send_clients_away(seconds + _LAST_REFUSAL_SECONDS)
+    await _watch(
+        service, grpc_server, lambda: drains_until(not service.open_calls or has_waited(seconds))
+    )
 
 
 async def _watch(service: Service, grpc_server: GrpcServer, until: Callable[[], bool]) -> None:
@@ -124,7 +131,8 @@ async def _watch(service: Service, grpc_server: GrpcServer, until: Callable[[], 
         is_alive = service.engines.is_alive
         if was_alive and not is_alive and not service.engines.failure:
             logger.error("A step has run for longer than --stall-seconds, so /health now fails")
-        await grpc_server.report(serving=is_alive and not service.draining)
+        service.check_bundles()
+        await grpc_server.report(serving=service.is_healthy and not service.draining)
         was_alive = is_alive
         await asyncio.sleep(_WATCH_SECONDS)
 

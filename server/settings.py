@@ -68,6 +68,12 @@ class Settings(BaseSettings):
         gt=0,
         description="the most that those requests' messages may come to",
     )
+    max_wait: float | None = Field(
+        None,
+        gt=0,
+        le=_DAY,
+        description="refuse a call that has no deadline if it would wait more seconds to start",
+    )
     client_timeout: float = Field(
         60, gt=0, le=_DAY, description="the seconds that a client has to send or take one message"
     )

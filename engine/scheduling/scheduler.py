@@ -1,268 +1,224 @@
-"""Chooses the tokens of each step and the pages that they go to.
+"""Chooses the tokens of each step.
 
-Prefill is chunked, and shares its steps with decoding. A sequence counts the tokens that it has and
-those already in the cache, and a step spends its budget on the difference, oldest group first.
+Running jobs decode first, and prompts are prefilled in chunks in the time that is left. `Shares`
+says whose turn it is, `Pacing` whether one more job may start, and `PageTables` where it goes.
 """
 
-from array import array
-from collections import OrderedDict
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from hashlib import blake2b
+from itertools import chain
 
-from octavo.engine.backend import Limits
-from octavo.engine.scheduling.pool import PagePool
-from octavo.engine.step import Packer, PageCopy, Selection, Step
+from octavo.engine.scheduling.forecast import Forecast
+from octavo.engine.scheduling.groups import SequenceGroup
+from octavo.engine.scheduling.pacing import Pacing
+from octavo.engine.scheduling.page_tables import PageTables
+from octavo.engine.scheduling.plan import Plan
+from octavo.engine.scheduling.shares import CallShare, Flow, Shares, turn_order
 
+STEPS_ALONE = 3  # a call that runs alone stalls no one, so it prefills for this many steps' time
+LONG_PREFILL_STEPS = 4  # a prompt that needs more lets those of under half its length go first
+_OLDEST_TURN = 4  # but in every so many steps the oldest prompt goes first
 
-@dataclass(slots=True, eq=False)
-class Sequence:
-    tokens: list[int]
-    pages: list[int] = field(default_factory=list)
-    cached: int = 0
-    key: bytes = b""  # names the source and every token in the full pages among the cached
-
-
-@dataclass(slots=True, eq=False)
-class SequenceGroup:
-    """A job's sequences, which share a source, and run and are pre-empted together."""
-
-    sequences: list[Sequence]
-    width: int = 1  # the most sequences that it will have
-    source: list[int] = field(default_factory=list)
-    owner: bytes = b""
-    source_pages: list[int] = field(default_factory=list)
-
-
-class Plan:
-    """A step while it is being put together, and what scheduling it did."""
-
-    def __init__(self) -> None:
-        self.copies: list[PageCopy] = []
-        self.sources, self.targets, self.cross_attention = Packer(), Packer(), Packer()
-        self.rows: list[int] = []
-        self.choosing: dict[SequenceGroup, range] = {}  # a row per sequence and draft token
-        self.admitted: dict[SequenceGroup, int] = {}  # with the tokens that were found in the cache
-        self.preempted = 0
-
-    def step(self, selection: Selection) -> Step:
-        return Step(
-            copies=tuple(self.copies),
-            sources=self.sources.packed(),
-            targets=self.targets.packed(),
-            cross_attention=self.cross_attention.packed(),
-            rows=tuple(self.rows),
-            row_ranges=tuple(self.choosing.values()),
-            selection=selection,
-        )
-
-
-def _extend_key(key: bytes, tokens: list[int]) -> bytes:
-    return blake2b(key + array("i", tokens).tobytes(), digest_size=16).digest()
+_Flow = Flow[SequenceGroup]
 
 
 class Scheduler:
-    def __init__(self, pool: PagePool, limits: Limits, prefix_cache: bool) -> None:
-        self.pool = pool
-        self.limits = limits
-        self.prefix_cache = prefix_cache
-        # Both are in order of arrival, and every running group is older than every waiting one.
-        self.running: dict[SequenceGroup, None] = {}
-        self.waiting: OrderedDict[SequenceGroup, None] = OrderedDict()
-        self._rows = 0
+    def __init__(self, tables: PageTables, forecast: Forecast) -> None:
+        self.tables, self.shares = tables, Shares[SequenceGroup]()
+        self.running: dict[SequenceGroup, None] = {}  # oldest first
+        self._forecast, self._costs, self._limits = forecast, forecast.costs, forecast.limits
+        self._prefilling: dict[SequenceGroup, None] = {}  # those of them, likewise
+        self._rows = self._steps = 0
+        self._blocked: SequenceGroup | None = None  # it found no rows or pages in the last step
 
     def add(self, group: SequenceGroup) -> None:
         """Its worst case, with nothing shared, must fit the pool: the oldest then always runs."""
-        self.waiting[group] = None
+        self.shares.add(group)
 
     def remove(self, group: SequenceGroup) -> None:
         if group in self.running:
             self._stop_running(group)
-        else:
-            del self.waiting[group]
-
-    def continue_from(self, group: SequenceGroup, parents: list[int]) -> list[Sequence]:
-        """Replaces the group's sequences with a copy of each parent, sharing its pages."""
-        unclaimed = dict(enumerate(group.sequences))
-        children = []
-        for index in parents:
-            child = unclaimed.pop(index, None)
-            if child is None:
-                parent = group.sequences[index]
-                child = Sequence(
-                    parent.tokens.copy(), parent.pages.copy(), parent.cached, parent.key
-                )
-                self.pool.share(child.pages)
-            children.append(child)
-        for sequence in unclaimed.values():
-            self.pool.release(sequence.pages)
-        group.sequences = children
-        return children
+        if group is self._blocked:
+            self._blocked = None
+        self.shares.remove(group)
 
     def room_for_draft(self, group: SequenceGroup) -> int:
         """A draft stays within its last page, so a wrong token leaves nothing to undo."""
         (sequence,) = group.sequences
-        if self.waiting or sequence.cached + 1 != len(sequence.tokens):
+        if group not in self.running or group in self._prefilling:
             return 0
-        rows = min(self.limits.speculation_rows, self.limits.step_tokens) // self._rows
-        return min(max(0, rows - 1), -len(sequence.tokens) % self.limits.page_size)
+        rows = min(self._limits.speculation_rows, self._limits.step_tokens) // self._rows
+        return min(max(0, rows - 1), -len(sequence.tokens) % self._limits.page_size)
 
-    def accept_draft_token(self, group: SequenceGroup) -> None:
-        """Its last token was drafted right, and so is in the cache already."""
-        (sequence,), size = group.sequences, self.limits.page_size
-        sequence.cached += 1
-        if self.prefix_cache and sequence.cached % size == 0:
-            self._publish(sequence, sequence.cached // size - 1, sequence.cached // size)
-
-    def schedule(self, drafts: Mapping[SequenceGroup, list[int]]) -> Plan:
+    def schedule(self, drafts: Mapping[SequenceGroup, list[int]], now: float) -> Plan:
         """Plans a step and counts it as done: if it fails, so must its groups.
 
         A draft runs in the same step as the last token of its group's one sequence.
         """
-        plan = Plan()
-        budget = self.limits.step_tokens
-        for group in list(self.running):
-            if not budget or group not in self.running or not self._grow(group, plan):
-                break
-            budget = self._advance(group, drafts.get(group), budget, plan)
-        while budget and self.waiting and not plan.preempted:
-            group = next(iter(self.waiting))
-            if not self._admit(group, plan):
-                break
-            budget = self._advance(group, None, budget, plan)
+        plan, pacing = Plan(self._limits, self.tables), Pacing(self.shares, self._forecast, now)
+        self._steps += 1
+        if self._blocked:
+            self._make_room(self._blocked)
+        flows = self.shares.taking_part(pacing.is_hurried)
+        seconds = self._decode(flows, drafts, plan)
+        if self._prefilling or any(flow.has_waiting for flow in flows):
+            is_alone = sum(len(flow.running_calls) for flow in self.shares.flows) <= 1
+            step_seconds = self._costs.step_seconds * (STEPS_ALONE if is_alone else 1)
+            self._prefill(flows, max(step_seconds - seconds, seconds / 2), pacing, plan, now)
+        while not plan.targets.tokens:  # the flows whose turn it was wait for others' pages
+            flows = sorted(self.shares.flows, key=lambda flow: flow.served)
+            self._decode(flows, drafts, plan)
+            self._prefill(flows, self._costs.step_seconds, pacing, plan, now)
+        first = max(flows, key=lambda flow: flow.rank)  # the step is run for its sake
+        first.charge(self._costs.rates.step)
         return plan
 
-    def _grow(self, group: SequenceGroup, plan: Plan) -> bool:
-        """Gives each sequence a page of its own for its next token, or pre-empts the group."""
-        size, copies = self.limits.page_size, []
-        for sequence in group.sequences:
-            index, filled = divmod(sequence.cached, size)
-            is_new = index == len(sequence.pages)
-            if not is_new and self.pool.holders(sequence.pages[index]) == 1:
-                continue
-            while not self.pool.available:
-                youngest = next(reversed(self.running))
-                self._preempt(youngest, plan)
-                if youngest is group:
-                    return False
-            page = self.pool.take()
-            if is_new:
-                sequence.pages.append(page)
+    def _decode(
+        self, flows: list[_Flow], drafts: Mapping[SequenceGroup, list[int]], plan: Plan
+    ) -> float:
+        """Adds a token of each running sequence, and returns the seconds that those will take."""
+        chosen: list[SequenceGroup] = []
+        total, decode = 0.0, self._costs.decode
+        # A flow with many jobs runs them in turns, so that it does not slow the others' tokens.
+        most = self._costs.batch_seconds if len(self.shares.flows) > 1 else math.inf
+        for flow in flows:
+            first, before, flow.decode_seconds = len(chosen), total, 0.0
+            for group in flow.running:
+                size = group.size
+                seconds = decode(size.width, len(group.sequences[0].tokens), size.source)
+                flow.decode_seconds += seconds
+                if total <= most and group not in self._prefilling:
+                    chosen.append(group)
+                    total += seconds
+            flow.charge(total - before)
+            if total > most:
+                for group in chosen[first:]:
+                    flow.running[group] = flow.running.pop(group)
+        # All pages are found first, since a group that is in the step can no longer be pre-empted.
+        for group in chosen:
+            while group in self.running and not self.tables.grow(group, plan.copies):
+                victim = self._victim_in(self.shares.most_served()) or next(reversed(self.running))
+                self._preempt(victim)
+                plan.copies.pop(victim, None)
+                plan.preempted += 1
+        for group in chosen:
+            if group in self.running:
+                plan.add(group, plan.tokens_left, drafts.get(group, ()))
+        return total
+
+    def _prefill(
+        self, flows: list[_Flow], seconds: float, pacing: Pacing, plan: Plan, now: float
+    ) -> None:
+        """Once a flow's next job cannot start, no other may, so that its turn is kept."""
+        under_way: dict[_Flow, list[SequenceGroup]] = {flow: [] for flow in flows}
+        for group in self._prefilling:
+            under_way.get(self.shares.call_of(group).flow, []).append(group)
+        may_start = not plan.preempted
+        while under_way and seconds > 0 and plan.tokens_left:
+            flow = min(under_way, key=turn_order)
+            begun, call = self._next_under_way(under_way[flow]), None
+            if may_start:
+                call = (
+                    self._overtaking(flow, begun) if begun else self._next_call(flow, pacing, now)
+                )
+            spent = call and self._start(call, pacing, plan)
+            if call and spent is not None:
+                group = next(reversed(call.running))
+            elif begun:
+                under_way[flow].remove(group := begun)
             else:
-                copies.append(PageCopy(sequence.pages[index], page, filled))
-                self.pool.release([sequence.pages[index]])
-                sequence.pages[index] = page
-        plan.copies += copies
-        return True
+                may_start = may_start and not call
+                del under_way[flow]
+                continue
+            spent = (spent or 0) + self._add_chunk(group, seconds - (spent or 0), plan)
+            flow.charge(spent)
+            seconds = 0 if group in self._prefilling else seconds - spent
 
-    def _advance(
-        self, group: SequenceGroup, draft: list[int] | None, budget: int, plan: Plan
-    ) -> int:
-        """Adds the group's uncached tokens to the step, and returns the budget that is left."""
-        size, targets, rows = self.limits.page_size, plan.targets, plan.rows
-        first_token, first_row = len(targets.tokens), len(rows)
-        # Beams are compared with each other, so their last tokens wait to run in one step.
-        uncached = sum([len(s.tokens) - s.cached for s in group.sequences])
-        chooses = uncached + len(draft or ()) <= budget
-        for sequence in group.sequences:
-            start, end = sequence.cached, len(sequence.tokens)
-            if not chooses:
-                end = min(end - 1, start + budget)
-                if end == start:
-                    continue
-            tokens = sequence.tokens[start:end]
-            if chooses:
-                rows.append(last := len(targets.tokens) + len(tokens) - 1)
-                if draft:
-                    rows += range(last + 1, last + 1 + len(draft))
-                    tokens += draft
-            # Pages that a prompt has yet to reach still hold what their last user left.
-            pages = sequence.pages if chooses else sequence.pages[: self.limits.pages_for(end)]
-            targets.add(tokens, start + len(tokens), pages)
-            budget -= len(tokens)
-            sequence.cached = end
-            if self.prefix_cache and start // size < end // size:
-                self._publish(sequence, start // size, end // size)
-        if group.source and (added := targets.tokens[first_token:]):
-            plan.cross_attention.add(added, len(group.source), group.source_pages)
-        if not chooses:
-            return 0
-        plan.choosing[group] = range(first_row, len(rows))
-        return budget
+    def _next_call(
+        self, flow: _Flow, pacing: Pacing, now: float
+    ) -> CallShare[SequenceGroup] | None:
+        def is_hopeless(group: SequenceGroup) -> bool:
+            # Its prompt may have been cached while it waited.
+            prompt = group.sequences[0].tokens
+            _, cached = self.tables.count_cached(group.caller.owner, group.source, prompt)
+            return pacing.is_hopeless(group, group.size._replace(cached_prompt=cached))
 
-    def _publish(self, sequence: Sequence, first: int, end: int) -> None:
-        """A layer writes all of a step's keys before it reads any, so this step may share them."""
-        size = self.limits.page_size
-        for index in range(first, end):
-            sequence.key = _extend_key(
-                sequence.key, sequence.tokens[index * size : (index + 1) * size]
-            )
-            self.pool.publish(sequence.key, sequence.pages[index])
+        return self.shares.next_call(flow, now, is_hopeless)
 
-    def _admit(self, group: SequenceGroup, plan: Plan) -> bool:
-        """Starts a group if there are rows for it, and pages for every token that it has."""
-        limits, sources = self.limits, plan.sources
-        if self._rows + group.width > limits.rows:
-            return False
-        source_keys = self._find_cached(group) if self.prefix_cache else []
-        to_encode = [] if group.source_pages else group.source
-        missing = [limits.pages_for(len(s.tokens)) - len(s.pages) for s in group.sequences]
-        encoded = len(sources.tokens)
-        if limits.pages_for(len(to_encode)) + sum(missing) > self.pool.available or (
-            encoded and to_encode and encoded + len(to_encode) > limits.source_tokens
-        ):
-            self._release(group)
-            return False
+    def _next_under_way(self, groups: list[SequenceGroup]) -> SequenceGroup | None:
+        if groups and self._steps % _OLDEST_TURN == 0:
+            return groups[0]
+        return min(groups, key=lambda group: group.uncached, default=None)
 
-        if to_encode:
-            group.source_pages = [self.pool.take() for _ in range(limits.pages_for(len(to_encode)))]
-            sources.add(to_encode, len(to_encode), group.source_pages)
-            for key, page in zip(source_keys, group.source_pages, strict=False):
-                self.pool.publish(key, page)
-        for sequence, count in zip(group.sequences, missing, strict=True):
-            sequence.pages += [self.pool.take() for _ in range(count)]
-        del self.waiting[group]
-        self.running[group] = None
-        self._rows += group.width
-        plan.admitted[group] = len(group.source) - len(to_encode) + group.sequences[0].cached
-        return True
+    def _overtaking(self, flow: _Flow, begun: SequenceGroup) -> CallShare[SequenceGroup] | None:
+        """A call whose prompt should not wait for a long one to end."""
+        sequence = begun.sequences[0]
+        left = self._costs.prefill(0, sequence.cached, len(sequence.tokens))
+        if left < LONG_PREFILL_STEPS * self._costs.step_seconds or self._steps % _OLDEST_TURN == 0:
+            return None
+        calls = chain(flow.idle, flow.busy)
+        return next((call for call in calls if self._prefill_seconds(call.next) < left / 2), None)
 
-    def _find_cached(self, group: SequenceGroup) -> list[bytes]:
-        """Attaches the pages that the cache already has, and returns the source's page keys."""
-        size = self.limits.page_size
-        # Every source token sees the whole source, so it is found whole or not at all.
-        root = _extend_key(_extend_key(group.owner, []), group.source)
-        source_keys = [root + b"%d" % i for i in range(self.limits.pages_for(len(group.source)))]
-        found = [page for key in source_keys if (page := self.pool.find(key)) is not None]
-        if len(found) == len(source_keys):
-            group.source_pages = found
-        else:
-            self.pool.release(found)
-        for sequence in group.sequences:
-            sequence.key = root
-            # The last token must run, since its logits are not cached.
-            for end in range(size, len(sequence.tokens), size):
-                key = _extend_key(sequence.key, sequence.tokens[end - size : end])
-                if (page := self.pool.find(key)) is None:
-                    break
-                sequence.pages.append(page)
-                sequence.cached, sequence.key = end, key
-        return source_keys
+    def _start(self, call: CallShare[SequenceGroup], pacing: Pacing, plan: Plan) -> float | None:
+        """Starts its next job, if it may and there is room. Returns the seconds of encoding."""
+        group, encoded = call.next, len(plan.sources.tokens)
+        size, prefill = group.size, self._prefill_seconds(group)
+        decode = self._costs.decode(size.width, len(group.sequences[0].tokens), size.source)
+        if not pacing.allows(call, prefill, decode):
+            return None
+        most_encoded = max(0, self._limits.source_tokens - encoded) if encoded else math.inf
+        has_rows = self._rows + size.width <= self._limits.rows
+        if not has_rows or (source := self.tables.allocate(group, most_encoded)) is None:
+            if size.source <= most_encoded:
+                self._blocked = self._blocked or group
+            return None
+        if source:
+            plan.sources.add(source, len(source), group.source_pages)
+        self.running[group] = self._prefilling[group] = None
+        self._rows += size.width
+        self.shares.start(group)
+        pacing.count_start(group, prefill, decode)
+        plan.admitted[group] = size.source - len(source) + group.sequences[0].cached
+        return self._costs.prefill(len(source), 0, 0)
 
-    def _preempt(self, group: SequenceGroup, plan: Plan) -> None:
+    def _add_chunk(self, group: SequenceGroup, seconds: float, plan: Plan) -> float:
+        sequence, size, before = group.sequences[0], group.size, plan.tokens_left
+        start = sequence.cached
+        affordable = max(self._costs.tokens_within(max(0, seconds), start), size.width)
+        plan.add(group, int(min(before, affordable)))
+        if group in plan.choosing:
+            del self._prefilling[group]
+        read = max(group.counted_input, size.source or min(sequence.cached, size.prompt))
+        group.caller.progress.input_tokens += read - group.counted_input
+        group.counted_input = read
+        return self._costs.prefill(0, start, start + before - plan.tokens_left)
+
+    def _prefill_seconds(self, group: SequenceGroup) -> float:
+        size, length = group.size, len(group.sequences[0].tokens)
+        return self._costs.prefill(size.source - size.cached_source, size.cached_prompt, length)
+
+    def _make_room(self, blocked: SequenceGroup) -> None:
+        """Takes a job from a flow, or else a call, that runs twice the waiting one's share."""
+        self._blocked, call, most = None, self.shares.call_of(blocked), self.shares.most_served()
+        flow = call.flow
+        if len(most.running) / most.weight < 2 * (len(flow.running) + 1) / flow.weight:
+            if not flow.owes(call):
+                return
+            most = flow
+        if len(most.running) > 1 and (victim := self._victim_in(most)):
+            self._preempt(victim)
+
+    def _victim_in(self, flow: _Flow) -> SequenceGroup | None:
+        """The youngest job of its largest call. The oldest of all is spared, so every job ends."""
+        victim = next(reversed(flow.largest_call().running))
+        return None if victim is next(iter(self.running)) else victim
+
+    def _preempt(self, group: SequenceGroup) -> None:
         self._stop_running(group)
-        self.waiting[group] = None
-        self.waiting.move_to_end(group, last=False)
-        plan.preempted += 1
+        self.shares.put_back(group)
 
     def _stop_running(self, group: SequenceGroup) -> None:
         del self.running[group]
-        self._rows -= group.width
-        self._release(group)
-
-    def _release(self, group: SequenceGroup) -> None:
-        for sequence in group.sequences:
-            self.pool.release(sequence.pages)
-            sequence.pages, sequence.cached = [], 0
-        self.pool.release(group.source_pages)
-        group.source_pages = []
+        self._prefilling.pop(group, None)
+        self._rows -= group.size.width
+        self.tables.release(group)

@@ -4,7 +4,9 @@ import math
 from abc import ABC, abstractmethod
 
 from octavo.engine.jobs import FinishReason, Job, Logprobs, Output
-from octavo.engine.scheduling.scheduler import Scheduler, Sequence, SequenceGroup
+from octavo.engine.scheduling.forecast import JobSize
+from octavo.engine.scheduling.groups import Sequence, SequenceGroup
+from octavo.engine.scheduling.scheduler import Scheduler
 from octavo.engine.step import Choices, RowSettings, Selection, Step
 
 FORCED = Logprobs(0.0, [])
@@ -43,12 +45,10 @@ class SelectionBuilder:
 class Search(ABC):
     """One job's progress."""
 
-    def __init__(self, job: Job, settings: RowSettings, candidates: int) -> None:
+    def __init__(self, job: Job, size: JobSize, settings: RowSettings, candidates: int) -> None:
         self.job = job
         self.decoding = job.decoding
-        self.group = SequenceGroup(
-            [Sequence(job.prompt.copy())], job.decoding.num_beams, job.source, job.owner
-        )
+        self.group = SequenceGroup([Sequence(job.prompt.copy())], job.source, size, job.caller)
         self.generated = 0
         self.started = self.first_token_time = self.last_token_time = math.inf
         self.cached_tokens: int | None = None  # known once it is admitted

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 from octavo.engine.jobs import FinishReason, Job, Logprobs, Output, StopMatcher
+from octavo.engine.scheduling.forecast import JobSize
 from octavo.engine.scheduling.scheduler import Scheduler
 from octavo.engine.search.base import FORCED, Search
 from octavo.engine.step import Choices, RowSettings, Step
@@ -16,14 +17,14 @@ class _Beam(NamedTuple):
 
 
 class BeamSearch(Search):
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, size: JobSize) -> None:
         decoding = job.decoding
         # Enough that one beam can supply every survivor, after those of its tokens that end it.
         ending = len(decoding.end_tokens) + (decoding.num_beams if job.stop else 0)
         settings = RowSettings(
             normalize=1 + decoding.renormalizes, penalty=decoding.repetition_penalty
         )
-        super().__init__(job, settings, decoding.num_beams + ending)
+        super().__init__(job, size, settings, decoding.num_beams + ending)
         self._own_columns = slice(1, 1 + decoding.num_beams + ending)  # neighbours may ask for more
         self._beams = [_Beam(0.0, [], job.stop)]  # one per sequence, best first
         self._finished: list[tuple[float, Output]] = []  # best first
@@ -57,7 +58,7 @@ class BeamSearch(Search):
             return [output for _, output in self._finished[: self.decoding.num_results]]
         self._beams = beams
         for sequence, token in zip(
-            scheduler.continue_from(self.group, parents), tokens, strict=True
+            scheduler.tables.continue_from(self.group, parents), tokens, strict=True
         ):
             sequence.tokens.append(token)
         return None

@@ -3,6 +3,7 @@
 import random
 
 from octavo.engine.jobs import FinishReason, Job, Logprobs, Output
+from octavo.engine.scheduling.forecast import JobSize
 from octavo.engine.scheduling.scheduler import Scheduler
 from octavo.engine.search.base import FORCED, Search, SelectionBuilder
 from octavo.engine.search.speculation import NgramDrafter
@@ -12,7 +13,7 @@ _LEAST_TEMPERATURE = 1e-30  # anything lower would round to 0 in fp32
 
 
 class SingleSearch(Search):
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, size: JobSize) -> None:
         decoding = job.decoding
         settings = RowSettings(
             penalty=decoding.repetition_penalty,
@@ -20,7 +21,7 @@ class SingleSearch(Search):
             top_k=decoding.top_k,
             top_p=decoding.top_p,
         )
-        super().__init__(job, settings, candidates=1)
+        super().__init__(job, size, settings, candidates=1)
         # One draw a position, so the numbers depend on nothing but the seed.
         self._random = random.Random(job.seed) if decoding.temperature else None
         self._draws: list[float] = []
@@ -52,7 +53,7 @@ class SingleSearch(Search):
         for row in rows[1:]:  # each was fed a draft token, and counts if that was the one chosen
             if outputs or step.targets.tokens[step.rows[row]] != self.group.sequences[0].tokens[-1]:
                 break
-            scheduler.accept_draft_token(self.group)
+            scheduler.tables.accept_draft_token(self.group)
             outputs = self._take_token(choices, row)
         return outputs
 

@@ -15,7 +15,7 @@ class ServedModel:
     def __init__(
         self, name: str, bundle: Bundle, engine: BaseEngine[Any], attention_maps: AttentionMaps
     ) -> None:
-        self.name = name
+        self.name, self.bundle = name, bundle
         self.manifest, self.tokenizer = bundle.manifest, bundle.tokenizer
         self.engine, self.backend = engine, engine.backend
         self.attention_maps = attention_maps

@@ -1,58 +1,166 @@
-"""A model's bounded queue. The event loop does its own counting, so a refusal waits for no step."""
+"""Admits a model's calls by the time that they would take, and drops them to drain in time."""
 
-from dataclasses import dataclass
+import math
+from collections import Counter, deque
+from collections.abc import Iterator
+from statistics import median
+from typing import Any
 
+from octavo.engine.base import BaseEngine
+from octavo.engine.jobs import WEIGHTS, Caller
 from octavo.server.errors import CallError
+from octavo.server.service.backlog import Backlog
+from octavo.server.service.queue import FlowName
+from octavo.server.service.workload import Workload
+
+# A call's own time is taken at its best, so that only load refuses it, and others' at their worst.
+_OWN_TRUST, _OTHERS_TRUST = 0.85, 1.2
+_FRESH_SECONDS = 3e-4  # for each open call, which keeps summing to a small share of the time
+_PUSHBACK_SECONDS = 0.05, 10.0
+_STARTED_GRACE, _WAITING_GRACE = 1.1, 0.85  # of a drain's time, that such calls are kept within
+_ENDINGS, _MANY_HANG_UPS = 24, 6
 
 
-@dataclass(slots=True)
-class Share:
-    """An amount of a queue."""
+class Admission:
+    """Belongs to the event loop, though any thread may ask for the expected wait."""
 
-    requests: int = 0
-    bytes: int = 0
+    def __init__(self, engine: BaseEngine[Any], max_wait: float | None) -> None:
+        self._engine, self._costs, self._max_wait = engine, engine.forecast.costs, max_wait
+        self._open: dict[Workload, None] = {}  # oldest first
+        self._backlogs: dict[FlowName, Backlog] = {}
+        self._summed = -math.inf
+        self._endings: dict[str, deque[float]] = {}  # by key: the age of a hang-up, or else inf
 
+    def admit(self, workload: Workload, now: float) -> None:
+        """An idle model refuses nothing, and nor does one that has measured no step."""
+        caller = workload.caller
+        has_limit = caller.deadline < math.inf or self._max_wait is not None
+        if has_limit and self._open and self._costs.steps:
+            self._check(workload, self._backlogs_at(now), now)
+        self._open[workload] = None
+        if self._is_fresh(now):
+            self._add(self._backlogs, workload)
 
-class Queue:
-    """A call holds its share from its arrival to its last byte, waiting or running."""
+    def leave(self, workload: Workload) -> None:
+        del self._open[workload]
 
-    def __init__(self, capacity: Share) -> None:
-        self.capacity = capacity
-        self.used = Share()
+    def learn_patience(self, caller: Caller, hung_up: bool, now: float) -> None:
+        """Where many of a key's callers hang up, the engine takes their patience as a deadline."""
+        endings = self._endings.get(caller.key)
+        if caller.deadline < math.inf or not (endings or hung_up):
+            return
+        endings = self._endings.setdefault(caller.key, deque([math.inf] * _ENDINGS, _ENDINGS))
+        endings.append(now - caller.arrival if hung_up else math.inf)
+        ages = [age for age in endings if age < math.inf]
+        are_many = len(ages) >= _MANY_HANG_UPS
+        shares = self._engine.shares  # whose thread reads the mapping, so it is replaced whole
+        shares.patience = {**shares.patience, caller.key: median(ages) if are_many else math.inf}
+        if not ages:
+            del self._endings[caller.key]
 
-    def take(self, held: Share, requests: int = 0, size: int = 0) -> None:
-        """Adds to what a call holds."""
-        capacity, used = self.capacity, self.used
-        if held.requests + requests > capacity.requests:
+    def expected_wait(self, now: float) -> float:
+        """Until a new call would start, under the key and priority that wait longest."""
+        backlogs = self._sum() if self._costs.steps else {}
+        return max((self._wait(backlogs, flow, 0, now) for flow in backlogs), default=0.0)
+
+    def time_to_room(self, now: float) -> float:
+        """Until an open call ends."""
+        backlogs = self._backlogs_at(now).values() if self._costs.steps else ()
+        ends = [each.fewest_steps * each.step_seconds for each in backlogs]
+        return _pushback(self._costs.pace * min((e for e in ends if e < math.inf), default=0))
+
+    def waiting_in(self, flow: FlowName) -> Iterator[Workload]:
+        """Newest first."""
+        waiting = (each for each in reversed(self._open) if not each.caller.progress.has_started)
+        return (each for each in waiting if _flow_of(each.caller) == flow)
+
+    def beyond(self, seconds: float, committed: set[Workload]) -> Iterator[Workload]:
+        """The calls to drop so that the rest end in that time. The committed ones always stay."""
+
+        def precedence(workload: Workload) -> tuple[bool, bool, float]:
+            caller = workload.caller
+            if caller.progress.has_started:
+                return workload not in committed, False, workload.cost_left().shared
+            return True, True, -WEIGHTS[caller.priority]
+
+        work = fixed = longest = 0.0
+        for workload in sorted(self._open, key=precedence) if self._costs.steps else ():
+            cost, has_started = workload.cost_left(), workload.caller.progress.has_started
+            own, own_fixed = cost.prefill + cost.decode, cost.fixed * cost.batches
+            needed = work + own + max(fixed + own_fixed, longest, cost.fixed)
+            allowed = seconds * (_STARTED_GRACE if has_started else _WAITING_GRACE)
+            if workload in committed or self._costs.pace * needed <= allowed:
+                work, fixed, longest = work + own, fixed + own_fixed, max(longest, cost.fixed)
+            else:
+                yield workload
+
+    def _check(self, workload: Workload, backlogs: dict[FlowName, Backlog], now: float) -> None:
+        caller, cost, pace = workload.caller, workload.cost(), self._costs.pace
+        flow = _flow_of(caller)
+        if caller.deadline < math.inf:
+            own = backlogs[flow].delay(cost) if flow in backlogs else 0
+            delay = pace * _OTHERS_TRUST * (own + _rivalry(backlogs, flow, cost.alone + own))
+            needed, allowed = pace * _OWN_TRUST * cost.alone + delay, caller.deadline - now
+            about = "It would take about {:.2g} s, and its deadline is in {:.2g} s"
+        else:
+            needed = delay = self._wait(backlogs, flow, cost.prefill / cost.jobs, now)
+            allowed = self._max_wait or 0
+            about = "It would wait about {:.2g} s, and the server's --max-wait is {:g} s"
+        if needed > allowed:
             raise CallError(
-                "EXCEEDS_QUEUE",
-                f"{held.requests + requests} requests in one call exceed the queue of "
-                f"{capacity.requests}. Send fewer, or raise the server's --max-queue.",
+                "OVERLOADED",
+                f"The server is too busy for this call. {about.format(needed, max(0, allowed))}.",
+                retry_after=_pushback(min(needed - allowed, delay)),
             )
-        if held.bytes + size > capacity.bytes:
-            raise CallError(
-                "EXCEEDS_QUEUE",
-                f"A call of {held.bytes + size} bytes exceeds the queue of {capacity.bytes}. "
-                "Send less, or raise the server's --max-queue-bytes.",
-            )
-        if used.requests + requests > capacity.requests:
-            raise CallError(
-                "QUEUE_FULL", f"The queue of {capacity.requests} requests is full. Retry soon."
-            )
-        if used.bytes + size > capacity.bytes:
-            raise CallError(
-                "QUEUE_FULL", f"The queue of {capacity.bytes} bytes is full. Retry soon."
-            )
-        for share in (held, used):
-            share.requests += requests
-            share.bytes += size
 
-    def grow(self, held: Share, needed: int, useful: int) -> None:
-        """Brings a call's places up to those that it needs, and then towards those it could use."""
-        self.take(held, max(0, needed - held.requests))
-        spare = (self.capacity.requests - self.used.requests) // 2  # the rest is for other calls
-        self.take(held, max(0, min(useful - held.requests, spare)))
+    def _wait(
+        self, backlogs: dict[FlowName, Backlog], flow: FlowName, prefill: float, now: float
+    ) -> float:
+        if not (backlog := backlogs.get(flow)):
+            return 0
+        wait = backlog.wait(prefill, is_hurried=False)
+        # Short calls behind a batch of long ones are little work, and wait long all the same.
+        oldest = now - backlog.first_arrival if backlog.is_full else 0
+        return max(self._costs.pace * (wait + _rivalry(backlogs, flow, wait)), oldest)
 
-    def give_back(self, held: Share) -> None:
-        self.used.requests -= held.requests
-        self.used.bytes -= held.bytes
+    def _is_fresh(self, now: float) -> bool:
+        return now < self._summed + _FRESH_SECONDS * len(self._open)
+
+    def _backlogs_at(self, now: float) -> dict[FlowName, Backlog]:
+        if not self._is_fresh(now):
+            self._backlogs, self._summed = self._sum(), now
+        return self._backlogs
+
+    def _sum(self) -> dict[FlowName, Backlog]:
+        backlogs: dict[FlowName, Backlog] = {}
+        for workload in list(self._open):
+            if not workload.caller.progress.is_late:
+                self._add(backlogs, workload)
+        return backlogs
+
+    def _add(self, backlogs: dict[FlowName, Backlog], workload: Workload) -> None:
+        if (flow := _flow_of(workload.caller)) not in backlogs:
+            backlogs[flow] = Backlog(self._costs)
+        backlogs[flow].add(workload)
+
+
+def _flow_of(caller: Caller) -> FlowName:
+    return caller.key, caller.priority
+
+
+def _rivalry(backlogs: dict[FlowName, Backlog], flow: FlowName, seconds: float) -> float:
+    """What other flows get while this one gets so many seconds: their shares, if they use them."""
+    others = backlogs.keys() - {flow}
+    if not others:
+        return 0
+    keys = Counter(priority for _, priority in (flow, *others))
+    weights = {priority: WEIGHTS[priority] / count for priority, count in keys.items()}
+    return sum(
+        min(backlogs[other].total, seconds * weights[other[1]] / weights[flow[1]])
+        for other in others
+    )
+
+
+def _pushback(seconds: float) -> float:
+    least, most = _PUSHBACK_SECONDS
+    return min(max(seconds, least), most)

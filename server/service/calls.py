@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 
 from octavo.engine.jobs import Priority
 from octavo.server.models.served_model import ServedModel
-from octavo.server.service.admission import Share
 from octavo.server.service.keys import ANYONE, Key
 from octavo.server.service.mailbox import Usage
+from octavo.server.service.queue import Share
 from octavo.server.text.chat import Conversation
 
 ID_HEADER = "x-request-id"
@@ -37,6 +37,7 @@ class Call:
     usage: Usage = field(default_factory=Usage)
     status: str = "OK"
     reason: str = ""
+    field_name: str | None = None  # of the request, that it was refused for
     end: float = math.inf
 
     @classmethod
@@ -49,7 +50,7 @@ class Call:
         return cls(method, headers, call_id, now, deadline, peer)
 
     def summary(self) -> dict[str, str | int | float]:
-        """Of a call that has ended. Its id is the only text in here that the caller chose."""
+        """Of a call that has ended. The caller chose only its id, and perhaps an unknown field."""
         usage = self.usage
         moments = {"queue": usage.started, "first_token": usage.first_token, "total": self.end}
         fields: dict[str, str | int | float] = {
@@ -57,10 +58,14 @@ class Call:
             "method": self.method,
             "model": self.model.name if self.model else "",
             "key": self.key.name,
+            "peer": self.peer if self.reason == "INVALID_KEY" else "",
+            "priority": "" if self.priority == "normal" else self.priority,
             "status": self.status,
             "reason": self.reason,
+            "field": self.field_name or "",
+            "finish_reason": "+".join(sorted(usage.finish_reasons)),
             "bytes": self.size,
-            "requests": self.held.requests,
+            "requests": usage.jobs,
             "input_tokens": usage.input_tokens,
             "cached_tokens": usage.cached_tokens,
             "output_tokens": usage.output_tokens,

@@ -2,8 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 from octavo.engine.base import BaseEngine
@@ -35,24 +34,23 @@ class Engines:
         """False if a step is stuck, and the thread is still running."""
         return self._thread.stop(self._stall_seconds)
 
-    @contextmanager
-    def running(self, engine: BaseEngine[J], jobs: list[J], mailbox: Mailbox[J]) -> Iterator[None]:
+    def submit(self, engine: BaseEngine[J], jobs: list[J], mailbox: Mailbox[J]) -> None:
         if self.failure:
             raise engine_down()
+        mailbox.unfinished.update(jobs)
         self._mailboxes.update(dict.fromkeys(jobs, mailbox))
         self._thread.submit(engine, jobs)
-        try:
-            yield
-        finally:
-            for job in jobs:
-                del self._mailboxes[job]
-            if mailbox.unfinished:
-                self._thread.cancel(engine, list(mailbox.unfinished))
+
+    def cancel(self, engine: BaseEngine[J], mailbox: Mailbox[J]) -> None:
+        if jobs := [job for job in mailbox.unfinished if self._mailboxes.pop(job, None)]:
+            self._thread.cancel(engine, jobs)
 
     def _dispatch(self, updates: list[Update[Any]]) -> None:
         for update in updates:
             if mailbox := self._mailboxes.get(update.job):
                 mailbox.receive(update)
+                if update.is_last:
+                    del self._mailboxes[update.job]
 
     def _give_up(self, failure: Exception) -> None:
         self.failure = failure

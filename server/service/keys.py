@@ -4,18 +4,23 @@ import hashlib
 import hmac
 import re
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
+from octavo.engine.jobs import WEIGHTS, Priority
 from octavo.server.errors import CallError, StartError
 
 _SEPARATOR = r"\s*[\s,;:=|]\s*"
-_HEADER = re.compile(rf"name{_SEPARATOR}key", re.IGNORECASE)
-_ENTRY = re.compile(rf"([\w.@-]{{1,64}}){_SEPARATOR}([A-Za-z0-9._~+/-]{{16,}}=*)")
+_HEADER = re.compile(rf"name{_SEPARATOR}key({_SEPARATOR}priority)?", re.IGNORECASE)
+_ENTRY = re.compile(
+    rf"([\w.@-]{{1,64}}){_SEPARATOR}([A-Za-z0-9._~+/-]{{16,}}=*)"
+    rf"(?:{_SEPARATOR}(?ai:({'|'.join(WEIGHTS)})))?"
+)
 
 
 class Key(NamedTuple):
     name: str
     digest: bytes
+    priority: Priority = "high"  # the highest that its calls run at
 
 
 ANYONE = Key("", b"")
@@ -59,11 +64,12 @@ class ApiKeys:
         if not (entry := _ENTRY.fullmatch(line)):
             raise StartError(
                 f"{where} must have a one-word name and then a key of 16 or more letters, digits "
-                "and -._~+/ signs. A comment starts with #."
+                "and -._~+/ signs. A priority of low, normal or high may follow. "
+                "A comment starts with #."
             )
-        key = Key(entry[1], _digest(entry[2]))
+        key = Key(entry[1], _digest(entry[2]), cast(Priority, (entry[3] or "high").lower()))
         if self._keys.setdefault(key.digest, key) != key:
-            raise StartError(f"{where} repeats a key under another name")
+            raise StartError(f"{where} repeats a key under another name or priority")
 
 
 def _digest(token: str) -> bytes:

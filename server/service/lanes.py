@@ -10,19 +10,23 @@ from octavo.server.text.grammars import start_compiler
 
 T = TypeVar("T")
 
+_THREADS = {"worker": 4, "bulk": 2, "writer": 4}
+
 
 class Lanes:
+    """Each model has its own, but for the compiler. A thread starts when it is first needed."""
+
     def __init__(self) -> None:
-        self._threads = {
-            "worker": ThreadPoolExecutor(4, thread_name_prefix="octavo-worker"),
-            "writer": ThreadPoolExecutor(4, thread_name_prefix="octavo-writer"),
-            "compiler": start_compiler(),
+        self._threads: dict[tuple[Lane, str], ThreadPoolExecutor] = {
+            ("compiler", ""): start_compiler()
         }
 
-    async def run(self, lane: Lane, work: Callable[[], T]) -> T:
+    async def run(self, lane: Lane, work: Callable[[], T], model: str = "") -> T:
         if lane == "loop":
             return work()
-        return await asyncio.get_running_loop().run_in_executor(self._threads[lane], work)
+        if (name := (lane, "" if lane == "compiler" else model)) not in self._threads:
+            self._threads[name] = ThreadPoolExecutor(_THREADS[lane], f"octavo-{lane}")
+        return await asyncio.get_running_loop().run_in_executor(self._threads[name], work)
 
     def close(self) -> None:
         for threads in self._threads.values():

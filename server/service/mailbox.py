@@ -2,8 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import AsyncIterator, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Generic
 
 from octavo.engine.jobs import J, Update
@@ -14,17 +13,19 @@ from octavo.server.errors import as_call_error
 class Usage:
     """Summed over a call's jobs. Its moments are the earliest, on the monotonic clock."""
 
+    jobs: int = 0
     input_tokens: int = 0
     cached_tokens: int = 0
     output_tokens: int = 0
+    finish_reasons: set[str] = field(default_factory=set)
     started: float = math.inf
     first_token: float = math.inf
 
 
 class Mailbox(Generic[J]):
-    def __init__(self, jobs: Iterable[J], usage: Usage) -> None:
+    def __init__(self, usage: Usage) -> None:
         self._usage = usage
-        self.unfinished: set[J] = set(jobs)
+        self.unfinished: set[J] = set()
         self._updates: list[Update[J]] = []
         self._has_updates = asyncio.Event()
 
@@ -32,20 +33,22 @@ class Mailbox(Generic[J]):
         usage = self._usage
         usage.started = min(usage.started, update.started)
         usage.first_token = min(usage.first_token, update.first_token)
-        usage.output_tokens += sum(len(output.tokens) for output in update.outputs)
+        for output in update.outputs:
+            usage.output_tokens += len(output.tokens)
+            if output.finish_reason:
+                usage.finish_reasons.add(output.finish_reason)
         usage.cached_tokens += update.cached_tokens if update.is_last else 0
         self._updates.append(update)
         self._has_updates.set()
 
-    async def __aiter__(self) -> AsyncIterator[list[Update[J]]]:
-        """All that has come since the last time, until every job has ended or one has failed."""
-        while self.unfinished:
-            await self._has_updates.wait()
-            self._has_updates.clear()
-            updates, self._updates = self._updates, []
-            for update in updates:
-                if update.error:
-                    raise as_call_error(update.error)
-                if update.is_last:
-                    self.unfinished.remove(update.job)
-            yield updates
+    async def take(self) -> list[Update[J]]:
+        """Waits for updates, and gives all that have come. It raises if a job has failed."""
+        await self._has_updates.wait()
+        self._has_updates.clear()
+        updates, self._updates = self._updates, []
+        for update in updates:
+            if update.error:
+                raise as_call_error(update.error)
+            if update.is_last:
+                self.unfinished.remove(update.job)
+        return updates

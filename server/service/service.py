@@ -6,24 +6,25 @@ import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
-from octavo.engine.jobs import WEIGHTS, J, Priority
-from octavo.model.errors import InputError, quoted
+from octavo.engine.jobs import WEIGHTS, Caller, Priority
+from octavo.model.errors import BundleChangedError, InputError, quoted
 from octavo.server.errors import CallError, as_call_error, engine_down, invalid
 from octavo.server.models.served_model import ServedModel
-from octavo.server.service.admission import Queue, Share
+from octavo.server.service.admission import Admission
 from octavo.server.service.calls import Call
 from octavo.server.service.engines import Engines
 from octavo.server.service.inputs import checked_inputs
 from octavo.server.service.intake import Intake
 from octavo.server.service.keys import ANYONE, ApiKeys, Key
 from octavo.server.service.lanes import Lanes
-from octavo.server.service.mailbox import Mailbox
+from octavo.server.service.leases import TaskLease
+from octavo.server.service.queue import FlowName, Queue
+from octavo.server.service.workload import Workload
 from octavo.server.settings import Settings
-from octavo.server.tasks.task import Caller, Result, Task
+from octavo.server.tasks.task import Demand, Result, Task, sample_of
 
 logger = logging.getLogger(__name__)
 Reply = TypeVar("Reply")
@@ -41,7 +42,10 @@ class Service:
     ) -> None:
         self.models = {model.name: model for model in models}
         self.queues = {
-            name: Queue(Share(settings.max_queue, settings.max_queue_bytes)) for name in self.models
+            name: Queue(settings.max_queue, settings.max_queue_bytes) for name in self.models
+        }
+        self.admissions = {
+            model.name: Admission(model.engine, settings.max_wait) for model in models
         }
         self.intake = Intake(settings.max_queue_bytes)
         self.lanes = Lanes()
@@ -49,6 +53,22 @@ class Service:
         self.draining = False
         self.open_calls = 0
         self._keys, self._report = keys, report
+        self._leases: set[TaskLease] = set()
+        self._admitted: dict[Workload, TaskLease] = {}  # of those, the ones with work for an engine
+        self._lost_models: set[str] = set()
+
+    @property
+    def is_healthy(self) -> bool:
+        return self.engines.is_alive and not self._lost_models
+
+    def check_bundles(self) -> None:
+        """A model whose files have changed refuses every call from then on."""
+        for name in self.models.keys() - self._lost_models:
+            try:
+                self.models[name].bundle.check_unchanged()
+            except BundleChangedError as error:
+                logger.error("%s has failed: %s", name, error)
+                self._lost_models.add(name)
 
     def close(self) -> bool:
         """False if a step is stuck, and its thread is still running."""
@@ -71,7 +91,9 @@ class Service:
             call.key = self.authenticate(call.headers)
             yield
         except CallError as error:
-            call.status, call.reason = error.status, error.reason
+            call.status, call.reason, call.field_name = error.status, error.reason, error.field
+            if error.reason == "QUEUE_FULL" and call.model:
+                error.retry_after = self.admissions[call.model.name].time_to_room(time.monotonic())
             raise
         except asyncio.CancelledError:
             # The caller's clock may end the call a moment before ours would.
@@ -105,33 +127,96 @@ class Service:
     ) -> ServedModel:
         """Finds the call's model, and takes room in its queue for the call's bytes."""
         call.model = model = self.find(name)
-        call.priority = _read_priority(priority)
+        call.priority = min(_read_priority(priority), call.key.priority, key=WEIGHTS.__getitem__)
         if kind.name and kind.name not in model.tasks:
             message = f"{model.name} has no task {kind.name!r}. It has {', '.join(model.tasks)}."
             if kind.name == "translate" and model.manifest.kind == "encoder-decoder":
                 message += " If it translates, export it with --languages."
             raise CallError("UNSUPPORTED_TASK", message, "model")
-        if not self.engines.is_alive:
+        if not self.engines.is_alive or model.name in self._lost_models:
             raise engine_down()
         if self.draining:
-            raise CallError("DRAINING", "The server is shutting down. Call another replica.")
-        self.queues[model.name].take(call.held, size=call.size)
+            raise _draining()
+        call.held.flow = call.key.name, call.priority
+        self.queues[model.name].take_bytes(call.held, call.size)
         return model
 
     async def run(self, call: Call, task: Task[Result], write: Callable[[Result], Reply]) -> Reply:
         """Runs the task of a routed call. `write` makes the reply, on the task's output lane."""
-        queue, lease = self.queues[task.model.name], _Lease(self, call, task)
+        name = task.model.name
         call.prompts = task.inputs = checked_inputs(task)
-        queue.take(call.held, task.places())
+        call.usage.jobs = task.job_count()
+        if self.queues[name].is_full:
+            self._make_place(name, call.held.flow)
+        self.queues[name].take_place(call.held, call.usage.jobs)
+        caller = Caller(call.arrival, call.deadline, call.key.digest, *call.held.flow)
+        lease = TaskLease(call, task, caller, self.queues[name], self.engines, self.lanes)
+        self._leases.add(lease)
         try:
-            # Not closures, which an error's traceback would keep alive with the task's inputs.
-            demand = await self.lanes.run(task.input_lane, partial(task.prepare, lease.caller))
-            queue.grow(call.held, demand.needed, demand.useful)
-            await task.run(lease)
-            return await self.lanes.run(task.output_lane, partial(_write_result, task, write))
-        except InputError as error:
+            async with lease.interruption:
+                with self._admitting(lease, await lease.prepare(task)):
+                    await task.run(lease)
+                return await lease.run_on(task.output_lane, partial(_write_result, task, write))
+        except TimeoutError:
+            refusal, lease.refusal = lease.refusal, None
+            if not refusal:
+                raise
+            raise CallError(refusal.reason, refusal.detail) from None
+        except (InputError, BundleChangedError) as error:
             traceback.clear_frames(error.__traceback__)
             raise as_call_error(error) from error
+        finally:
+            self._leases.remove(lease)
+
+    def drain(self, seconds: float) -> None:
+        """Refuses the calls that cannot finish in that time, so that another replica takes them."""
+        self.draining = True
+        if seconds <= 0:
+            for lease in self._leases:
+                lease.refuse(_draining())
+            return
+        # What a stream has sent cannot be taken back, so a retry would not be seamless.
+        committed = {
+            workload
+            for workload, lease in self._admitted.items()
+            if lease.task.is_streamed and lease.call.usage.output_tokens
+        }
+        for admission in self.admissions.values():
+            for workload in admission.beyond(seconds, committed):
+                self._admitted[workload].refuse(_draining())
+
+    @contextmanager
+    def _admitting(self, lease: TaskLease, demand: Demand) -> Iterator[None]:
+        if not demand.jobs:
+            yield
+            return
+        model, caller = lease.task.model, lease.caller
+        admission, sample = self.admissions[model.name], sample_of(demand.jobs)
+        lease.call.usage.jobs = count = demand.total or len(demand.jobs)
+        workload = Workload(
+            caller, model.engine.forecast, [*map(model.engine.size_of, sample)], count
+        )
+        admission.admit(workload, time.monotonic())
+        self._admitted[workload] = lease
+        try:
+            yield
+            admission.learn_patience(caller, False, time.monotonic())
+        except asyncio.CancelledError:
+            if not lease.refusal:
+                admission.learn_patience(caller, True, time.monotonic())
+            raise
+        finally:
+            admission.leave(workload)
+            del self._admitted[workload]
+
+    def _make_place(self, name: str, flow: FlowName) -> None:
+        """A key that has filled the queue gives up its newest call to one that has less of it."""
+        queue = self.queues[name]
+        crowding = queue.crowding(flow)
+        for workload in self.admissions[name].waiting_in(crowding) if crowding else ():
+            if not (lease := self._admitted[workload]).refusal:
+                lease.refuse(queue.no_place())
+                return
 
 
 def _read_priority(given: str | None) -> Priority:
@@ -141,37 +226,9 @@ def _read_priority(given: str | None) -> Priority:
     raise invalid("priority", f"must be low, normal or high, not {quoted(given or '')}")
 
 
+def _draining() -> CallError:
+    return CallError("DRAINING", "The server is shutting down. Call another replica.")
+
+
 def _write_result(task: Task[Result], write: Callable[[Result], Reply]) -> Reply:
     return write(task.finish())
-
-
-@dataclass(slots=True)
-class _Lease:
-    service: Service
-    call: Call
-    task: Task[Any]
-
-    @property
-    def caller(self) -> Caller:
-        return Caller(self.call.arrival, self.call.deadline, self.call.key.digest)
-
-    @property
-    def places(self) -> int:
-        return self.call.held.requests
-
-    @contextmanager
-    def submit(self, jobs: list[J]) -> Iterator[Mailbox[J]]:
-        assert len(jobs) <= self.places
-        self.count_input(sum(job.input_tokens for job in jobs))
-        mailbox = Mailbox(jobs, self.call.usage)
-        with self.service.engines.running(self.task.model.engine, jobs, mailbox):
-            yield mailbox
-
-    async def complete(self, task: Task[Result]) -> Result:
-        lanes = self.service.lanes
-        await lanes.run(self.task.input_lane, partial(task.prepare, self.caller))
-        await task.run(self)
-        return await lanes.run(self.task.output_lane, task.finish)
-
-    def count_input(self, tokens: int) -> None:
-        self.call.usage.input_tokens += tokens

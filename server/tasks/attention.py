@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from octavo.engine.backends.probe import Rows
+from octavo.engine.jobs import Caller
 from octavo.model.errors import InputTooLongError, quoted
 from octavo.model.manifest import MapKind, map_name
 from octavo.proto.v1.options import Options
@@ -13,7 +14,7 @@ from octavo.server.models.attention_maps import Wanted
 from octavo.server.models.served_model import ServedModel
 from octavo.server.tasks.generate import Generate
 from octavo.server.tasks.options import DEFAULT_MAX_TOKENS
-from octavo.server.tasks.task import Caller, Demand, Lane, Lease, Task
+from octavo.server.tasks.task import Demand, Lane, Lease, Task
 from octavo.server.text.prompts import Prompt
 from octavo.server.text.stream import token_texts
 
@@ -82,7 +83,7 @@ class Attend(Task[Maps]):
         elif self._target is not None:
             raise invalid("target", "applies to encoder-decoders. Put it in the prompt.")
         self._wanted()  # refuses what is too large already
-        return Demand(1)
+        return Demand()
 
     async def run(self, lease: Lease) -> None:
         sees_decoder = any(kind != "encoder" for kind, *_ in self._choice)

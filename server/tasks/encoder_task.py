@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from octavo.engine.backends.probe import Rows, log_softmax
-from octavo.engine.jobs import EncodingJob
+from octavo.engine.jobs import Caller, EncodingJob
 from octavo.model.bundle_tokenizer import ModelInput
 from octavo.model.manifest import Scoring
 from octavo.server.errors import OVERFLOW, CallError
 from octavo.server.models.served_model import ServedModel
-from octavo.server.tasks.task import Caller, Demand, Lease, Result, Task
+from octavo.server.tasks.task import Demand, Lease, Result, Task
 
 
 class EncoderTask(Task[Result]):
@@ -25,13 +25,12 @@ class EncoderTask(Task[Result]):
     def read(self, encoded: list[Rows]) -> Result:
         """`encoded` has the model's rows for each of those."""
 
-    def places(self) -> int:
+    def job_count(self) -> int:
         return len(self.inputs)
 
     def prepare(self, caller: Caller) -> Demand:
-        times = caller.arrival, caller.deadline
-        self._jobs = [EncodingJob(each.ids, each.types, *times) for each in self.tokenize()]
-        return Demand(len(self._jobs))
+        self._jobs = [EncodingJob(each.ids, each.types, caller) for each in self.tokenize()]
+        return Demand(self._jobs)
 
     async def run(self, lease: Lease) -> None:
         with lease.submit(self._jobs) as mailbox:
@@ -58,7 +57,7 @@ class TextsTask(EncoderTask[Result]):
         encode = self.model.tokenizer.encode_texts
         return [
             encode(self.field_of(number), [each] if isinstance(each, str) else each, self._truncate)
-            for number, each in enumerate(self.inputs)
+            for number, each in enumerate(self.while_wanted(self.inputs))
         ]
 
 

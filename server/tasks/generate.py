@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 
 from octavo.engine.backend import Backend
-from octavo.engine.jobs import Decoding, FinishReason, Job, Logprobs, Output, Update
+from octavo.engine.jobs import Caller, Decoding, FinishReason, Job, Logprobs, Output, Update
 from octavo.proto.v1.options import Options
 from octavo.server.errors import CallError, invalid
 from octavo.server.limits import MAX_LOGPROBS
 from octavo.server.models.served_model import ServedModel
 from octavo.server.tasks.options import Strategy, choose_strategy, input_room, resolve, structures
-from octavo.server.tasks.task import SHORT_INPUT, Caller, Demand, Lane, Lease, Task
+from octavo.server.tasks.task import SHORT_INPUT, Demand, Lane, Lease, Task
 from octavo.server.text.chat import Conversation
 from octavo.server.text.prompts import Prompt
 from octavo.server.text.stream import TextStream
@@ -60,16 +60,16 @@ class Generate(Task[list[Piece]]):
         super().__init__(model, prompts)
         self.jobs: dict[Job, int] = {}  # with the index of its first sequence
         self._options, self._stream_to, self._adjust = options, stream_to, adjust
+        self.is_streamed = stream_to is not None
         self._sequences: list[_Progress] = []
         self._whole: list[Piece] = []
         self._tokens_this_turn = 0
 
     @cached_property
     def _strategy(self) -> Strategy:
-        streams = self._stream_to is not None
-        return choose_strategy(self._options, self.model.manifest.generation, streams)
+        return choose_strategy(self._options, self.model.manifest.generation, self.is_streamed)
 
-    def places(self) -> int:
+    def job_count(self) -> int:
         return len(self.inputs) * self._strategy.jobs_per_prompt
 
     @property
@@ -90,7 +90,7 @@ class Generate(Task[list[Piece]]):
         room = input_room(options, manifest)
         structure = next(iter(structures(options)), None)
         grammar_for = structure and cache(partial(model.grammars.compile, *structure))
-        for number, prompt in enumerate(self.inputs):
+        for number, prompt in enumerate(self.while_wanted(self.inputs)):
             ids = model.prompts.encode(self.field_of(number), prompt, room, bool(options.truncate))
             source, ids = (
                 (ids, [start]) if manifest.max_source_tokens and start is not None else ([], ids)
@@ -108,17 +108,15 @@ class Generate(Task[list[Piece]]):
                     source,
                     seed=None if options.seed is None else options.seed + (sample << 64),
                     stop=text.fork() if options.stop else None,
-                    streams=self._stream_to is not None,
-                    arrival=caller.arrival,
-                    deadline=caller.deadline,
-                    owner=caller.owner,
+                    streams=self.is_streamed,
+                    caller=caller,
                     constraint=grammar and grammar.fork(),
                 )
                 _check_fit(model.backend, job)
                 self.jobs[job] = len(self._sequences)
                 self._sequences += [_Progress(text.fork()) for _ in range(decoding.num_results)]
         _check_logprobs(self.jobs)
-        return Demand(len(self.jobs))
+        return Demand([*self.jobs])
 
     async def run(self, lease: Lease) -> None:
         """A slow reader gets fewer and longer pieces, and meanwhile costs only its token ids."""

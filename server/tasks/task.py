@@ -1,47 +1,40 @@
 """The one shape of a task, and what the service lends it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterable, Sequence
+from collections.abc import AsyncIterable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, Protocol, TypeVar
 
-from octavo.engine.jobs import J, Update
+from octavo.engine.jobs import Caller, DeadlinePassedError, EncodingJob, J, Job, Update
 from octavo.server.models.served_model import ServedModel
 
 Result = TypeVar("Result")
 Other = TypeVar("Other")
 
-# Where work is done: on the event loop, or on the threads that read inputs, compile grammars or
-# write replies. Those are apart so that a finished reply never waits for others' inputs.
-Lane = Literal["loop", "worker", "compiler", "writer"]
+# Where work is done: on the event loop, or on the threads that read small or large inputs, compile
+# grammars or write replies. Those are apart so that none of them waits for another kind.
+Lane = Literal["loop", "worker", "bulk", "compiler", "writer"]
 # One text this short is tokenized in less time than it takes to reach another thread.
 SHORT_INPUT = 512
-
-
-class Caller(NamedTuple):
-    """What each of a call's jobs is stamped with."""
-
-    arrival: float
-    deadline: float
-    owner: bytes
+_SAMPLE = 32
 
 
 class Demand(NamedTuple):
-    """Places in the model's queue."""
+    """The work that a task has for the engine, by which the service admits it."""
 
-    needed: int  # the call is refused without these
-    useful: int = 0  # it gets up to this many, while the queue has room to spare
+    jobs: Sequence[Job | EncodingJob] = ()
+    total: int = 0  # of its jobs, where those are only a sample
+
+
+def sample_of(items: Sequence[Other]) -> Sequence[Other]:
+    return items[:: -(-len(items) // _SAMPLE)] if items else items
 
 
 class Lease(Protocol):
     """An admitted call's use of its model."""
 
-    @property
-    def places(self) -> int:
-        """The jobs that it may have in the engine at once."""
-
     def submit(self, jobs: list[J]) -> AbstractContextManager[AsyncIterable[list[Update[J]]]]:
-        """Leaving the block, for any reason, cancels what is left of the jobs."""
+        """They go in waves. Leaving the block, for any reason, cancels what is left of the jobs."""
 
     async def complete(self, task: "Task[Other]") -> Other:
         """Runs a part of the work that is a task itself, in this one's places and lanes."""
@@ -55,6 +48,8 @@ class Task(ABC, Generic[Result]):
 
     name: ClassVar[str | None] = None  # what its model must offer. With None any model will do.
     field: ClassVar[str] = "inputs"  # the request's field that has them, for errors to name
+    is_streamed = False
+    is_abandoned = False  # its call has ended while it prepared, on another thread
 
     def __init__(self, model: ServedModel, inputs: Sequence[Any]) -> None:
         self.model = model
@@ -63,9 +58,15 @@ class Task(ABC, Generic[Result]):
     def field_of(self, number: int) -> str:
         return f"{self.field}[{number}]"
 
-    def places(self) -> int:
-        """The fewest that it needs. It holds them before any work is spent on it."""
+    def job_count(self) -> int:
+        """The jobs that `prepare` will make. The queue has room for them before it does."""
         return 1
+
+    def while_wanted(self, inputs: Iterable[Other]) -> Iterator[Other]:
+        for each in inputs:
+            if self.is_abandoned:
+                raise DeadlinePassedError
+            yield each
 
     @property
     def input_lane(self) -> Lane:

@@ -1,7 +1,8 @@
 """Tokenizing: the ids that the model would be fed."""
 
+from octavo.engine.jobs import Caller
 from octavo.server.limits import MAX_TOKENIZED
-from octavo.server.tasks.task import Caller, Demand, Lease, Task
+from octavo.server.tasks.task import Demand, Lease, Task
 
 
 class Tokenize(Task[list[list[int]]]):
@@ -10,11 +11,11 @@ class Tokenize(Task[list[list[int]]]):
     def prepare(self, caller: Caller) -> Demand:
         self._encoded: list[list[int]] = []
         room = MAX_TOKENIZED
-        for number, prompt in enumerate(self.inputs):
+        for number, prompt in enumerate(self.while_wanted(self.inputs)):
             ids = self.model.prompts.encode(self.field_of(number), prompt, room, False)
             self._encoded.append(ids)
             room -= len(ids)
-        return Demand(1)
+        return Demand()
 
     async def run(self, lease: Lease) -> None:
         lease.count_input(sum(map(len, self._encoded)))

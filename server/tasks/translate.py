@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
-from octavo.engine.jobs import Decoding, FinishReason
+from octavo.engine.jobs import Caller, Decoding, FinishReason
 from octavo.model.bundle_tokenizer import MAX_CHARACTERS, ModelInput
 from octavo.model.errors import InputTooLongError, quoted
 from octavo.model.manifest import Direction, matching_directions
@@ -16,11 +16,11 @@ from octavo.server.models.served_model import ServedModel
 from octavo.server.tasks.alignment import Alignment, align_words
 from octavo.server.tasks.generate import Generate, Piece
 from octavo.server.tasks.options import STRUCTURES, choose_strategy
-from octavo.server.tasks.task import Caller, Demand, Lease, Task
+from octavo.server.tasks.task import Demand, Lease, Task, sample_of
 from octavo.server.text.sentences import Place, find_sentences, halves, rejoin
 
 _NOT_FOR_DOCUMENTS = ("logprobs", "top_logprobs", "truncate", "stop", *STRUCTURES)
-_WAVE = 256  # sentences of one document that run at once
+_PART = 1024  # sentences of one document that are made into jobs at once
 
 
 class Sentence(NamedTuple):
@@ -42,8 +42,6 @@ class Translated(NamedTuple):
 
 
 class Translate(Task[Translated]):
-    """A long document goes in waves, so it needs only the places that the queue has free."""
-
     name, field = "translate", "text"
 
     def __init__(
@@ -79,15 +77,18 @@ class Translate(Task[Translated]):
         found = find_sentences(self._text, self._direction.source or self._source)
         if len(sentences := [*islice(found, most + 1)]) > most:
             raise _too_long(f"more than {most} sentences", most)
-        fitted = [part for sentence in sentences for part in self._fitted(sentence)]
+        fitted = [
+            part for sentence in self.while_wanted(sentences) for part in self._fitted(sentence)
+        ]
         self._places, self._sources = [place for place, _ in fitted], [ids for _, ids in fitted]
-        return Demand(1, useful=min(len(fitted), _WAVE))
+        sample = self._generate(sample_of(self._sources)).prepare(caller).jobs if fitted else ()
+        return Demand(sample, len(fitted))
 
     async def run(self, lease: Lease) -> None:
-        for start in range(0, len(self._sources), lease.places):
-            sources = self._sources[start : start + lease.places]
-            wave = Generate(self.model, sources, self._options, adjust=self._adjust)
-            self._pieces += await lease.complete(wave)
+        for start in range(0, len(self._sources), _PART):
+            self._pieces += await lease.complete(
+                self._generate(self._sources[start : start + _PART])
+            )
         for number, piece in enumerate(self._pieces if self._aligns else ()):
             if piece.text.strip():
                 source = self._text[slice(*self._places[number])]
@@ -109,6 +110,9 @@ class Translate(Task[Translated]):
             alignments = [each.moved(old[0], shift) for each in self._alignments.get(number, ())]
             sentences.append(Sentence(*old, *new, piece.finish_reason, alignments))
         return Translated(joined, self._direction.source, self._direction.target, sentences)
+
+    def _generate(self, sources: Sequence[list[int]]) -> Generate:
+        return Generate(self.model, sources, self._options, adjust=self._adjust)
 
     def _fitted(self, place: Place) -> Iterator[tuple[Place, list[int]]]:
         start, end = place

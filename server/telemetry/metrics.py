@@ -1,5 +1,6 @@
 """Every Prometheus metric. docs/server.md lists them."""
 
+import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from itertools import accumulate, product
 from typing import Any
@@ -22,8 +23,10 @@ from prometheus_client.utils import floatToGoString
 
 from octavo.engine import stats
 from octavo.engine.base import BaseEngine
+from octavo.server.errors import STATUSES
 from octavo.server.models.served_model import ServedModel
-from octavo.server.service.admission import Queue
+from octavo.server.service.admission import Admission
+from octavo.server.service.queue import Queue
 from octavo.server.service.service import Service
 
 _COUNTERS: dict[str, tuple[str, Callable[[stats.Stats], int]]] = {
@@ -87,6 +90,7 @@ class Metrics(Collector):
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._models: Collection[ServedModel] = ()
         self._queues: Mapping[str, Queue] = {}
+        self._admissions: Mapping[str, Admission] = {}
         self.registry = CollectorRegistry()
         self.registry.register(self)
         ProcessCollector(registry=self.registry)
@@ -94,6 +98,12 @@ class Metrics(Collector):
             "octavo_requests",
             "Calls that ended, by status.",
             ["model", "method", "status"],
+            registry=self.registry,
+        )
+        self._refusals = Counter(
+            "octavo_refusals",
+            "Calls that were told to come back or go elsewhere, by reason.",
+            ["model", "reason"],
             registry=self.registry,
         )
         self._durations = Histogram(
@@ -106,7 +116,11 @@ class Metrics(Collector):
 
     def watch(self, service: Service, tasks_by_method: Mapping[str, str | None]) -> None:
         self._models, self._queues = service.models.values(), service.queues
+        self._admissions = service.admissions
         # A rate cannot see a series' first value, so those that alerts watch start at 0.
+        for model, (reason, status) in product(self._models, STATUSES.items()):
+            if status == "UNAVAILABLE":
+                self._refusals.labels(model.name, reason)
         for model, (method, task) in product(self._models, tasks_by_method.items()):
             if task in model.tasks:
                 for status in ("OK", "UNAVAILABLE", "DEADLINE_EXCEEDED", "INTERNAL"):
@@ -117,6 +131,9 @@ class Metrics(Collector):
         self._calls.labels(model, method, status).inc()
         if status == "OK":
             self._durations.labels(model, method).observe(seconds)
+
+    def count_refusal(self, model: str, reason: str) -> None:
+        self._refusals.labels(model, reason).inc()
 
     def collect(self) -> Iterator[Metric]:
         for name, (about, count) in _COUNTERS.items():
@@ -130,6 +147,9 @@ class Metrics(Collector):
             yield _gauge(
                 name, about, {model: share(queue) for model, queue in self._queues.items()}
             )
+        now = time.monotonic()
+        waits = {name: each.expected_wait(now) for name, each in self._admissions.items()}
+        yield _gauge("expected_wait_seconds", "Until a new call would start.", waits)
         for name, (about, pages) in _PAGE_GAUGES.items():
             sizes = {
                 model.name: pages(counts) * model.manifest.layout.page_bytes

@@ -1,6 +1,5 @@
 """A bundle run in this process, a step at a time."""
 
-import math
 from dataclasses import replace
 from functools import cached_property
 
@@ -9,15 +8,13 @@ from octavo.engine.backends.devices import Cpu
 from octavo.engine.backends.opening import open_backend
 from octavo.engine.backends.probe import outputs_of
 from octavo.engine.engine import Engine
+from octavo.engine.jobs import Caller
 from octavo.engine.step import Packer, Step
 from octavo.model.bundle import Bundle
 from octavo.proto.v1.options import Options
 from octavo.server.models.attention_maps import AttentionMaps
 from octavo.server.models.served_model import ServedModel
 from octavo.server.tasks.generate import Generate
-from octavo.server.tasks.task import Caller
-
-ANY_CALLER = Caller(0.0, math.inf, b"")
 
 
 class _Local:
@@ -55,7 +52,7 @@ class LocalModel(_Local):
 
     def add(self, prompt, **options):
         task = Generate(self.served, [prompt], Options(**options))
-        task.prepare(ANY_CALLER)
+        task.prepare(Caller())
         (job,) = task.jobs
         self.engine.add(job)
         return job

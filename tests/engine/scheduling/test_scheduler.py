@@ -1,13 +1,15 @@
 """The scheduler and the pool, under random traffic, with no model."""
 
+import math
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from octavo.engine.engine import Engine
-from octavo.engine.jobs import DeadlinePassedError, Decoding, Job
+from octavo.engine.jobs import WEIGHTS, Caller, DeadlinePassedError, Decoding, Job
 from octavo.engine.scheduling.pool import PagePool
 from support.token_backend import TokenBackend
 
@@ -26,13 +28,13 @@ def finish(engine):
     pytest.fail("a request never ended")
 
 
-def check_pages(scheduler):
-    held = Counter()
-    for group in scheduler.running:
+def check_pages(engine):
+    held, running = Counter(), engine.scheduler.running
+    for group in running:
         held.update(group.source_pages + [page for s in group.sequences for page in s.pages])
-    assert all(scheduler.pool.holders(page) == count for page, count in held.items())
-    assert scheduler.pool.available == scheduler.pool.size - len(held)
-    for group in scheduler.waiting:
+    assert all(engine.pool.holders(page) == count for page, count in held.items())
+    assert engine.pool.available == engine.pool.size - len(held)
+    for group in engine._by_group.keys() - running:
         assert not group.source_pages
         assert not any(sequence.pages for sequence in group.sequences)
 
@@ -43,8 +45,16 @@ texts = st.builds(
     st.integers(0, 12),
     st.lists(st.integers(1, 2), min_size=1, max_size=8),
 )
+calls = st.tuples(
+    st.sampled_from("ab"), st.sampled_from([*WEIGHTS]), st.sampled_from([math.inf, 1e6, 1])
+)
 requests = st.tuples(
-    texts, st.integers(1, 14), st.integers(1, 3), st.integers(0, 3), st.none() | st.integers(0, 20)
+    texts,
+    st.integers(1, 14),
+    st.integers(1, 3),
+    st.integers(0, 3),
+    st.none() | st.integers(0, 20),
+    st.none() | calls,  # None joins the last call
 )
 
 
@@ -57,16 +67,24 @@ requests = st.tuples(
     st.booleans(),
     st.sampled_from([0, 6, 30]),
     st.booleans(),
+    st.sampled_from([None, 0.001, 0.1]),
 )
 def test_every_request_ends_with_its_own_answer_and_no_page_leaks(
-    traffic, encodes, spare, budget, prefix_cache, speculation_rows, cancels_in_flight
+    traffic, encodes, spare, budget, prefix_cache, speculation_rows, cancels_in_flight, step_seconds
 ):
-    arrivals, cancels, now = {}, {}, 0
-    for text, max_tokens, beams, gap, cancel_after in traffic:
+    arrivals, cancels, now, caller = {}, {}, 0, Caller()
+    for text, max_tokens, beams, gap, cancel_after, call in traffic:
+        if call:
+            key, priority, deadline = call
+            caller = Caller(0, deadline, key=key, priority=priority)
         decoding = Decoding(
             max_tokens, end_tokens=frozenset([0] if gap % 2 else []), num_beams=beams
         )
-        job = Job([5], decoding, text) if encodes else Job(text, decoding)
+        job = (
+            Job([5], decoding, text, caller=caller)
+            if encodes
+            else Job(text, decoding, caller=caller)
+        )
         arrivals[job] = now = now + gap
         if cancel_after is not None:
             cancels[job] = now + cancel_after
@@ -75,6 +93,8 @@ def test_every_request_ends_with_its_own_answer_and_no_page_leaks(
     engine, backend = make_engine(
         pages, **limits, prefix_cache=prefix_cache, speculation_rows=speculation_rows
     )
+
+    engine.clock = lambda: 0.5  # so a deadline of 1 is always near, and never passes
 
     answers = {}
     for tick in range(2000):
@@ -92,17 +112,19 @@ def test_every_request_ends_with_its_own_answer_and_no_page_leaks(
         for update in engine.collect_step():
             assert update.job not in (*answers, *cancelled)
             answers[update.job] = update.outputs
-        assert oldest not in engine.scheduler.waiting
-        check_pages(engine.scheduler)
+        assert oldest in engine.scheduler.running or oldest not in engine._by_group
+        check_pages(engine)
+        if step_seconds:  # steps are then sized by time, and jobs held back for deadlines
+            engine.time_step(step_seconds, step_seconds)
 
     assert not engine.is_busy
-    assert engine.scheduler.pool.available == pages
+    assert engine.pool.available == pages
     assert answers.keys() >= arrivals.keys() - cancels.keys()
     assert all(len(step.targets.tokens) <= budget for step in backend.steps)
     assert all(len(step.sources.tokens) <= 20 for step in backend.steps)
     for job, outputs in answers.items():
         alone, _ = make_engine(prefix_cache=False)
-        alone.add(job)
+        alone.add(replace(job, caller=Caller()))
         assert finish(alone)[0].outputs == outputs
 
 
@@ -134,7 +156,7 @@ def test_equal_sources_in_one_step_are_encoded_once():
 
 def test_work_whose_deadline_has_passed_never_runs():
     engine, backend = make_engine()
-    engine.add(Job([1], Decoding(5), deadline=0.0))
+    engine.add(Job([1], Decoding(5), caller=Caller(deadline=0.0)))
     (update,) = finish(engine)
     assert isinstance(update.error, DeadlinePassedError)
     assert not backend.steps
@@ -149,7 +171,7 @@ def test_the_pages_of_a_failed_step_are_never_reused_as_a_prefix():
     assert [update.error for update in engine.fail_running(caught.value)] == [caught.value]
     engine.add(Job([1] * 9, Decoding(2)))
     assert finish(engine)[0].cached_tokens == 0
-    assert engine.scheduler.pool.available == 100
+    assert engine.pool.available == 100
 
 
 def test_the_pool_refuses_a_second_release():
@@ -180,4 +202,4 @@ def test_a_request_that_raises_fails_alone():
     for job in Job([1], Decoding(1)), Job([2], Decoding(5), stop=Broken()), Job([3], Decoding(1)):
         engine.add(job)
     assert [type(update.error) for update in engine.step()] == [type(None), KeyError, type(None)]
-    assert engine.scheduler.pool.available == engine.scheduler.pool.size
+    assert engine.pool.available == engine.pool.size

@@ -8,13 +8,13 @@ import pytest
 import torch
 
 from octavo.engine.engine import Engine
+from octavo.engine.jobs import Caller
 from octavo.model.bundle import Bundle
 from octavo.server.models.attention_maps import AttentionMaps
 from octavo.server.models.served_model import ServedModel
 from octavo.server.tasks.attention import Attend, MapChoice
 from octavo.server.tasks.task import Lease
 from support.checkpoints import MINILM, OTHER_FAMILIES, T5_SMALL
-from support.models import ANY_CALLER
 from support.oracle import Oracle
 from support.servers import refusal, wait_until
 from support.token_backend import TokenBackend
@@ -31,7 +31,7 @@ def maps_of(folder):
     task = Attend(model, TEXT, target, MapChoice())
 
     async def ask():
-        task.prepare(ANY_CALLER)
+        task.prepare(Caller())
         await task.run(Mock(Lease))
         return task.finish()
 

@@ -1,0 +1,104 @@
+"""What a step will take, learned from the steps that have run."""
+
+import math
+from operator import mul
+from typing import NamedTuple
+
+import numpy as np
+
+from octavo.engine.step import Step
+
+# Short enough that a few tokens come back within a second, whatever else is running.
+_STEP_SECONDS = 0.06
+# A large model spends that long on reading its weights, so its steps are so many times that.
+_STEP_READS, _BATCH_READS = 4, 8
+_WINDOW = 256  # steps
+_REFIT_SECONDS, _ROUNDS = 0.1, 8
+_FIRST_STEPS = 16  # each of these is fitted at once, and whatever it took
+_MOST_SURPRISE = 4  # a later one that takes longer than predicted by more than this has stalled
+_PACE_SECONDS, _PACE_PRIOR = 2.0, 0.2
+
+
+class Rates(NamedTuple):
+    """The seconds that one of each adds to a step. The defaults only give proportions to start."""
+
+    step: float = 6e-3
+    token: float = 1e-3
+    row: float = 4e-4  # that a token is chosen for
+    source_token: float = 1e-3
+    key: float = 1e-6  # read from the cache
+    pair: float = 5e-7  # of a query and a key
+
+
+class StepCosts:
+    """Only the engine's thread observes. Until it has, steps have no limit in time."""
+
+    def __init__(self) -> None:
+        self.rates = Rates()
+        self.steps = 0  # observed
+        self.step_seconds = math.inf  # that a step should take while calls share it
+        self.batch_seconds = math.inf  # of decoding; a larger batch is little more efficient
+        self.pace = 1.0  # the clock's seconds for each predicted one. Other models' turns count.
+        self._recent = np.zeros((_WINDOW, len(self.rates) + 1))  # the amounts, and the seconds
+        self._unfitted: list[tuple[float, ...]] = []
+        self._unfitted_seconds = self._elapsed = self._predicted = self._fitted_at = 0.0
+
+    def prefill(self, source: int, start: int, end: int) -> float:
+        """To encode a source of that length, and run a prompt from `start` to `end`."""
+        rates = self.rates
+        pairs = source * source + (end - start) * end
+        return source * rates.source_token + (end - start) * rates.token + pairs * rates.pair
+
+    def decode(self, width: int, length: float, source: int) -> float:
+        """What the next token of so many sequences adds to a step."""
+        _, token, row, _, key, pair = self.rates
+        return width * (token + row + pair * (length + source) + key * length) + key * source
+
+    def tokens_within(self, seconds: float, start: int) -> float:
+        """Of a prompt that has come as far as `start`."""
+        rates = self.rates
+        linear = rates.token + rates.pair * start
+        return (math.sqrt(linear**2 + 4 * rates.pair * seconds) - linear) / (2 * rates.pair)
+
+    def observe(self, step: Step, seconds: float, elapsed: float, now: float) -> None:
+        """`elapsed` also has the time that the step waited for its turn."""
+        sources, targets, cross = step.sources, step.targets, step.cross_attention
+        keys = sum(targets.lengths) + sum(cross.lengths)
+        counts, lengths = (
+            sources.counts + targets.counts + cross.counts,
+            sources.lengths + targets.lengths + cross.lengths,
+        )
+        amounts = len(targets.tokens), len(step.rows), len(sources.tokens), keys
+        self._unfitted.append((1, *amounts, sum(map(mul, counts, lengths)), seconds))
+        self._unfitted_seconds += elapsed
+        self.steps += 1
+        if (
+            self._unfitted_seconds >= _REFIT_SECONDS
+            or self.steps <= _FIRST_STEPS
+            or len(self._unfitted) == _WINDOW
+        ):
+            self._fit(now)
+
+    def _fit(self, now: float) -> None:
+        new, rates = np.array(self._unfitted), np.array(self.rates)
+        stalled = 0.0
+        if self.steps > _FIRST_STEPS:
+            capped = np.minimum(new[:, -1], _MOST_SURPRISE * self.pace * (new[:, :-1] @ rates))
+            stalled, new[:, -1] = max(0, (new[:, -1] - capped).sum() - _PACE_SECONDS), capped
+        self._recent = np.concatenate([self._recent[len(new) :], new])
+        amounts, seconds = np.hsplit(self._recent[-self.steps :], [-1])
+        totals = amounts.sum(axis=0) + 1e-9
+        # Richardson-Lucy rounds: a rate stays above 0, and one that no step has shown stays as is.
+        for _ in range(_ROUNDS):
+            rates *= ((seconds[:, 0] / (amounts @ rates)) @ amounts + 1e-9) / totals
+        if self.steps == 1:  # but what the first step lacks is better scaled with the rest
+            rates = np.array(self.rates) * seconds[0, 0] / (amounts[0] @ self.rates)
+        self.rates = Rates(*np.maximum(rates, 1e-13).tolist())
+        self.step_seconds = max(_STEP_SECONDS, _STEP_READS * self.rates.step)
+        self.batch_seconds = max(_STEP_SECONDS, _BATCH_READS * self.rates.step)
+
+        kept = math.exp(min(0, self._fitted_at - now) / _PACE_SECONDS)
+        self._elapsed = kept * self._elapsed + self._unfitted_seconds - float(stalled)
+        self._predicted = kept * self._predicted + float((new[:, :-1] @ rates).sum())
+        self.pace = (self._elapsed + _PACE_PRIOR) / (self._predicted + _PACE_PRIOR)
+        self._unfitted, self._unfitted_seconds, self._fitted_at = [], 0.0, now

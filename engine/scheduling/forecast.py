@@ -1,0 +1,54 @@
+"""What a job will cost, before it has run."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from octavo.engine.backend import Limits
+from octavo.engine.scheduling.costs import StepCosts
+from octavo.engine.scheduling.lengths import AnswerLengths, Bounds
+
+
+class JobSize(NamedTuple):
+    source: int
+    prompt: int = 0  # an encoder-only model's job has none
+    width: int = 1
+    answer: Bounds = Bounds()
+    cached_source: int = 0  # in the prefix cache
+    cached_prompt: int = 0
+
+
+class Estimate(NamedTuple):
+    """Of one job, or of a call's mean job. Times are seconds, and leave out a step's own cost."""
+
+    input_tokens: float
+    steps: float
+    prefill: float
+    decode: float  # in each step
+    space: float  # its share of the rows or of the cache, whichever is more
+
+
+@dataclass(frozen=True)
+class Forecast:
+    limits: Limits
+    pages: int
+    costs: StepCosts
+    lengths: AnswerLengths
+
+    @property
+    def version(self) -> int:
+        """It changes while the first steps and answers come in, which outdate earlier estimates."""
+        return sum(min(count, 256).bit_length() for count in (self.costs.steps, self.lengths.count))
+
+    def estimate(self, size: JobSize, seconds_allowed: float) -> Estimate:
+        costs, source, prompt = self.costs, size.source, size.prompt
+        prefill = costs.prefill(source - size.cached_source, size.cached_prompt, prompt)
+        if not prompt:
+            return Estimate(source, 1, prefill, 0, source / self.limits.source_tokens)
+        # A caller who allows little time expects a short answer, whatever others have had.
+        alone = costs.rates.step + costs.decode(size.width, prompt, source)
+        plausible = seconds_allowed / 2 / alone
+        steps = max(min(self.lengths.tokens_left(size.answer), plausible), size.answer.least)
+        held = source + prompt - size.cached_prompt + size.width * steps / 2
+        space = max(size.width / self.limits.rows, held / (self.pages * self.limits.page_size))
+        decode = costs.decode(size.width, prompt + steps / 2, source)
+        return Estimate(source or prompt, steps, prefill, decode, space)

@@ -1,0 +1,138 @@
+"""Gives sequences their pages: new ones, a parent's, or those of a prefix that is cached."""
+
+from array import array
+from collections.abc import Iterator
+from hashlib import blake2b
+from itertools import takewhile
+
+from octavo.engine.backend import Limits
+from octavo.engine.scheduling.groups import Sequence, SequenceGroup
+from octavo.engine.scheduling.pool import PagePool
+from octavo.engine.step import PageCopy
+
+
+def _extend_key(key: bytes, tokens: list[int]) -> bytes:
+    return blake2b(key + array("i", tokens).tobytes(), digest_size=16).digest()
+
+
+def _root_key(owner: bytes, source: list[int]) -> bytes:
+    return _extend_key(_extend_key(owner, []), source)
+
+
+class PageTables:
+    def __init__(self, pool: PagePool, limits: Limits, prefix_cache: bool) -> None:
+        self.pool = pool
+        self._limits, self._prefix_cache = limits, prefix_cache
+
+    def count_cached(self, owner: bytes, source: list[int], prompt: list[int]) -> tuple[int, int]:
+        """The tokens of each that the cache has now. It changes nothing, so any thread may ask."""
+        if not self._prefix_cache:
+            return 0, 0
+        root, size = _root_key(owner, source), self._limits.page_size
+        pages = sum(1 for _ in takewhile(self.pool.__contains__, self._prefix_keys(root, prompt)))
+        return len(source) if root + b"0" in self.pool else 0, pages * size
+
+    def allocate(self, group: SequenceGroup, most_encoded: float) -> list[int] | None:
+        """Pages for every token that it has, if there are enough. Returns what must be encoded."""
+        pool, pages_for = self.pool, self._limits.pages_for
+        source_keys = self._find_cached(group) if self._prefix_cache else []
+        to_encode = [] if group.source_pages else group.source
+        missing = [pages_for(len(s.tokens)) - len(s.pages) for s in group.sequences]
+        if (
+            pages_for(len(to_encode)) + sum(missing) > pool.available
+            or len(to_encode) > most_encoded
+        ):
+            self.release(group)
+            return None
+        if to_encode:
+            group.source_pages = [pool.take() for _ in range(pages_for(len(to_encode)))]
+            for key, page in zip(source_keys, group.source_pages, strict=False):
+                pool.publish(key, page)
+        for sequence, count in zip(group.sequences, missing, strict=True):
+            sequence.pages += [pool.take() for _ in range(count)]
+        return to_encode
+
+    def grow(self, group: SequenceGroup, copies: dict[SequenceGroup, list[PageCopy]]) -> bool:
+        """Gives each sequence a page of its own for its next token. False if the pages ran out."""
+        pool, size = self.pool, self._limits.page_size
+        for sequence in group.sequences:
+            index, filled = divmod(sequence.cached, size)
+            is_new = index == len(sequence.pages)
+            if not is_new and pool.holders(sequence.pages[index]) == 1:
+                continue
+            if not pool.available:
+                return False
+            page = pool.take()
+            if is_new:
+                sequence.pages.append(page)
+            else:
+                copies.setdefault(group, []).append(PageCopy(sequence.pages[index], page, filled))
+                pool.release([sequence.pages[index]])
+                sequence.pages[index] = page
+        return True
+
+    def continue_from(self, group: SequenceGroup, parents: list[int]) -> list[Sequence]:
+        """Replaces the group's sequences with a copy of each parent, sharing its pages."""
+        unclaimed = dict(enumerate(group.sequences))
+        children = []
+        for index in parents:
+            child = unclaimed.pop(index, None)
+            if child is None:
+                parent = group.sequences[index]
+                child = Sequence(
+                    parent.tokens.copy(), parent.pages.copy(), parent.cached, parent.key
+                )
+                self.pool.share(child.pages)
+            children.append(child)
+        for sequence in unclaimed.values():
+            self.pool.release(sequence.pages)
+        group.sequences = children
+        return children
+
+    def accept_draft_token(self, group: SequenceGroup) -> None:
+        """Its last token was drafted right, and so is in the cache already."""
+        (sequence,), size = group.sequences, self._limits.page_size
+        sequence.cached += 1
+        if sequence.cached % size == 0:
+            self.publish(sequence, sequence.cached // size - 1, sequence.cached // size)
+
+    def publish(self, sequence: Sequence, first: int, end: int) -> None:
+        """A layer writes all of a step's keys before it reads any, so this step may share them."""
+        size = self._limits.page_size
+        for index in range(first, end) if self._prefix_cache else ():
+            sequence.key = _extend_key(
+                sequence.key, sequence.tokens[index * size : (index + 1) * size]
+            )
+            self.pool.publish(sequence.key, sequence.pages[index])
+
+    def release(self, group: SequenceGroup) -> None:
+        for sequence in group.sequences:
+            self.pool.release(sequence.pages)
+            sequence.pages, sequence.cached = [], 0
+        self.pool.release(group.source_pages)
+        group.source_pages = []
+
+    def _find_cached(self, group: SequenceGroup) -> list[bytes]:
+        """Attaches the pages that the cache already has, and returns the source's page keys."""
+        # Every source token sees the whole source, so it is found whole or not at all.
+        root = _root_key(group.caller.owner, group.source)
+        source_keys = [root + b"%d" % i for i in range(self._limits.pages_for(len(group.source)))]
+        found = [page for key in source_keys if (page := self.pool.find(key)) is not None]
+        if len(found) == len(source_keys):
+            group.source_pages = found
+        else:
+            self.pool.release(found)
+        for sequence in group.sequences:
+            sequence.key = root
+            for key in self._prefix_keys(root, sequence.tokens):
+                if (page := self.pool.find(key)) is None:
+                    break
+                sequence.pages.append(page)
+                sequence.cached, sequence.key = sequence.cached + self._limits.page_size, key
+        return source_keys
+
+    def _prefix_keys(self, key: bytes, tokens: list[int]) -> Iterator[bytes]:
+        """The last token must run, since its logits are not cached."""
+        size = self._limits.page_size
+        for end in range(size, len(tokens), size):
+            yield (key := _extend_key(key, tokens[end - size : end]))

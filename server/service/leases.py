@@ -1,0 +1,83 @@
+"""What the service lends a task: its model's engine, in waves, and the lanes."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeVar
+
+from octavo.engine.jobs import Caller, J, Update
+from octavo.server.errors import CallError
+from octavo.server.service.calls import Call
+from octavo.server.service.engines import Engines
+from octavo.server.service.lanes import Lanes
+from octavo.server.service.mailbox import Mailbox
+from octavo.server.service.queue import Queue
+from octavo.server.tasks.task import Demand, Lane, Result, Task
+
+T = TypeVar("T")
+
+_BULK_BYTES = 2**16  # larger calls are read on threads of their own, so that no small one waits
+
+
+@dataclass(slots=True, eq=False)
+class TaskLease:
+    call: Call
+    task: Task[Any]
+    caller: Caller
+    queue: Queue
+    engines: Engines
+    lanes: Lanes
+    # The task runs within this, and a refusal makes it expire.
+    interruption: asyncio.Timeout = field(default_factory=lambda: asyncio.timeout(None))
+    refusal: CallError | None = None
+
+    def refuse(self, error: CallError) -> None:
+        """Ends the call wherever it is. Its room in the queue is free at once."""
+        if not self.refusal:
+            self.refusal = error
+            self.queue.give_back(self.call.held)
+            self.interruption.reschedule(0)
+
+    async def prepare(self, task: Task[Any]) -> Demand:
+        lane = self.task.input_lane
+        lane = "bulk" if lane == "worker" and self.call.size > _BULK_BYTES else lane
+        try:
+            # Not a closure, which an error's traceback would keep alive with the task's inputs.
+            return await self.run_on(lane, partial(task.prepare, self.caller))
+        except asyncio.CancelledError:
+            task.is_abandoned = True
+            raise
+
+    async def run_on(self, lane: Lane, work: Callable[[], T]) -> T:
+        return await self.lanes.run(lane, work, self.task.model.name)
+
+    @contextmanager
+    def submit(self, jobs: list[J]) -> Iterator[AsyncIterator[list[Update[J]]]]:
+        self.count_input(sum(job.input_tokens for job in jobs))
+        mailbox = Mailbox[J](self.call.usage)
+        try:
+            yield self._in_waves(jobs, mailbox)
+        finally:
+            self.engines.cancel(self.task.model.engine, mailbox)
+
+    async def complete(self, task: Task[Result]) -> Result:
+        await self.prepare(task)
+        await task.run(self)
+        return await self.run_on(self.task.output_lane, task.finish)
+
+    def count_input(self, tokens: int) -> None:
+        self.call.usage.input_tokens += tokens
+
+    async def _in_waves(self, jobs: list[J], mailbox: Mailbox[J]) -> AsyncIterator[list[Update[J]]]:
+        """As jobs end, others take their places. So the batch stays full to the last."""
+        sent = 0
+        while sent < len(jobs) or mailbox.unfinished:
+            running, places = len(mailbox.unfinished), 1
+            if len(jobs) > 1 and not self.refusal:
+                places = self.queue.resize(self.call.held, running, running + len(jobs) - sent)
+            if wave := jobs[sent : sent + max(0, places - running)]:
+                self.engines.submit(self.task.model.engine, wave, mailbox)
+                sent += len(wave)
+            yield await mailbox.take()
