@@ -31,7 +31,7 @@ def run(arguments: argparse.Namespace) -> None:
             raise CommandError("A PNG needs Octavo's [plot] extra. A page does not.") from error
     elif output.suffix.lower() not in (".html", ".htm"):
         raise CommandError(f"{output} must end in .html or .png")
-    names = "target", "kinds", "layers", "heads", "model", "timeout"
+    names = "target", "kinds", "layers", "heads", "model", "timeout", "priority"
     with connect(arguments) as client:
         attention = client.attention(arguments.text, **{n: getattr(arguments, n) for n in names})
     if is_picture:

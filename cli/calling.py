@@ -40,6 +40,8 @@ def add_server_arguments(parser: argparse.ArgumentParser) -> None:
     add("--server", default=server, help="its address (default: OCTAVO_SERVER or 127.0.0.1:50051)")
     add("--model", help="needed where the server has several")
     add("--timeout", type=float, metavar="SECONDS", help="for each call")
+    about = "its share of a busy server (default: normal)"
+    add("--priority", choices=["low", "normal", "high"], help=about)
     key = os.environ.get("OCTAVO_API_KEY")
     add("--api-key", default=key, metavar="KEY", help="default: OCTAVO_API_KEY, which is safer")
     add("--tls", action="store_true", help="use TLS, as the next three also do")
@@ -70,7 +72,8 @@ def add_option_arguments(parser: argparse.ArgumentParser, for_sentences: bool = 
 
 
 def call_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    return {name: getattr(arguments, name, None) for name in (*_FLAGS, "model", "timeout")}
+    names = *_FLAGS, "model", "timeout", "priority"
+    return {name: getattr(arguments, name, None) for name in names}
 
 
 def read_tls(arguments: argparse.Namespace) -> "bool | Tls":

@@ -3,6 +3,7 @@
 from octavo.client._async_client import AsyncClient
 from octavo.client._client import Client
 from octavo.client._connection import Tls
+from octavo.client._requests import Priority
 from octavo.client._results import (
     Alignment,
     Attention,
@@ -26,6 +27,7 @@ __all__ = [
     "Client",
     "Label",
     "ModelInfo",
+    "Priority",
     "Result",
     "Sentence",
     "Sequence",

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from octavo.client import _requests, _results
 from octavo.client._connection import DEFAULT_RETRIES, DEFAULT_SERVER, Tls, open_channel, open_stub
-from octavo.client._requests import Messages, Prompt
+from octavo.client._requests import Messages, Priority, Prompt
 from octavo.client._results import Attention, Label, ModelInfo, Result, Sequence, Span, Translation
 from octavo.proto.v1 import inference_pb2 as pb
 from octavo.proto.v1.options import OptionArguments
@@ -45,10 +45,15 @@ class AsyncClient:
         messages: Messages | None = None,
         model: str | None = None,
         timeout: float | None = None,
+        priority: Priority | None = None,
         **options: Unpack[OptionArguments],
     ) -> Result:
         prompts = _requests.one_prompt(prompt, messages)
-        return (await self.generate_batch(prompts, model=model, timeout=timeout, **options))[0]
+        return (
+            await self.generate_batch(
+                prompts, model=model, timeout=timeout, priority=priority, **options
+            )
+        )[0]
 
     async def generate_batch(
         self,
@@ -56,10 +61,13 @@ class AsyncClient:
         *,
         model: str | None = None,
         timeout: float | None = None,
+        priority: Priority | None = None,
         **options: Unpack[OptionArguments],
     ) -> list[Result]:
         """A result for each prompt, from one call."""
-        request = pb.GenerateRequest(**_requests.generation_fields(prompts, model, options))
+        request = pb.GenerateRequest(
+            **_requests.generation_fields(prompts, model, options, priority)
+        )
         return _results.read_results(await self._stub.Generate(request, timeout=timeout))
 
     async def stream(
@@ -69,10 +77,13 @@ class AsyncClient:
         messages: Messages | None = None,
         model: str | None = None,
         timeout: float | None = None,
+        priority: Priority | None = None,
         **options: Unpack[OptionArguments],
     ) -> abc.AsyncGenerator[Sequence, None]:
         """Chunks as they are made. Closing the generator stops the server's work."""
-        fields = _requests.generation_fields(_requests.one_prompt(prompt, messages), model, options)
+        fields = _requests.generation_fields(
+            _requests.one_prompt(prompt, messages), model, options, priority
+        )
         call = self._stub.GenerateStream(pb.GenerateStreamRequest(**fields), timeout=timeout)
         try:
             async for response in call:
@@ -89,10 +100,11 @@ class AsyncClient:
         align: bool = False,
         model: str | None = None,
         timeout: float | None = None,
+        priority: Priority | None = None,
         **options: Unpack[OptionArguments],
     ) -> Translation:
         """A whole document, with its layout kept. The options apply to each sentence."""
-        request = _requests.translation(text, source, target, align, model, options)
+        request = _requests.translation(text, source, target, align, model, priority, options)
         return _results.read_translation(await self._stub.Translate(request, timeout=timeout))
 
     async def attention(
@@ -106,9 +118,12 @@ class AsyncClient:
         heads: abc.Sequence[int] = (),
         model: str | None = None,
         timeout: float | None = None,
+        priority: Priority | None = None,
     ) -> Attention:
         """A map for each kind, layer and head that is chosen. No choice means all."""
-        request = _requests.attention(prompt, messages, target, kinds, layers, heads, model)
+        request = _requests.attention(
+            prompt, messages, target, kinds, layers, heads, model, priority
+        )
         return _results.read_attention(await self._stub.Attention(request, timeout=timeout))
 
     async def embed(
@@ -118,9 +133,12 @@ class AsyncClient:
         truncate: bool = False,
         model: str | None = None,
         timeout: float | None = None,
+        priority: Priority | None = None,
     ) -> NDArray[np.float32]:
         """A row for each text."""
-        request = pb.EmbedRequest(model=model, texts=_requests.several(texts), truncate=truncate)
+        request = pb.EmbedRequest(
+            model=model, texts=_requests.several(texts), truncate=truncate, priority=priority
+        )
         return _results.read_embeddings(await self._stub.Embed(request, timeout=timeout))
 
     async def classify(
@@ -130,10 +148,11 @@ class AsyncClient:
         truncate: bool = False,
         model: str | None = None,
         timeout: float | None = None,
+        priority: Priority | None = None,
     ) -> list[list[Label]]:
         """Every label, best first, for each text or pair of texts."""
         request = pb.ClassifyRequest(
-            model=model, inputs=_requests.write_inputs(inputs), truncate=truncate
+            model=model, inputs=_requests.write_inputs(inputs), truncate=truncate, priority=priority
         )
         return _results.read_labels(await self._stub.Classify(request, timeout=timeout))
 
@@ -144,16 +163,27 @@ class AsyncClient:
         truncate: bool = False,
         model: str | None = None,
         timeout: float | None = None,
+        priority: Priority | None = None,
     ) -> list[list[Span]]:
         """The entities of each text, in order."""
-        request = pb.TagRequest(model=model, texts=_requests.several(texts), truncate=truncate)
+        request = pb.TagRequest(
+            model=model, texts=_requests.several(texts), truncate=truncate, priority=priority
+        )
         return _results.read_spans(await self._stub.Tag(request, timeout=timeout))
 
     async def answer(
-        self, question: str, *, context: str, model: str | None = None, timeout: float | None = None
+        self,
+        question: str,
+        *,
+        context: str,
+        model: str | None = None,
+        timeout: float | None = None,
+        priority: Priority | None = None,
     ) -> Span:
         """The part of the context that best answers the question."""
-        request = pb.AnswerRequest(model=model, question=question, context=context)
+        request = pb.AnswerRequest(
+            model=model, question=question, context=context, priority=priority
+        )
         response = await self._stub.Answer(request, timeout=timeout)
         return _results.read_span(response.answer)
 
@@ -164,11 +194,12 @@ class AsyncClient:
         messages: Messages | None = None,
         model: str | None = None,
         timeout: float | None = None,
+        priority: Priority | None = None,
     ) -> list[int]:
         """The token ids that the model would be fed."""
         prompts = _requests.write_prompts(_requests.one_prompt(prompt, messages))
         response = await self._stub.Tokenize(
-            pb.TokenizeRequest(model=model, prompts=prompts), timeout=timeout
+            pb.TokenizeRequest(model=model, prompts=prompts, priority=priority), timeout=timeout
         )
         return list(response.token_ids[0].ids)
 

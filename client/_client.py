@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from octavo.client import _requests, _results
 from octavo.client._connection import DEFAULT_RETRIES, DEFAULT_SERVER, Tls, open_channel, open_stub
-from octavo.client._requests import Messages, Prompt
+from octavo.client._requests import Messages, Priority, Prompt
 from octavo.client._results import Attention, Label, ModelInfo, Result, Sequence, Span, Translation
 from octavo.proto.v1 import inference_pb2 as pb
 from octavo.proto.v1.options import OptionArguments
@@ -19,7 +19,7 @@ class Client:
     """A connection to one server. Threads may share it.
 
     Every call takes `timeout`, in seconds, and `model`, which a server of one model does not need.
-    A prompt is text, a list of token ids, or `messages=`.
+    `priority` is "low", "normal" or "high". A prompt is text, a list of token ids, or `messages=`.
     """
 
     def __init__(
@@ -49,10 +49,13 @@ class Client:
         messages: Messages | None = None,
         model: str | None = None,
         timeout: float | None = None,
+        priority: Priority | None = None,
         **options: Unpack[OptionArguments],
     ) -> Result:
         prompts = _requests.one_prompt(prompt, messages)
-        return self.generate_batch(prompts, model=model, timeout=timeout, **options)[0]
+        return self.generate_batch(
+            prompts, model=model, timeout=timeout, priority=priority, **options
+        )[0]
 
     def generate_batch(
         self,
@@ -60,10 +63,13 @@ class Client:
         *,
         model: str | None = None,
         timeout: float | None = None,
+        priority: Priority | None = None,
         **options: Unpack[OptionArguments],
     ) -> list[Result]:
         """A result for each prompt, from one call."""
-        request = pb.GenerateRequest(**_requests.generation_fields(prompts, model, options))
+        request = pb.GenerateRequest(
+            **_requests.generation_fields(prompts, model, options, priority)
+        )
         return _results.read_results(self._stub.Generate(request, timeout=timeout))
 
     def stream(
@@ -73,10 +79,13 @@ class Client:
         messages: Messages | None = None,
         model: str | None = None,
         timeout: float | None = None,
+        priority: Priority | None = None,
         **options: Unpack[OptionArguments],
     ) -> abc.Generator[Sequence, None, None]:
         """Chunks as they are made. Closing the generator stops the server's work."""
-        fields = _requests.generation_fields(_requests.one_prompt(prompt, messages), model, options)
+        fields = _requests.generation_fields(
+            _requests.one_prompt(prompt, messages), model, options, priority
+        )
         call = self._stub.GenerateStream(pb.GenerateStreamRequest(**fields), timeout=timeout)
         try:
             for response in call:
@@ -93,10 +102,11 @@ class Client:
         align: bool = False,
         model: str | None = None,
         timeout: float | None = None,
+        priority: Priority | None = None,
         **options: Unpack[OptionArguments],
     ) -> Translation:
         """A whole document, with its layout kept. The options apply to each sentence."""
-        request = _requests.translation(text, source, target, align, model, options)
+        request = _requests.translation(text, source, target, align, model, priority, options)
         return _results.read_translation(self._stub.Translate(request, timeout=timeout))
 
     def attention(
@@ -110,9 +120,12 @@ class Client:
         heads: abc.Sequence[int] = (),
         model: str | None = None,
         timeout: float | None = None,
+        priority: Priority | None = None,
     ) -> Attention:
         """A map for each kind, layer and head that is chosen. No choice means all."""
-        request = _requests.attention(prompt, messages, target, kinds, layers, heads, model)
+        request = _requests.attention(
+            prompt, messages, target, kinds, layers, heads, model, priority
+        )
         return _results.read_attention(self._stub.Attention(request, timeout=timeout))
 
     def embed(
@@ -122,9 +135,12 @@ class Client:
         truncate: bool = False,
         model: str | None = None,
         timeout: float | None = None,
+        priority: Priority | None = None,
     ) -> NDArray[np.float32]:
         """A row for each text."""
-        request = pb.EmbedRequest(model=model, texts=_requests.several(texts), truncate=truncate)
+        request = pb.EmbedRequest(
+            model=model, texts=_requests.several(texts), truncate=truncate, priority=priority
+        )
         return _results.read_embeddings(self._stub.Embed(request, timeout=timeout))
 
     def classify(
@@ -134,10 +150,11 @@ class Client:
         truncate: bool = False,
         model: str | None = None,
         timeout: float | None = None,
+        priority: Priority | None = None,
     ) -> list[list[Label]]:
         """Every label, best first, for each text or pair of texts."""
         request = pb.ClassifyRequest(
-            model=model, inputs=_requests.write_inputs(inputs), truncate=truncate
+            model=model, inputs=_requests.write_inputs(inputs), truncate=truncate, priority=priority
         )
         return _results.read_labels(self._stub.Classify(request, timeout=timeout))
 
@@ -148,16 +165,27 @@ class Client:
         truncate: bool = False,
         model: str | None = None,
         timeout: float | None = None,
+        priority: Priority | None = None,
     ) -> list[list[Span]]:
         """The entities of each text, in order."""
-        request = pb.TagRequest(model=model, texts=_requests.several(texts), truncate=truncate)
+        request = pb.TagRequest(
+            model=model, texts=_requests.several(texts), truncate=truncate, priority=priority
+        )
         return _results.read_spans(self._stub.Tag(request, timeout=timeout))
 
     def answer(
-        self, question: str, *, context: str, model: str | None = None, timeout: float | None = None
+        self,
+        question: str,
+        *,
+        context: str,
+        model: str | None = None,
+        timeout: float | None = None,
+        priority: Priority | None = None,
     ) -> Span:
         """The part of the context that best answers the question."""
-        request = pb.AnswerRequest(model=model, question=question, context=context)
+        request = pb.AnswerRequest(
+            model=model, question=question, context=context, priority=priority
+        )
         response = self._stub.Answer(request, timeout=timeout)
         return _results.read_span(response.answer)
 
@@ -168,11 +196,12 @@ class Client:
         messages: Messages | None = None,
         model: str | None = None,
         timeout: float | None = None,
+        priority: Priority | None = None,
     ) -> list[int]:
         """The token ids that the model would be fed."""
         prompts = _requests.write_prompts(_requests.one_prompt(prompt, messages))
         response = self._stub.Tokenize(
-            pb.TokenizeRequest(model=model, prompts=prompts), timeout=timeout
+            pb.TokenizeRequest(model=model, prompts=prompts, priority=priority), timeout=timeout
         )
         return list(response.token_ids[0].ids)
 

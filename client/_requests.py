@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from octavo.proto.v1 import inference_pb2 as pb
 from octavo.proto.v1.options import OPTION_FIELDS, OptionArguments
 
 T = TypeVar("T")
 
+Priority = Literal["low", "normal", "high"]
 Messages = Sequence[Mapping[str, str]]
 Prompt = str | Sequence[int] | Messages
 
@@ -21,9 +22,17 @@ def one_prompt(prompt: Prompt | None, messages: Messages | None) -> list[Prompt]
 
 
 def generation_fields(
-    prompts: Sequence[Prompt], model: str | None, options: OptionArguments
+    prompts: Sequence[Prompt],
+    model: str | None,
+    options: OptionArguments,
+    priority: Priority | None = None,
 ) -> dict[str, Any]:
-    return {"model": model, "prompts": write_prompts(prompts), "options": _write_options(options)}
+    return {
+        "model": model,
+        "priority": priority,
+        "prompts": write_prompts(prompts),
+        "options": _write_options(options),
+    }
 
 
 def translation(
@@ -32,11 +41,18 @@ def translation(
     target: str | None,
     align: bool,
     model: str | None,
+    priority: Priority | None,
     options: OptionArguments,
 ) -> pb.TranslateRequest:
     given = _write_options(options)
     return pb.TranslateRequest(
-        model=model, text=text, source=source, target=target, align=align, options=given
+        model=model,
+        text=text,
+        source=source,
+        target=target,
+        align=align,
+        options=given,
+        priority=priority,
     )
 
 
@@ -48,10 +64,17 @@ def attention(
     layers: Sequence[int],
     heads: Sequence[int],
     model: str | None,
+    priority: Priority | None,
 ) -> pb.AttentionRequest:
     (given,) = write_prompts(one_prompt(prompt, messages))
     return pb.AttentionRequest(
-        model=model, prompt=given, target=target, kinds=several(kinds), layers=layers, heads=heads
+        model=model,
+        prompt=given,
+        target=target,
+        kinds=several(kinds),
+        layers=layers,
+        heads=heads,
+        priority=priority,
     )
 
 

@@ -30,6 +30,9 @@ class InferenceServiceStub:
 
     `model` may be left out where the server has only one. A failed call carries a
     google.rpc.ErrorInfo, whose reason tells causes apart.
+
+    `priority` is "low", "normal" or "high", and "normal" unless set. They share a busy server's time
+    1 to 4 to 16. A call above its key's cap runs at the cap.
     """
 
     def __init__(self, channel):
@@ -95,6 +98,9 @@ class InferenceServiceServicer:
 
     `model` may be left out where the server has only one. A failed call carries a
     google.rpc.ErrorInfo, whose reason tells causes apart.
+
+    `priority` is "low", "normal" or "high", and "normal" unless set. They share a busy server's time
+    1 to 4 to 16. A call above its key's cap runs at the cap.
     """
 
     def Generate(self, request, context):
@@ -231,6 +237,9 @@ class InferenceService:
 
     `model` may be left out where the server has only one. A failed call carries a
     google.rpc.ErrorInfo, whose reason tells causes apart.
+
+    `priority` is "low", "normal" or "high", and "normal" unless set. They share a busy server's time
+    1 to 4 to 16. A call above its key's cap runs at the cap.
     """
 
     @staticmethod

@@ -81,7 +81,8 @@ async def answer(service: Service, call: Call, request: Any) -> Message:
     if call.method == LIST_MODELS:
         return pb.ListModelsResponse(models=map(messages.write_model, service.models.values()))
     method = METHODS[call.method]
-    task = method.task(service.route(call, request.model, method.task), *method.read(request))
+    model = service.route(call, request.model, method.task, request.priority)
+    task = method.task(model, *method.read(request))
     reply = await service.run(call, task, method.write)
     for name in _USAGE_FIELDS:
         if name in reply.DESCRIPTOR.fields_by_name:
@@ -99,7 +100,7 @@ async def stream(
         await send(_with_model_and_digest(method.write(piece), call))
 
     method = METHODS[STREAM]
-    model = service.route(call, request.model, method.task)
+    model = service.route(call, request.model, method.task, request.priority)
     task = Generate(model, *method.read(request), stream_to=send_piece)
     await service.run(call, task, lambda _: None)
 

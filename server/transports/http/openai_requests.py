@@ -33,6 +33,7 @@ _One = Annotated[Any, _only(1), Field(description="Only 1.")]
 _False = Annotated[Any, _only(False), Field(description="Only false.")]
 _Empty = Annotated[Any, _only([], {}, ""), Field(description="Only empty.")]
 _NoTool = Annotated[Any, _only("none", "auto"), Field(description="Only none or auto.")]
+_Priority = Annotated[str | None, Field(description="low, normal or high.")]
 
 
 class StreamOptions(Body):
@@ -70,6 +71,7 @@ _SameOptions: Any = create_model("_SameOptions", __base__=Body, **_SAME)
 
 class GenerationRequest(_SameOptions):  # type: ignore[misc]
     model: str = ""
+    priority: _Priority = None
     n: int | None = None
     seed: int | None = Field(None, ge=-(2**63), lt=2**64)
     stop: str | Several[str] | None = None
@@ -177,6 +179,7 @@ class ChatRequest(GenerationRequest):
 
 class EmbeddingRequest(Body):
     model: str = ""
+    priority: _Priority = None
     input: str | Several[str] = Field(description="Text: token ids are not supported.")
     encoding_format: Literal["float", "base64"] | None = None
     dimensions: int | None = Field(None, description="Only the model's own.")

@@ -40,7 +40,7 @@ async def _generate(
 ) -> None:
     service, call = exchange.service, exchange.call
     call.method = methods.STREAM if body.stream else call.method
-    model = service.route(call, body.model, Generate)
+    model = service.route(call, body.model, Generate, body.priority)
     prompts, options = body.prompts(model), body.options()
     wanted, choices = (
         body.stream_options or requests.StreamOptions(),
@@ -72,7 +72,7 @@ async def _generate(
 
 async def _embed(exchange: Exchange, body: requests.EmbeddingRequest) -> None:
     service, call = exchange.service, exchange.call
-    model = service.route(call, body.model, Embed)
+    model = service.route(call, body.model, Embed, body.priority)
     texts = [body.input] if isinstance(body.input, str) else body.input
     assert model.manifest.task
     if body.dimensions not in (None, size := model.manifest.task.size):
