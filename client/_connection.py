@@ -11,7 +11,7 @@ from typing import Any
 
 import grpc
 
-from octavo.proto.v1 import MESSAGE_SIZE_OPTIONS
+from octavo.proto.v1 import MESSAGE_SIZE_OPTIONS, SIZE_HEADER
 from octavo.proto.v1.inference_pb2_grpc import InferenceServiceStub
 
 DEFAULT_SERVER = "127.0.0.1:50051"
@@ -66,13 +66,13 @@ def service_config(retries: int) -> dict[str, Any]:
 
 
 def open_stub(channel: Any, api_key: str | None) -> Any:
-    """The service's methods, each of which sends the key."""
+    """The service's methods, each of which sends the key and the request's size."""
     stub = InferenceServiceStub(channel)  # type: ignore[no-untyped-call]
-    if not api_key:
-        return stub
-    if not re.fullmatch(r"[!-~]+", api_key := api_key.strip()):
+    if api_key and not re.fullmatch(r"[!-~]+", api_key := api_key.strip()):
         raise ValueError("An API key has only ASCII letters, digits and signs")
-    metadata = (("authorization", f"Bearer {api_key}"),)
-    return SimpleNamespace(
-        **{name: partial(method, metadata=metadata) for name, method in vars(stub).items()}
-    )
+    key = [("authorization", f"Bearer {api_key}")] if api_key else []
+
+    def call(method: Any, request: Any, **how: Any) -> Any:
+        return method(request, metadata=(*key, (SIZE_HEADER, str(request.ByteSize()))), **how)
+
+    return SimpleNamespace(**{name: partial(call, method) for name, method in vars(stub).items()})

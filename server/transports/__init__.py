@@ -13,10 +13,10 @@ def join_address(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-async def within(seconds: float, transfer: Awaitable[T]) -> T:
-    """Waits for a client to send or take one message."""
+async def within(seconds: float, transfer: Awaitable[T], spent: float = 0) -> T:
+    """Waits for a client to send or take one message, on which it has already `spent` so long."""
     try:
-        async with asyncio.timeout(seconds):
+        async with asyncio.timeout(seconds - spent):
             return await transfer
     except TimeoutError as error:
         message = f"One message took the client over {seconds:g} s, the server's --client-timeout"

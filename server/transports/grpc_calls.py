@@ -1,22 +1,26 @@
 """A gRPC call: it reads one request, has it answered, and sends the reply or the failure."""
 
 import asyncio
+import math
 import random
-import traceback
+import time
 from collections.abc import Awaitable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NoReturn
+from urllib.parse import unquote
 
 import grpc
 from google.protobuf.message import DecodeError, Message
 from google.rpc import error_details_pb2, status_pb2
 
+from octavo.proto.v1 import SIZE_HEADER
 from octavo.proto.v1 import inference_pb2 as pb
 from octavo.server.errors import CallError
 from octavo.server.service.calls import ID_HEADER, Call
 from octavo.server.service.service import Service
 from octavo.server.transports import methods, within
+from octavo.server.transports.failures import let_go, spread
 
 Context = grpc.aio.ServicerContext[bytes, bytes]
 
@@ -26,6 +30,8 @@ SERVICE = pb.DESCRIPTOR.services_by_name["InferenceService"].full_name
 REFUSAL_SECONDS = 1.0
 _DRAINING_PUSHBACK_MS = (450, 550)
 _PUSHBACK_MS = (50, 250)  # spread, so that refused clients do not return together
+_NO_RETRY = -1
+_USABLE_SHARE = 0.9  # of a call's remaining time: gRPC rounds a timeout up, and a retry must travel
 
 
 @dataclass(slots=True)
@@ -37,10 +43,15 @@ class _Exchange:
     _first_write: asyncio.Future[None] | None = None
 
     async def receive(self, kind: type[Message]) -> Any:
-        data = await self._waiting_for_client(self.context.read())
-        if not isinstance(data, bytes):  # it hung up, or gRPC has refused a message for its size
-            raise asyncio.CancelledError
-        self.call.size = len(data)
+        intake, given = self.service.intake.messages, self.call.headers.get(SIZE_HEADER, "")
+        room, size = await intake.enter(int(given[:18]) if given.isdecimal() else None), None
+        try:
+            data = await self._waiting_for_client(self.context.read())
+            if not isinstance(data, bytes):  # it hung up, or gRPC has refused the message's size
+                raise asyncio.CancelledError
+            self.call.size = size = len(data)
+        finally:
+            intake.leave(room, size)
         try:
             return kind.FromString(data)
         except DecodeError as error:
@@ -59,11 +70,11 @@ class _Exchange:
 
     async def fail(self, error: CallError) -> None:
         """A client that has stalled may leave this waiting, so it lets go of the call's data."""
-        traceback.clear_frames(error.__traceback__)
+        let_go(error)
         with suppress(grpc.aio.InternalError):  # the client has hung up
             if self._first_write:
                 await self._first_write
-            await abort(self.context, error, (ID_HEADER, self.call.id))
+            await abort(self.context, error, self.call)
 
     async def _waiting_for_client(self, transfer: Awaitable[Any]) -> Any:
         try:
@@ -91,13 +102,17 @@ def add_methods(server: grpc.aio.Server, service: Service, client_timeout: float
                     await exchange.send(await methods.answer(service, exchange.call, request))
 
         async def handle(_: object, context: Context) -> None:
-            call = Call.arriving(name, headers_of(context), context.time_remaining())
+            timeout, peer = context.time_remaining(), _host_of(context.peer())
+            call = Call.arriving(name, headers_of(context), timeout, peer)
             exchange = _Exchange(service, call, context, client_timeout)
             context.set_trailing_metadata(((ID_HEADER, call.id),))
             try:
                 await answer(exchange)
             except CallError as error:
                 await exchange.fail(error)
+            except asyncio.CancelledError as error:
+                let_go(error)
+                raise
 
         return grpc.stream_stream_rpc_method_handler(handle)
 
@@ -110,15 +125,33 @@ def headers_of(context: Context) -> dict[str, str]:
     return {name: value for name, value in pairs if isinstance(value, str)}
 
 
-async def abort(context: Context, error: CallError, *trailers: tuple[str, str | bytes]) -> NoReturn:
+def _host_of(peer: str) -> str:
+    """From `ipv4:127.0.0.1:5000` or `ipv6:%5B::1%5D:5000`."""
+    return unquote(peer.partition(":")[2].rpartition(":")[0]).strip("[]")
+
+
+async def abort(context: Context, error: CallError, call: Call | None = None) -> NoReturn:
+    trailers: list[tuple[str, str | bytes]] = [(ID_HEADER, call.id)] if call else []
     code = grpc.StatusCode[error.status]
     status = status_pb2.Status(code=code.value[0], message=str(error))
     about = {"field": error.field} if error.field else {}
     status.details.add().Pack(
         error_details_pb2.ErrorInfo(reason=error.reason, domain="octavo", metadata=about)
     )
-    trailers += (("grpc-status-details-bin", status.SerializeToString()),)
     if code is grpc.StatusCode.UNAVAILABLE:
-        wait = _DRAINING_PUSHBACK_MS if error.reason == "DRAINING" else _PUSHBACK_MS
-        trailers += (("grpc-retry-pushback-ms", str(random.randint(*wait))),)
-    await context.abort(code, str(error), trailers)
+        wait = _pushback_ms(error)
+        retry = error_details_pb2.RetryInfo()
+        retry.retry_delay.FromMilliseconds(wait)
+        status.details.add().Pack(retry)
+        # A client would sleep into its deadline, and its caller would never hear of the refusal.
+        left = call.deadline - time.monotonic() if call else math.inf
+        fits = wait < 1000 * left * _USABLE_SHARE
+        trailers.append(("grpc-retry-pushback-ms", str(wait if fits else _NO_RETRY)))
+    trailers.append(("grpc-status-details-bin", status.SerializeToString()))
+    await context.abort(code, str(error), tuple(trailers))
+
+
+def _pushback_ms(error: CallError) -> int:
+    if error.retry_after is not None:
+        return spread(error.retry_after)
+    return random.randint(*_DRAINING_PUSHBACK_MS if error.reason == "DRAINING" else _PUSHBACK_MS)

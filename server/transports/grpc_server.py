@@ -9,7 +9,7 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
 
-from octavo.proto.v1 import MESSAGE_SIZE_OPTIONS
+from octavo.proto.v1 import MESSAGE_SIZE_OPTIONS, SMALL_MESSAGE_BYTES
 from octavo.server.errors import CallError, StartError
 from octavo.server.service.service import Service
 from octavo.server.settings import Settings
@@ -23,6 +23,10 @@ _OPTIONS = (
     ("grpc.http2.min_ping_interval_without_data_ms", 5000),
     ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.keepalive_time_ms", 60_000),  # finds clients that vanished, and cancels their calls
+    # All that a client may send of a message that is not being read. Probing would make it MiBs.
+    ("grpc.http2.lookahead_bytes", SMALL_MESSAGE_BYTES),
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.max_frame_size", SMALL_MESSAGE_BYTES),
     # Past these gRPC cancels a burst of calls before our own queue has seen them.
     ("grpc.server.max_pending_requests", 100_000),
     ("grpc.server.max_pending_requests_hard_limit", 100_000),

@@ -1,5 +1,6 @@
 """The routes and pages that --http-api adds."""
 
+import asyncio
 import json
 import mimetypes
 from collections.abc import Callable
@@ -12,7 +13,9 @@ from octavo.server.errors import CallError
 from octavo.server.service.calls import Call
 from octavo.server.service.service import Service
 from octavo.server.settings import Settings
+from octavo.server.transports.failures import let_go
 from octavo.server.transports.http import openai_routes, openapi
+from octavo.server.transports.http.deadlines import by_deadline
 from octavo.server.transports.http.exchange import JSON, Exchange, Route, error_reply
 from octavo.server.transports.http.plain_routes import plain_routes
 
@@ -35,18 +38,26 @@ def add_api(app: web.Application, find_service: Callable[[], Service], settings:
 
 
 def _calling(find_service: Callable[[], Service], route: Route, settings: Settings) -> Handler:
+    async def respond(exchange: Exchange) -> None:
+        body = route.body and await exchange.receive(route.body, route.convert)
+        await route.respond(exchange, body)
+
     async def handle(request: web.Request) -> web.StreamResponse:
         service = find_service()
-        call = Call.arriving(route.method, request.headers, None)
+        call = Call.arriving(route.method, request.headers, None, request.remote or "")
         exchange = Exchange(service, call, request, settings.client_timeout)
         try:
             with service.serving(call):
                 # Asked for here and not in the handshake, since probes have no certificate.
                 if settings.tls_client_ca and not request.get_extra_info("peercert"):
                     raise CallError("INVALID_KEY", "Connect with a client certificate")
-                await route.respond(exchange, route.body and await exchange.receive(route.body))
+                await by_deadline(call, lambda: respond(exchange))
         except CallError as error:
+            let_go(error)
             return await exchange.fail(error, route.names)
+        except asyncio.CancelledError as error:
+            let_go(error)
+            raise
         return exchange.response
 
     return handle

@@ -46,7 +46,9 @@ def parse(kind: type[B], data: bytes) -> B:
 def _check_counts(data: bytes) -> None:
     """Parsing holds the GIL, for as long as there are values. Long texts cost it little."""
     codes = np.frombuffer(data.replace(b"\\\\", b"").replace(b'\\"', b""), np.uint8)
-    outside = codes[~np.logical_xor.accumulate(codes == ord('"'))].tobytes()
+    marks = codes == ord('"')  # changed in place, as each copy is as large as the body
+    np.logical_xor.accumulate(marks, out=marks)
+    outside = codes[np.logical_not(marks, out=marks)].tobytes()
     fields = sum(map(outside.count, (b":", b"{", b"[")))
     if fields > MAX_JSON_FIELDS or outside.count(b",") > MAX_JSON_VALUES:
         raise CallError(

@@ -1,9 +1,13 @@
 """One HTTP call: its body on the way in, and its reply, events or error on the way out."""
 
 import asyncio
+import io
+import math
+import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeVar
 
 from aiohttp import hdrs, web
@@ -14,8 +18,10 @@ from pydantic_core import to_json
 from octavo.proto.v1 import MAX_MESSAGE_BYTES
 from octavo.server.errors import HTTP_STATUSES, CallError
 from octavo.server.service.calls import ID_HEADER, Call
+from octavo.server.service.intake import Room
 from octavo.server.service.service import Service
 from octavo.server.transports import within
+from octavo.server.transports.failures import spread
 from octavo.server.transports.http.bodies import Body, parse
 
 T = TypeVar("T")
@@ -46,6 +52,7 @@ class Route:
     body: type[Body] | None = None  # without one it is a GET
     event: type[BaseModel] | None = None  # of a stream
     names: Mapping[str, str] = field(default_factory=dict)  # its own, for the service's fields
+    convert: Callable[[Any], Any] = lambda body: body  # to what `respond` takes
 
 
 @dataclass(slots=True)
@@ -55,21 +62,22 @@ class Exchange:
     request: web.Request
     client_timeout: float
     response: web.StreamResponse = field(default_factory=web.StreamResponse)
+    _is_between_events: bool = False
 
-    async def receive(self, kind: type[Body]) -> Any:
+    async def receive(self, kind: type[Body], convert: Callable[[Any], T]) -> T:
+        """The call must be routed with no wait after this, as nothing counts its bytes between."""
         # Another site's page may send a form, but not JSON.
         if self.request.content_type != JSON or hdrs.CONTENT_ENCODING in self.request.headers:
             raise CallError("INVALID_FIELD", f"Send the body uncompressed, as Content-Type: {JSON}")
-        try:
-            if (self.request.content_length or 0) > MAX_MESSAGE_BYTES:
-                raise _too_large()
-            data = await self._waiting_for_client(self.request.read())
+        if (self.request.content_length or 0) > MAX_MESSAGE_BYTES:
+            raise _too_large()
+        with self.service.intake.bodies.receiving() as room:
+            try:
+                data = await self._read(room)
+            except (web.RequestPayloadError, HttpProcessingError) as error:
+                raise CallError("INVALID_FIELD", "The body's chunks are malformed") from error
             self.call.size = len(data)
-        except web.HTTPRequestEntityTooLarge as error:
-            raise _too_large() from error
-        except (web.RequestPayloadError, HttpProcessingError) as error:
-            raise CallError("INVALID_FIELD", "The body's chunks are malformed") from error
-        return await self.off_loop(len(data), lambda: parse(kind, data))
+            return await self.off_loop(len(data), partial(_parse, kind, convert, data))
 
     async def off_loop(self, size: int, work: Callable[[], T]) -> T:
         """For work that grows with so many bytes."""
@@ -92,16 +100,33 @@ class Exchange:
         status = HTTP_STATUSES[error.status]
         message = f"{param}: {error.detail}" if param else error.detail
         reply = error_reply(status, message, error.reason, param)
+        if error.retry_after is not None:
+            wait = spread(error.retry_after)
+            reply.headers[hdrs.RETRY_AFTER] = str(math.ceil(wait / 1000))
+            reply.headers["retry-after-ms"] = str(wait)
         if not self.response.prepared:
             reply.headers[ID_HEADER] = self.call.id
             return reply
         with suppress(CallError):
-            if error.reason != "CLIENT_STALLED" and isinstance(reply.body, bytes):
+            can_tell = self._is_between_events and error.reason != "CLIENT_STALLED"
+            if can_tell and isinstance(reply.body, bytes):
                 await self.send_event(reply.body)
                 return self.response
         if self.request.transport:
             self.request.transport.abort()  # closing would wait for the client to take the rest
         return self.response
+
+    async def _read(self, room: Room) -> bytes:
+        content, data, spent = self.request.content, io.BytesIO(), 0.0
+        while not content.at_eof():
+            if not (part := content.read_nowait()):
+                asked = time.monotonic()  # a wait for room is not the client's time
+                part = await self._waiting_for_client(content.readany(), spent)
+                spent += time.monotonic() - asked
+            if data.tell() + len(part) > MAX_MESSAGE_BYTES:
+                raise _too_large()
+            await self.service.intake.bodies.add(room, data.write(part))
+        return data.getvalue()
 
     async def _write(self, kind: str, data: bytes) -> None:
         async def write() -> None:
@@ -110,13 +135,14 @@ class Exchange:
                 self.response.headers.update({ID_HEADER: self.call.id, "Cache-Control": "no-store"})
                 await self.response.prepare(self.request)
             for start in range(0, len(data), _WRITE_BYTES):
+                self._is_between_events = kind == EVENTS and start + _WRITE_BYTES >= len(data)
                 await self.response.write(data[start : start + _WRITE_BYTES])
 
         await self._waiting_for_client(write())
 
-    async def _waiting_for_client(self, transfer: Awaitable[T]) -> T:
+    async def _waiting_for_client(self, transfer: Awaitable[T], spent: float = 0) -> T:
         try:
-            return await within(self.client_timeout, transfer)
+            return await within(self.client_timeout, transfer, spent)
         except ConnectionError as error:
             raise asyncio.CancelledError from error
 
@@ -132,6 +158,10 @@ def error_reply(status: int, message: str, reason: str, param: str | None = None
     if reason in ("DRAINING", "CLIENT_STALLED"):
         reply.force_close()  # so that a retry may reach another replica
     return reply
+
+
+def _parse(kind: type[Body], convert: Callable[[Any], T], data: bytes) -> T:
+    return convert(parse(kind, data))
 
 
 def _too_large() -> CallError:

@@ -8,9 +8,16 @@ import jinja2
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
+from octavo.server.transports.http.deadlines import TIMEOUT_HEADER
 from octavo.server.transports.http.exchange import EVENTS, JSON, Error, Route
 
 _REFERENCE = "#/components/schemas/{model}"
+_TIMEOUT = {
+    "name": TIMEOUT_HEADER,
+    "in": "header",
+    "description": "The seconds after which the call ends with 504, wherever it is.",
+    "schema": {"type": "number", "exclusiveMinimum": 0},
+}
 
 
 def describe(routes: Sequence[Route]) -> dict[str, Any]:
@@ -44,6 +51,7 @@ def _operation(route: Route) -> dict[str, Any]:
         replies[EVENTS] = {"schema": {"type": "object", "properties": {"data": data}}}
     operation: dict[str, Any] = {
         "summary": route.summary,
+        "parameters": [_TIMEOUT],
         "responses": {
             "200": {"description": "The reply.", "content": replies},
             "default": {"description": "The cause of a failure.", "content": _as_json(Error)},
@@ -53,7 +61,7 @@ def _operation(route: Route) -> dict[str, Any]:
         operation["requestBody"] = {"required": True, "content": _as_json(route.body)}
     if "{model}" in route.path:
         name = {"name": "model", "in": "path", "required": True, "schema": {"type": "string"}}
-        operation["parameters"] = [name]
+        operation["parameters"] = [name, _TIMEOUT]
     return operation
 
 

@@ -1,10 +1,12 @@
 """Each gRPC method as a JSON route, with its fields taken from the proto."""
 
+from functools import partial
+
+from google.protobuf.message import Message
 from pydantic.alias_generators import to_snake
 
 from octavo.proto.v1 import inference_pb2 as pb
 from octavo.server.transports import methods
-from octavo.server.transports.http.bodies import Body
 from octavo.server.transports.http.exchange import Exchange, Route
 from octavo.server.transports.http.proto_json import as_json, as_message, body_of
 
@@ -13,9 +15,10 @@ _LIST_MODELS = "Lists the models, with their tasks, limits and defaults."
 
 def plain_routes() -> list[Route]:
     def route(name: str, path: str, summary: str) -> Route:
-        request, reply = (getattr(pb, name + part).DESCRIPTOR for part in ("Request", "Response"))
-        body = body_of(request) if request.fields else None
-        return Route(f"/api/{path}", name, summary, _respond, body_of(reply), body)
+        request, reply = (getattr(pb, name + part) for part in ("Request", "Response"))
+        body = body_of(request.DESCRIPTOR) if request.DESCRIPTOR.fields else None
+        written, convert = body_of(reply.DESCRIPTOR), partial(as_message, request)
+        return Route(f"/api/{path}", name, summary, _respond, written, body, convert=convert)
 
     unary = (name for name in methods.METHODS if name != methods.STREAM)
     return [
@@ -24,9 +27,6 @@ def plain_routes() -> list[Route]:
     ]
 
 
-async def _respond(exchange: Exchange, body: Body | None) -> None:
-    service, call = exchange.service, exchange.call
-    kind = getattr(pb, f"{call.method}Request")
-    request = await exchange.off_loop(call.size, lambda: as_message(kind, body))
-    reply = await methods.answer(service, call, request)
+async def _respond(exchange: Exchange, request: Message | None) -> None:
+    reply = await methods.answer(exchange.service, exchange.call, request)
     await exchange.send(await exchange.off_loop(reply.ByteSize(), lambda: as_json(reply)))
