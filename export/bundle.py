@@ -1,6 +1,5 @@
 """Writes a checkpoint into a folder as a bundle. Measuring it is left to whoever can run it."""
 
-import hashlib
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,6 +13,7 @@ from octavo.export.graphs.weights_file import WeightsFile
 from octavo.export.graphs.wiring import Graphs
 from octavo.model import families
 from octavo.model.checkpoint import Checkpoint
+from octavo.model.digests import sealed
 from octavo.model.errors import CheckpointError
 from octavo.model.generation_config import read_defaults
 from octavo.model.languages import find_directions
@@ -89,7 +89,6 @@ def write_bundle(
                 ir.to_proto(graph.model(name)).SerializeToString()
             )
 
-    files = sorted(folder.iterdir())
     manifest = Manifest(
         name=customization.name,
         family=family,
@@ -112,13 +111,8 @@ def write_bundle(
         language_tags=tuple(text.language_tags),
         languages=languages,
         attention=_count_maps(spec),
-        file_sizes={path.name: path.stat().st_size for path in files},
     )
-    digest = hashlib.sha256(manifest.model_dump_json(exclude={"name"}).encode())
-    for path in files:
-        with path.open("rb") as content:
-            digest.update(hashlib.file_digest(content, "sha256").digest())
-    manifest = manifest.model_copy(update={"digest": f"sha256:{digest.hexdigest()}"})
+    manifest = sealed(manifest, folder)
     manifest.write(folder)
     return manifest
 

@@ -18,13 +18,13 @@ from pydantic import (
 
 from octavo.model.errors import BundleError
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST_FILE = "octavo.json"
 WEIGHTS_FILE = "weights.bin"
 ATTENTION_FILE = "attention.onnx"
 TOKENIZER_FILE = "tokenizer.json"
 SOURCE_TOKENIZER_FILE = "source_tokenizer.json"  # where the source has a vocabulary of its own
-_REMEDY = "Copy or export the bundle again."
+REMEDY = "Copy or export the bundle again. If it is in the cache folder, remove it."
 
 DeviceKind = Literal["cpu", "cuda"]
 Precision = Literal["fp32", "fp16", "bf16", "int8"]
@@ -164,7 +164,7 @@ class Probe(_Record):
 
 
 class Manifest(_Record):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     name: str
     family: str
     device: DeviceKind
@@ -185,7 +185,8 @@ class Manifest(_Record):
     chat_template: str | None = None
     special_tokens: dict[str, str] = {}  # such as bos_token, for the chat template
     file_sizes: dict[str, NonNegativeInt] = {}
-    digest: str = ""
+    file_digests: dict[str, str] = {}  # from format 2 on
+    digest: str = ""  # see digests.py
     divergence: float | None = None  # from fp32, as export measured it
     probe: Probe | None = None
 
@@ -223,7 +224,9 @@ class Manifest(_Record):
         return self.cache
 
     def write(self, folder: Path) -> None:
-        (folder / MANIFEST_FILE).write_text(self.model_dump_json(indent=1), encoding="utf-8")
+        """With no field that it was not given, since its digest covers those that are stored."""
+        content = self.model_dump_json(indent=1, exclude_unset=True)
+        (folder / MANIFEST_FILE).write_text(content, encoding="utf-8")
 
 
 def is_bundle(folder: Path) -> bool:
@@ -238,6 +241,7 @@ def read_manifest(folder: Path) -> Manifest:
             raise BundleError(f"{file} links to a place outside its folder. Put a copy there.")
     try:
         content = json.loads(path.read_bytes())
+        json.dumps(content, ensure_ascii=False).encode()  # JSON can spell text that is not Unicode
         version = content.get("format") if isinstance(content, dict) else None
         if isinstance(version, int) and version > FORMAT:
             raise BundleError(
@@ -248,9 +252,9 @@ def read_manifest(folder: Path) -> Manifest:
     except ValidationError as error:
         fault = error.errors()[0]
         field = ".".join(map(str, fault["loc"]))
-        raise BundleError(f"{path} is damaged: {field}: {fault['msg']}. {_REMEDY}") from error
+        raise BundleError(f"{path} is damaged: {field}: {fault['msg']}. {REMEDY}") from error
     except (OSError, ValueError, RecursionError) as error:
-        raise BundleError(f"{path} cannot be read: {error}. {_REMEDY}") from error
+        raise BundleError(f"{path} cannot be read: {error}. {REMEDY}") from error
     files = {file.name: file for file in folder.iterdir()}
     for name, size in manifest.file_sizes.items():
         if Path(name).name != name:
@@ -258,6 +262,6 @@ def read_manifest(folder: Path) -> Manifest:
         if name not in files or not files[name].is_file() or files[name].stat().st_size != size:
             raise BundleError(
                 f"{name!r} in {folder} is missing or truncated: it should have {size} bytes. "
-                + _REMEDY
+                + REMEDY
             )
     return manifest

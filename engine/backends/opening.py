@@ -11,6 +11,7 @@ from octavo.model.bundle import Bundle
 
 def open_backend(bundle: Bundle, device: Device, mode: Mode | None = None) -> Backend:
     """`device` is of the bundle's kind. A GPU finds its best execution mode, unless given one."""
-    if isinstance(device, Cpu):
-        return (CpuEncoder if bundle.manifest.task else CpuGenerator)(bundle, device.kernels)
-    return open_in_mode(bundle, device, mode) if mode else open_in_best_mode(bundle, device)
+    with bundle.loading():
+        if isinstance(device, Cpu):
+            return (CpuEncoder if bundle.manifest.task else CpuGenerator)(bundle, device.kernels)
+        return open_in_mode(bundle, device, mode) if mode else open_in_best_mode(bundle, device)

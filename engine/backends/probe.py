@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from octavo.engine.backend import Backend
 from octavo.engine.step import Packed, Step
-from octavo.model.errors import BundleError
+from octavo.model.errors import BundleChangedError, BundleError
 from octavo.model.manifest import Manifest, Probe
 
 Rows = NDArray[np.float32]
@@ -88,6 +88,8 @@ def run_probe(backend: Backend, manifest: Manifest, stepwise: bool = False) -> N
     probe = _probe_of(manifest)
     try:
         distance = probe_distance(backend, manifest, probe, stepwise)
+    except BundleChangedError:
+        raise
     except Exception as error:  # a manifest that does not fit its graphs fails in many ways
         raise BundleError(f"{manifest.name} cannot run its probe: {error}") from error
     if not distance <= probe.tolerance:  # NaN fails too

@@ -2,6 +2,8 @@
 
 import asyncio
 import math
+import os
+import weakref
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate
@@ -12,6 +14,7 @@ import numpy as np
 
 from octavo.engine.backends.cpu.library import Kernels
 from octavo.engine.backends.probe import Rows
+from octavo.model.bundle import Bundle
 from octavo.model.manifest import ATTENTION_FILE
 from octavo.server.subprocesses import WorkerProcess
 
@@ -28,8 +31,16 @@ class Wanted(NamedTuple):
 class AttentionMaps:
     """Belongs to the event loop. Its process starts when it is needed, and ends when idle."""
 
-    def __init__(self, folder: Path, kernels: Kernels) -> None:
-        self._arguments = str(folder / ATTENTION_FILE), kernels
+    def __init__(self, bundle: Bundle | Path, kernels: Kernels) -> None:
+        if isinstance(bundle, Path):
+            bundle = Bundle(bundle)
+        self._weights = bundle.weights
+        # The process opens what was verified through /proc, since the folder may be gone by then.
+        graph = os.memfd_create(ATTENTION_FILE)
+        weakref.finalize(self, os.close, graph)
+        os.write(graph, bundle.attention_graph)
+        files = (f"/proc/{os.getpid()}/fd/{each}" for each in (graph, self._weights.fileno()))
+        self._arguments = *files, kernels
         self._turn = asyncio.Lock()
         # Not the loop's default threads: they are few, and /metrics would wait behind slow maps.
         self._waiter = ThreadPoolExecutor(1, thread_name_prefix="octavo-maps")
@@ -42,13 +53,16 @@ class AttentionMaps:
         """[heads, rows, columns] for each that is wanted. Cancelling it stops the work."""
         loop = asyncio.get_running_loop()
         async with self._turn:
+            self._weights.check()
             if self._idle:
                 self._idle.cancel()
             if not self._worker or not self._worker.is_alive:
                 self._worker = WorkerProcess(f"{__name__}_process", *self._arguments)
             heads = {each.output: each.heads for each in wanted}
             try:
-                answer = await loop.run_in_executor(self._waiter, self._worker.ask, [inputs, heads])
+                answer = await loop.run_in_executor(
+                    self._waiter, self._ask, self._worker, [inputs, heads]
+                )
             except BaseException:
                 self.stop()
                 raise
@@ -62,3 +76,9 @@ class AttentionMaps:
         if self._worker:
             self._worker.kill()
         self._worker = None
+
+    def _ask(self, worker: WorkerProcess, request: object) -> bytes:
+        try:
+            return worker.ask(request)
+        finally:  # a change may have spoiled the answer, or ended the process
+            self._weights.confirm()

@@ -1,5 +1,9 @@
-"""Runs a bundle's attention.onnx for each request, and answers with the weights as raw fp32."""
+"""Runs a bundle's attention.onnx for each request, and answers with the weights as raw fp32.
 
+Its arguments are GRAPH WEIGHTS KERNELS.
+"""
+
+import mmap
 import os
 import sys
 from pathlib import Path
@@ -11,11 +15,14 @@ def main() -> None:
     import numpy as np
 
     from octavo.engine.backends.cpu.library import Kernels
-    from octavo.engine.backends.sessions import open_session, ort, session_options, start_threads
+    from octavo.engine.backends.cpu.weights import options_with
+    from octavo.engine.backends.sessions import open_session, ort, start_threads
     from octavo.server.subprocesses import answer_requests
 
     start_threads(1)
-    options = session_options(cast(Kernels, sys.argv[2]))
+    with Path(sys.argv[2]).open("rb") as file:  # unguarded: SIGBUS ends only this process
+        mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    options = options_with(mapped, cast(Kernels, sys.argv[3]))
     # So the weights stay a mapping of the bundle's file, and nothing is kept between calls.
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.add_session_config_entry("session.disable_prepacking", "1")

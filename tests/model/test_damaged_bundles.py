@@ -7,10 +7,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from octavo.cli.errors import EXPECTED
+from octavo.model.digests import sealed
 from octavo.model.errors import BundleError
+from octavo.model.manifest import read_manifest
 from octavo.server.models.loading import load_models
 from octavo.server.settings import Settings
 from support.checkpoints import edit_json
+from support.damage import rewrite
 from support.servers import FREE_PORTS, assert_fails, octavo
 
 VALUES = st.sampled_from(
@@ -49,7 +52,7 @@ def load(folder):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"format": 2}, "format 2.*Upgrade Octavo"),
+        ({"format": 3}, "format 3.*Upgrade Octavo"),
         ({"vocabulary_size": -1}, "damaged: vocabulary_size"),
         ({"generation": {"forced_first_token": 290}}, "name token 290"),
         ({"file_sizes": {"../other": 1}}, "outside its folder"),
@@ -91,8 +94,7 @@ def test_a_graph_may_not_take_weights_from_outside_the_folder(folder, way):
         for entry in tensor.external_data:
             if entry.key == "location":
                 entry.value = str(outside) if way == "absolute" else way
-    (folder / "decoder.onnx").write_bytes(graph.SerializeToString())
-    edit_json(folder / "octavo.json", file_sizes={})
+    rewrite(folder, {"decoder.onnx": graph.SerializeToString()})
     with pytest.raises(BundleError, match=r"cannot load .*decoder\.onnx"):
         load(folder)
 
@@ -120,6 +122,7 @@ def test_a_fuzzed_manifest_loads_or_is_refused_with_a_message(bundle, tmp_path, 
         parent[last] = value
         (folder / "octavo.json").write_text(json.dumps(whole[0]))
         try:
+            sealed(read_manifest(folder), folder).write(folder)  # or its digest refuses them all
             load(folder)
         except EXPECTED as error:
             refusals.append(error)

@@ -1,33 +1,38 @@
 """Runs an encoder-only model on the CPU."""
 
+import mmap
+
 from octavo.engine.backend import Limits
 from octavo.engine.backends.cpu.library import Kernels
+from octavo.engine.backends.cpu.weights import map_weights, options_with
 from octavo.engine.backends.feeds import encoder_feeds, split_encoded
-from octavo.engine.backends.probe import BundleBackend
-from octavo.engine.backends.sessions import open_session, session_options
+from octavo.engine.backends.guarded import GuardedBackend
+from octavo.engine.backends.sessions import open_session
 from octavo.engine.step import Step, StepResult
 from octavo.model.bundle import Bundle
 
 
-class CpuEncoder(BundleBackend):
+class CpuEncoder(GuardedBackend):
     """The kernels use the calling thread too, so a step has ended when `submit` returns."""
 
     limits = Limits()
 
     def __init__(self, bundle: Bundle, kernels: Kernels) -> None:
-        super().__init__(bundle.manifest)
+        super().__init__(bundle)
         assert bundle.manifest.task
         self._is_per_token = bundle.manifest.task.is_per_token
-        self._session = open_session(bundle.folder / "encoder.onnx", session_options(kernels))
+        weights = map_weights(bundle.weights)
+        self._weights: mmap.mmap | None = weights
+        self._session = open_session(bundle.folder / "encoder.onnx", options_with(weights, kernels))
         self._inputs = [node.name for node in self._session.get_inputs()]
 
-    def submit(self, step: Step) -> None:
+    def _submit(self, step: Step) -> None:
         feeds = encoder_feeds(step)
         (encoded,) = self._session.run(None, {name: feeds[name] for name in self._inputs})
         self._outputs = split_encoded(encoded, step.sources, self._is_per_token)
 
-    def collect(self) -> StepResult:
+    def _collect(self) -> StepResult:
         return StepResult(outputs=self._outputs)
 
     def close(self) -> None:
-        self._session = None
+        self._session = self._weights = None

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from octavo.engine.backend import Limits
 from octavo.engine.backends.cpu.library import Kernels, tile_rows
+from octavo.engine.backends.cpu.weights import map_weights, options_with
 from octavo.engine.backends.errors import DeviceError
 from octavo.engine.backends.feeds import (
     Feeds,
@@ -17,8 +18,9 @@ from octavo.engine.backends.feeds import (
     selection_feeds,
     token_feeds,
 )
-from octavo.engine.backends.probe import BundleBackend, Rows
-from octavo.engine.backends.sessions import open_session, ort, session_options
+from octavo.engine.backends.guarded import GuardedBackend
+from octavo.engine.backends.probe import Rows
+from octavo.engine.backends.sessions import open_session, ort
 from octavo.engine.step import Choices, RowSettings, Selection, Step, StepResult
 from octavo.model.bundle import Bundle
 from octavo.model.manifest import CacheLayout, written
@@ -28,20 +30,22 @@ _CHOSEN = {"chosen_tokens": np.int32, "chosen_scores": np.float32, "chosen_logpr
 _NO_ROW = (0,), Selection((RowSettings(),))
 
 
-class CpuGenerator(BundleBackend):
+class CpuGenerator(GuardedBackend):
     """The kernels use the calling thread too, so a step has ended when `submit` returns.
 
     Values are clamped as they are written, so a page never needs clearing.
     """
 
     def __init__(self, bundle: Bundle, kernels: Kernels) -> None:
-        super().__init__(manifest := bundle.manifest)
+        super().__init__(bundle)
+        manifest, weights = bundle.manifest, map_weights(bundle.weights)
+        self._weights: mmap.mmap | None = weights
         self.limits = Limits(manifest.layout.page_size, speculation_rows=tile_rows(kernels))
         self._allowed = bundle.allowed_tokens[None]
         self._allowed.flags.writeable = False  # or a step would write its mask over it
         names = ["encoder", "decoder", "copy"][0 if manifest.max_source_tokens else 1 :]
         self._sessions = {
-            name: open_session(bundle.folder / f"{name}.onnx", session_options(kernels))
+            name: open_session(bundle.folder / f"{name}.onnx", options_with(weights, kernels))
             for name in names
         }
         self.cache: Feeds = {}
@@ -54,7 +58,7 @@ class CpuGenerator(BundleBackend):
         self._graphs = {name: _Graph(each, self.cache) for name, each in self._sessions.items()}
         self.pages, self._chosen = pages, {}
 
-    def submit(self, step: Step) -> None:
+    def _submit(self, step: Step) -> None:
         if step.selection is None:
             self._compute_logits(step)
             return
@@ -66,14 +70,14 @@ class CpuGenerator(BundleBackend):
             decoder.bind_outputs(self._chosen)
         decoder.run(self._prepare(step, rows, selection, candidates))
 
-    def collect(self) -> StepResult:
+    def _collect(self) -> StepResult:
         logits, self._logits = self._logits, None
         if logits is not None:
             return StepResult(outputs=[logits])
         return StepResult(Choices(*[array.tolist() for array in self._chosen.values()]))
 
     def close(self) -> None:
-        self._graphs, self._sessions, self.cache = {}, {}, {}
+        self._graphs, self._sessions, self.cache, self._weights = {}, {}, {}, None
 
     def _compute_logits(self, step: Step) -> None:
         """For checks: serving never brings logits into Python."""

@@ -6,15 +6,15 @@ from collections.abc import Mapping
 
 from octavo.engine.backends.cuda.device import Gpu
 from octavo.engine.backends.cuda.modes import Mode
-from octavo.engine.backends.probe import BundleBackend
-from octavo.model.manifest import Manifest
+from octavo.engine.backends.guarded import GuardedBackend
+from octavo.model.bundle import Bundle
 
 _SECONDS_BETWEEN_READINGS = 1
 
 
-class CudaBackend(BundleBackend):
-    def __init__(self, manifest: Manifest, device: Gpu, mode: Mode) -> None:
-        super().__init__(manifest)
+class CudaBackend(GuardedBackend):
+    def __init__(self, bundle: Bundle, device: Gpu, mode: Mode) -> None:
+        super().__init__(bundle)
         self._device, self._mode = device, mode
         self._read_memory()
 

@@ -17,14 +17,14 @@ class CudaEncoder(CudaBackend):
     limits = Limits(source_tokens=batches.PADDED_TOKENS)
 
     def __init__(self, bundle: Bundle, device: Gpu, mode: Mode) -> None:
-        super().__init__(bundle.manifest, device, mode)
+        super().__init__(bundle, device, mode)
         assert bundle.manifest.task
         self._task = bundle.manifest.task
         graph = bundle.folder / ("encoder.fused.onnx" if mode.fused else "encoder.onnx")
         self._graph = DeviceGraph(device, graph)
         self._output = Buffer(device)
 
-    def submit(self, step: Step) -> None:
+    def _submit(self, step: Step) -> None:
         """Its runs share one output buffer, so each is downloaded before the next."""
         self._texts, self._parts = step.sources, []
         for feeds in batches.encoder_runs(encoder_feeds(step)):
@@ -35,7 +35,7 @@ class CudaEncoder(CudaBackend):
             )
             self._device.download(self._output.address, part)
 
-    def collect(self) -> StepResult:
+    def _collect(self) -> StepResult:
         self._read_memory_if_due()
         encoded = np.concatenate(self._parts)
         return StepResult(outputs=split_encoded(encoded, self._texts, self._task.is_per_token))

@@ -23,7 +23,8 @@ class CudaGenerator(CudaBackend):
     is_asynchronous = True
 
     def __init__(self, bundle: Bundle, device: Gpu, mode: Mode) -> None:
-        super().__init__(manifest := bundle.manifest, device, mode)
+        super().__init__(bundle, device, mode)
+        manifest = bundle.manifest
         self.limits = Limits(manifest.layout.page_size, _STEP_TOKENS, batches.PADDED_TOKENS)
         suffix = ".fused" if mode.fused else ""
         files = {"copy": "copy", "decoder": f"decoder{suffix}"}
@@ -64,7 +65,7 @@ class CudaGenerator(CudaBackend):
         self._cache.free()
         self._logits.free()
 
-    def submit(self, step: Step) -> None:
+    def _submit(self, step: Step) -> None:
         assert len(step.rows) <= self.limits.rows
         self._step = step
         self._cache.prepare(step)
@@ -76,7 +77,7 @@ class CudaGenerator(CudaBackend):
             self._cache.record(step, is_finite=False)
             raise
 
-    def collect(self) -> StepResult:
+    def _collect(self) -> StepResult:
         step, result, is_finite = self._step, StepResult(), True
         self._read_memory_if_due()
         if step.selection is None:  # for checks: serving never downloads logits

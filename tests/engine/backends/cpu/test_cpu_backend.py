@@ -8,6 +8,7 @@ import pytest
 from octavo.engine.backends.cores import usable_cores
 from octavo.engine.backends.cpu.library import supported_kernels
 from octavo.model.errors import BundleError
+from support.damage import rewrite
 from support.models import LocalModel
 
 
@@ -47,6 +48,7 @@ def test_the_probe_notices_damaged_weights(bundle, tmp_path, precision):
     with (folder / "weights.bin").open("r+b") as file:
         file.seek(-16000, os.SEEK_END)
         file.write(bytes(16000))
+    rewrite(folder)
     with pytest.raises(BundleError, match="failed its probe"):
         LocalModel(folder).backend.probe()
 
