@@ -8,7 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from octavo.export.errors import ExportError
+from octavo.export.errors import MEMORY_REMEDY, ExportError
 
 
 def refuse_existing(target: Path) -> None:
@@ -20,11 +20,16 @@ def refuse_existing(target: Path) -> None:
 def staging_for(target: Path) -> Iterator[Path]:
     """An empty folder on the target's disk. It clears what a killed export left there."""
     area = target.with_name(f".{target.name}.partial")
-    area.mkdir(parents=True, exist_ok=True)
     try:
+        area.mkdir(parents=True, exist_ok=True)
         lock = FileLock(area / "lock").acquire(blocking=False)
     except Timeout as error:
         raise ExportError(f"Another export is writing {target}. Wait for it.") from error
+    except OSError as error:
+        raise ExportError(
+            f"{target.parent} cannot be written: {error.strerror}. Make it writable, or choose "
+            "another folder."
+        ) from error
     with lock:
         try:
             refuse_existing(target)
@@ -33,6 +38,10 @@ def staging_for(target: Path) -> Iterator[Path]:
             yield area / "work"
         except OSError as error:
             raise ExportError(f"{target} was not written: {error}") from error
+        except MemoryError as error:
+            raise ExportError(
+                f"{target} was not written: out of memory. {MEMORY_REMEDY}"
+            ) from error
         finally:
             shutil.rmtree(
                 area / "work", ignore_errors=True

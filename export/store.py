@@ -3,16 +3,20 @@
 import hashlib
 import logging
 import os
+import signal
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock
 from platformdirs import user_cache_path
 
 from octavo.export import EXPORTER_VERSION
-from octavo.export.errors import ExportError
+from octavo.export.errors import MEMORY_REMEDY, ExportError
+from octavo.export.staging import staging_for
+from octavo.model.manifest import FORMAT
 
 logger = logging.getLogger(__name__)
 
@@ -41,15 +45,30 @@ class BundleStore:
         depends_on = repr((checkpoint.digest(), options, EXPORTER_VERSION))
         key = hashlib.sha256(depends_on.encode()).hexdigest()[:32]
         cache = Path(os.environ.get("OCTAVO_CACHE_DIR") or user_cache_path("octavo"))
-        bundle = cache / key
-        if bundle.is_dir():
-            return bundle
-        cache.mkdir(parents=True, exist_ok=True)
-        with FileLock(cache / f"{key}.lock"):
+        # Earlier formats are served as they are. A new one gets a folder of its own, or a release
+        # that is rolled back to would find a bundle that it cannot read.
+        folders = [cache / key, *(cache / f"{key}-{number}" for number in range(2, FORMAT + 1))]
+        bundle = folders[-1]
+        try:
+            if found := [folder for folder in folders if folder.is_dir()]:
+                return found[-1]
+            cache.mkdir(parents=True, exist_ok=True)
+            lock = FileLock(cache / f"{key}.lock").acquire()
+        except OSError as error:
+            raise ExportError(
+                f"{model} must be exported, and the cache folder {cache} cannot be written: "
+                f"{error.strerror}. Set OCTAVO_CACHE_DIR to a folder that can, or serve a bundle "
+                "that `octavo export` has made."
+            ) from error
+        with lock:
             if not bundle.is_dir():
                 logger.info("Exporting %s, which is done once", model)
-                if not self._run(checkpoint.folder, bundle, default_name(model), device, precision):
-                    raise ExportError(f"{model} could not be exported")
+                if code := self._run(
+                    checkpoint.folder, bundle, default_name(model), device, precision
+                ):
+                    with suppress(ExportError), staging_for(bundle):
+                        pass  # this clears what a killed process left
+                    raise ExportError(f"{model} could not be exported{_cause(code)}")
         return bundle
 
     def close(self) -> None:
@@ -60,13 +79,13 @@ class BundleStore:
             self._export.terminate()
             self._export.wait()
 
-    def _run(self, *arguments: str | Path) -> bool:
-        """In a process of its own, so that the server keeps none of its memory."""
+    def _run(self, *arguments: str | Path) -> int:
+        """Its exit code. It is a process of its own, so the server keeps none of its memory."""
         command = [sys.executable, "-P", "-m", f"{__name__}_process", *arguments]
         on_terminal = sys.stderr.isatty()  # there it shows its progress
         with self._busy:
             if self._is_closed:
-                return False
+                return -signal.SIGTERM
             self._export = process = subprocess.Popen(
                 command,
                 stdout=sys.stderr if on_terminal else subprocess.PIPE,
@@ -76,4 +95,14 @@ class BundleStore:
         output, _ = process.communicate()
         for line in (output or "").splitlines():
             logger.log(logging.ERROR if process.returncode else logging.INFO, "%s", line)
-        return not process.returncode
+        return process.returncode
+
+
+def _cause(code: int) -> str:
+    """Empty where the process has given the cause itself."""
+    if code == -signal.SIGKILL:
+        return f": its process was killed, most likely for lack of memory. {MEMORY_REMEDY}"
+    if code < 0 or code - 128 in (signal.SIGINT, signal.SIGTERM):
+        name = signal.strsignal(abs(code) % 128)
+        return f": its process was ended by a signal ({name}). Start the server again."
+    return ""
