@@ -1,5 +1,6 @@
 """A bundle's tokenizers, which turn text into ids that fit the model."""
 
+import math
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,11 +10,13 @@ from tokenizers import Encoding, Tokenizer
 
 from octavo.model.errors import BundleError, InputError, InputTooLongError, quoted
 from octavo.model.manifest import SOURCE_TOKENIZER_FILE, TOKENIZER_FILE, Manifest
+from octavo.model.token_windows import Tokens, tokenize
 
 MAX_CHARACTERS = 2**21  # in one text
 MAX_CHARACTERS_PER_TOKEN = 64
 _CHARACTERS_PER_TOKEN = 8  # a first guess, generous for most text
 _UNSURE_TOKENS = 64  # near a cut, the text may split in another way than it does whole
+_PLACEHOLDER = 2**31  # and the next: ids that no vocabulary has
 _LANGUAGE_TAG = re.compile(r">>[\w-]{1,20}<<")
 
 
@@ -22,7 +25,7 @@ class ModelInput(NamedTuple):
 
     ids: list[int]
     types: list[int]
-    last: Encoding  # the last text's own tokens
+    last: Tokens  # the last text's own tokens
     last_start: int  # where they are among the ids
 
 
@@ -36,6 +39,7 @@ class BundleTokenizer:
         self._manifest = manifest
         # What is continued keeps its end, and what is encoded its start.
         self._keeps_end = manifest.kind == "decoder-only"
+        self._templates = {count: _template(self.input, count) for count in (1, 2)}
 
     def encode_texts(
         self,
@@ -61,16 +65,18 @@ class BundleTokenizer:
 
     def split(
         self, field: str, text: str, room: int, truncate: bool = False, added: int = 0
-    ) -> Encoding:
+    ) -> Tokens:
         """The text's own tokens, which with `added` others must fit in `room`."""
         characters = (room + _UNSURE_TOKENS) * _CHARACTERS_PER_TOKEN
-        # Tokenizing takes 100 times a text's size in memory, and a run of spaces may be no token.
+        # A run of spaces may be no token, so the room alone does not bound the work.
         most = min((room + _UNSURE_TOKENS) * MAX_CHARACTERS_PER_TOKEN, MAX_CHARACTERS)
+        enough = math.inf if truncate else room + _UNSURE_TOKENS
         while True:  # only as much as overfills the room: the rest would only cost time
             characters = min(characters, most)
             part = text[-characters:] if self._keeps_end else text[:characters]
-            # Unlike `encode`, this releases the GIL.
-            (encoding,) = self.input.encode_batch([part], add_special_tokens=False)
+            encoding = tokenize(self.input, part, enough)
+            if encoding is None:
+                raise _too_long(field, f"more than {room} tokens", room)
             is_whole = len(part) == len(text)
             if is_whole or len(encoding) > room + _UNSURE_TOKENS or characters == most:
                 break
@@ -79,18 +85,23 @@ class BundleTokenizer:
             if not truncate:
                 count = len(encoding) + added if is_whole else f"more than {room}"
                 raise _too_long(field, f"{count} tokens", room)
-            encoding.truncate(
-                max(0, room - added), direction="left" if self._keeps_end else "right"
-            )
+            encoding.truncate(max(0, room - added), self._keeps_end)
         elif not is_whole and not truncate:
             raise _too_long(field, f"{len(text)} characters", most)
         return encoding
 
-    def join(self, field: str, parts: Sequence[Encoding]) -> ModelInput:
-        whole = self.input.post_process(parts[0], parts[1] if len(parts) > 1 else None)
-        own = [index for index, special in enumerate(whole.special_tokens_mask) if not special]
-        last_start = own[-len(parts[-1])] if len(parts[-1]) else 0
-        return ModelInput(self.checked(field, whole.ids), whole.type_ids, parts[-1], last_start)
+    def join(self, field: str, parts: Sequence[Tokens]) -> ModelInput:
+        ids: list[int] = []
+        types: list[int] = []
+        last_start = 0
+        for token, kind in self._templates[len(parts)]:
+            own = [token]
+            if token >= _PLACEHOLDER:
+                own = parts[token - _PLACEHOLDER].ids
+                last_start = len(ids) if own else 0
+            ids += own
+            types += [kind] * len(own)
+        return ModelInput(self.checked(field, ids), types, parts[-1], last_start)
 
     def fit_ids(self, field: str, ids: Sequence[int], room: int, truncate: bool) -> list[int]:
         if len(ids) > room and not truncate:
@@ -119,6 +130,15 @@ def _open_tokenizer(path: Path) -> Tokenizer:
         return Tokenizer.from_file(str(path))
     except Exception as error:  # the library raises nothing narrower
         raise BundleError(f"{path} cannot be read: {error}. Export it again.") from error
+
+
+def _template(tokenizer: Tokenizer, texts: int) -> list[tuple[int, int]]:
+    """The ids and types of a model's input, where a placeholder stands for each text."""
+    parts = [Encoding() for _ in range(texts)]
+    for number, part in enumerate(parts):
+        part.pad(1, pad_id=_PLACEHOLDER + number)
+    whole = tokenizer.post_process(*parts)
+    return list(zip(whole.ids, whole.type_ids, strict=True))
 
 
 def _too_long(field: str, size: str, limit: int) -> InputTooLongError:

@@ -8,13 +8,15 @@ import signal
 import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack
+from pathlib import Path
 from typing import Any, NoReturn
 
-from octavo.engine.backends.cpu.library import library_path, resolve_kernels
+from octavo.engine.backends.cpu.crowding import SAMPLE_SECONDS, Crowding, take_sample
+from octavo.engine.backends.cpu.library import library_path, limit_threads, resolve_kernels
 from octavo.engine.backends.opening import open_backend
 from octavo.engine.backends.sessions import start_threads
 from octavo.export.store import BundleStore
-from octavo.server.errors import EngineError
+from octavo.server.errors import EngineError, StartError
 from octavo.server.models.finding import find_bundles
 from octavo.server.models.loading import OpenBackend, load_models
 from octavo.server.models.served_model import ServedModel
@@ -27,6 +29,7 @@ from octavo.server.transports.grpc_calls import REFUSAL_SECONDS
 from octavo.server.transports.grpc_server import GrpcServer
 from octavo.server.transports.http.server import HttpServer
 from octavo.server.transports.methods import METHODS
+from octavo.server.transports.open_files import raise_file_limit
 from octavo.server.transports.tls import read_tls
 
 logger = logging.getLogger(__name__)
@@ -37,6 +40,7 @@ _LOOPBACK = ("127.0.0.1", "::1", "localhost")
 
 def serve(settings: Settings, open_backend: OpenBackend = open_backend) -> None:
     """Serves until SIGTERM or SIGINT."""
+    raise_file_limit()
     asyncio.run(_serve(settings, open_backend))
 
 
@@ -60,6 +64,8 @@ async def _serve(settings: Settings, open_backend: OpenBackend) -> None:
             stack.push_async_callback(http_server.stop)  # its calls end before the service does
         metrics.watch(service, {name: method.task.name for name, method in METHODS.items()})
         gc.freeze()  # collections stop every stream, so spare them all that was loaded
+        if not settings.threads:
+            stack.callback(asyncio.create_task(_share_cores(start_threads())).cancel)
 
         await grpc_server.start(service)
         stack.push_async_callback(grpc_server.stop)
@@ -96,7 +102,23 @@ async def _load_unless_signalled(
         closing = asyncio.ensure_future(asyncio.to_thread(store.close))
         await _wait_for(closing, unless=lambda: len(signals) > 1)
         _exit_at_once(128 + signals[0])
-    return loading.result()
+    try:
+        return loading.result()
+    except MemoryError as error:
+        raise StartError(
+            "There is not enough memory to load the models. Free some, raise the process's "
+            "limit, or serve fewer or smaller models."
+        ) from error
+
+
+async def _share_cores(threads: int) -> None:
+    if threads == 1 or not library_path() or not Path("/proc/self/schedstat").exists():
+        return
+    crowding = Crowding(threads, take_sample())
+    while True:
+        await asyncio.sleep(SAMPLE_SECONDS)
+        width = crowding.width(take_sample())
+        limit_threads(width if width < threads else None)
 
 
 async def _wait_for(work: asyncio.Future[Any], unless: Callable[[], bool]) -> None:

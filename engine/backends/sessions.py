@@ -1,6 +1,7 @@
 """Opens ONNX Runtime sessions, which all share one pool of threads."""
 
 import os
+import re
 from pathlib import Path
 
 from octavo.engine.backends.cores import usable_cores
@@ -25,6 +26,9 @@ except ModuleNotFoundError as error:
 __all__ = ["open_session", "ort", "session_options", "start_threads"]
 
 _ERRORS_ONLY, _FATAL_ONLY = 3, 4
+_NO_MEMORY = re.compile(
+    "bad_alloc|cannot allocate memory|failed to allocate|out of memory|mmap.*error code: 12", re.I
+)
 _threads = 0
 
 
@@ -56,4 +60,9 @@ def open_session(
     try:
         return ort.InferenceSession(graph, options, [provider], enable_fallback=False)
     except Exception as error:  # ONNX Runtime's errors share no narrower base
+        if isinstance(error, MemoryError) or _NO_MEMORY.search(str(error)):
+            raise DeviceError(
+                f"There is not enough memory to load {graph}. Free some, raise the process's "
+                f"limit, or use a smaller model. ONNX Runtime said: {error}"
+            ) from error
         raise BundleError(f"ONNX Runtime cannot load {graph}: {error}. Export it again.") from error

@@ -4,15 +4,25 @@ from collections import OrderedDict
 
 
 class PagePool:
-    """Each page is held, idle (unheld but still findable by its key), free or not yet used."""
+    """Each page is held, idle (unheld but still findable by its key), free or not yet used.
+
+    Where a page takes memory only once it is used, lower `idle_limit`. Past that many, idle pages
+    are evicted before a new one is used. It rises when an evicted key is asked for again.
+    """
 
     def __init__(self, size: int) -> None:
-        self.size = size
+        self.size = self.idle_limit = size
         self._holders: list[int] = []  # grows as pages are first used
         self._free: list[int] = []
         self._idle: OrderedDict[int, None] = OrderedDict()  # least recently used first
         self._page_by_key: dict[bytes, int] = {}
         self._key_by_page: dict[int, bytes] = {}
+        self._evictions = 0
+        self._evicted: OrderedDict[bytes, tuple[int, int]] = OrderedDict()  # with both counts then
+
+    def __contains__(self, key: bytes) -> bool:
+        """Whether `find` would find it. Nothing changes."""
+        return key in self._page_by_key
 
     @property
     def available(self) -> int:
@@ -29,12 +39,11 @@ class PagePool:
         """A page for the caller alone. Used ones come first: the rest cost no memory yet."""
         if self._free:
             page = self._free.pop()
-        elif len(self._holders) < self.size:
+        elif len(self._holders) < self.size and len(self._idle) <= self.idle_limit:
             page = len(self._holders)
             self._holders.append(0)
         else:
-            page, _ = self._idle.popitem(last=False)
-            del self._page_by_key[self._key_by_page.pop(page)]
+            page = self._evict()
         self._holders[page] = 1
         return page
 
@@ -66,6 +75,10 @@ class PagePool:
         if page is not None:
             self._idle.pop(page, None)
             self._holders[page] += 1
+        elif key in self._evicted:
+            limit, evictions = self._evicted.pop(key)
+            # Doubled, for the rest of its prefix, which went before it and is not asked for.
+            self.idle_limit = max(self.idle_limit, 2 * limit + self._evictions - evictions)
         return page
 
     def forget(self) -> None:
@@ -74,3 +87,14 @@ class PagePool:
         self._idle.clear()
         self._page_by_key.clear()
         self._key_by_page.clear()
+
+    def _evict(self) -> int:
+        page, _ = self._idle.popitem(last=False)
+        key = self._key_by_page.pop(page)
+        del self._page_by_key[key]
+        if len(self._holders) < self.size:  # once all are used, the limit has nothing to save
+            self._evicted[key] = self.idle_limit, self._evictions
+            self._evictions += 1
+            if len(self._evicted) > self.size:
+                self._evicted.popitem(last=False)
+        return page

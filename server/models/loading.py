@@ -13,9 +13,10 @@ from octavo.engine.base import BaseEngine
 from octavo.engine.encoding import EncodingEngine
 from octavo.engine.engine import Engine
 from octavo.model.bundle import Bundle
-from octavo.model.manifest import DeviceKind, Manifest
+from octavo.model.manifest import CacheLayout, Manifest
 from octavo.server.errors import StartError
 from octavo.server.models.attention_maps import AttentionMaps
+from octavo.server.models.budget import cpu_cache_shares
 from octavo.server.models.served_model import ServedModel
 from octavo.server.settings import Settings
 
@@ -24,7 +25,7 @@ logger = logging.getLogger(__name__)
 OpenBackend = Callable[[Bundle, Device], Backend]
 
 GPU_CACHE_SHARE = 0.85  # of the free memory; captured graphs and fragmentation need the rest
-_CPU_CACHE_BYTES = 2 * 2**30
+_IDLE_BYTES, _IDLE_TOKENS = 64 * 2**20, 4096  # kept for prefix reuse, until more would have paid
 
 
 def load_models(
@@ -37,21 +38,23 @@ def load_models(
         name: open_backend(bundle, device_for(bundle.manifest, settings.device, settings.kernels))
         for name, bundle in bundles.items()
     }
-    kinds = [bundle.manifest.device for bundle in bundles.values() if bundle.manifest.cache]
-    shares = {kind: _cache_bytes(kind, settings) // kinds.count(kind) for kind in set(kinds)}
+    manifests = {name: bundle.manifest for name, bundle in bundles.items()}
+    shares = cpu_cache_shares(manifests, settings) | _gpu_cache_shares(manifests, settings)
 
     models = []
     for name, bundle in bundles.items():
         manifest, backend, cache = bundle.manifest, backends[name], ""
         engine: BaseEngine[Any]
         if manifest.cache:
-            backend.reserve(_count_pages(name, manifest, shares[manifest.device]))
+            backend.reserve(_count_pages(name, manifest, shares[name]))
             cache = f", cache of {backend.pages * backend.limits.page_size} tokens"
             engine = Engine(
                 backend,
                 prefix_cache=settings.prefix_cache,
                 speculative_decoding=settings.speculative_decoding,
             )
+            if manifest.device == "cpu":  # a GPU's cache takes all of its memory at once
+                engine.scheduler.pool.idle_limit = _idle_pages(manifest.layout)
         else:
             engine = EncodingEngine(backend)
         backend.probe()
@@ -61,14 +64,19 @@ def load_models(
     return models
 
 
-def _cache_bytes(kind: DeviceKind, settings: Settings) -> int:
-    if kind == "cpu":
-        return settings.kv_cache_size or _CPU_CACHE_BYTES
+def _idle_pages(layout: CacheLayout) -> int:
+    return max(_IDLE_BYTES // layout.page_bytes, _IDLE_TOKENS // layout.page_size)
+
+
+def _gpu_cache_shares(manifests: Mapping[str, Manifest], settings: Settings) -> dict[str, int]:
+    names = [name for name, each in manifests.items() if each.cache and each.device != "cpu"]
+    if not names:
+        return {}
     free, _ = open_gpu(settings.device).memory()
     size = settings.kv_cache_size or int(free * GPU_CACHE_SHARE)
     if size > free:
         raise StartError(f"--kv-cache-size is {size} bytes, and the GPU has {free} free")
-    return size
+    return dict.fromkeys(names, size // len(names))
 
 
 def _count_pages(name: str, manifest: Manifest, budget: int) -> int:

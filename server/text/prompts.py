@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from octavo.model.bundle import Bundle
 from octavo.model.bundle_tokenizer import MAX_CHARACTERS_PER_TOKEN
 from octavo.model.errors import InputTooLongError, quoted
+from octavo.model.token_windows import tokenize
 from octavo.server.errors import invalid
 from octavo.server.text.chat import ChatTemplate, Conversation, TemplateError
 
@@ -34,8 +35,9 @@ class Prompts:
         """The tokens that a decoder would have chosen to write this, less its end token."""
         first = self._manifest.generation.forced_first_token
         ids = [] if first is None else [first]
-        if len(text) <= room * MAX_CHARACTERS_PER_TOKEN:
-            ids += self._tokenizer.output.encode_batch([text], add_special_tokens=False)[0].ids
+        may_fit = len(text) <= room * MAX_CHARACTERS_PER_TOKEN
+        if may_fit and (tokens := tokenize(self._tokenizer.output, text, room)) is not None:
+            ids += tokens.ids
             if max(ids, default=0) >= self._manifest.vocabulary_size:
                 raise invalid(field, "has a token that the model lacks")
             if len(ids) <= room:

@@ -50,6 +50,11 @@ def choose_kernels(path: Kernels) -> None:
     _library().octavo_choose(path.encode())
 
 
+def limit_threads(count: int | None) -> None:
+    """Applies at once, to every session. None lets the kernels use the whole pool."""
+    _library().octavo_limit_threads(count or 0)
+
+
 def tile_rows(wanted: Kernels) -> int:
     """The rows that a linear layer multiplies while it waits for the weights that one row needs."""
     path = resolve_kernels(wanted)

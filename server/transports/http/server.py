@@ -16,6 +16,7 @@ from octavo.server.service.service import Service
 from octavo.server.settings import Settings
 from octavo.server.telemetry.metrics import Metrics
 from octavo.server.transports import join_address
+from octavo.server.transports.http.accepting import Acceptor
 
 logger = logging.getLogger(__name__)
 
@@ -28,12 +29,14 @@ class HttpServer:
 
     def __init__(self, settings: Settings, tls: ssl.SSLContext | None, metrics: Metrics) -> None:
         self.service: Service | None = None
-        self._tls, self._metrics = tls if settings.http_api else None, metrics
-        self._listener = _listen(settings.host, settings.http_port)
-        address = join_address(settings.host, self._listener.getsockname()[1])
-        self.url = f"{'https' if self._tls else 'http'}://{address}"
+        tls, self._metrics = tls if settings.http_api else None, metrics
+        listener = _listen(settings.host, settings.http_port)
+        self._acceptor = Acceptor(listener, tls)
+        address = join_address(settings.host, listener.getsockname()[1])
+        self.url = f"{'https' if tls else 'http'}://{address}"
 
         app = web.Application(middlewares=[self._once_started], client_max_size=MAX_MESSAGE_BYTES)
+        app.middlewares.insert(0, self._acceptor.mark_busy)
         operations = {"/health": self._health, "/ready": self._ready, "/metrics": self._scrape}
         app.add_routes([web.get(path, handler) for path, handler in operations.items()])
         if settings.http_api:
@@ -56,10 +59,11 @@ class HttpServer:
 
     async def start(self) -> None:
         await self._runner.setup()
-        site = web.SockSite(self._runner, self._listener, ssl_context=self._tls, backlog=2048)
-        await site.start()
+        assert self._runner.server
+        self._acceptor.start(self._runner.server)
 
     async def stop(self) -> None:
+        await self._acceptor.stop()
         await self._runner.cleanup()
 
     def _started_service(self) -> Service:

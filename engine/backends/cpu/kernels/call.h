@@ -1,6 +1,7 @@
 // A checked view of one node's attributes, inputs, outputs and threads.
 #pragma once
 
+#include <atomic>
 #include <initializer_list>
 #include <stdexcept>
 #include <string>
@@ -63,6 +64,9 @@ struct Tensor {
   T* as() const { return static_cast<T*>(data); }
 };
 
+// The most threads that a node may use, or 0 for all. No result depends on it.
+inline std::atomic<int> thread_limit{0};
+
 constexpr int64_t kAnySize = -1;
 using Shape = std::initializer_list<int64_t>;
 
@@ -103,12 +107,23 @@ class Call {
   // share and then steals, so one that loses its core holds up only the task it has begun.
   template <typename Task>
   void parallel(int64_t count, Task task) const {
+    const int limit = thread_limit.load(std::memory_order_relaxed);
+    if (!limit || count <= limit) return spread(count, task);
+    std::atomic<int64_t> next{0};
+    auto lane = [&](int64_t) {
+      for (int64_t index; (index = next++) < count;) task(index);
+    };
+    spread(limit, lane);
+  }
+
+ private:
+  template <typename Task>
+  void spread(int64_t count, Task& task) const {
     auto run = [](void* task, size_t index) { (*static_cast<Task*>(task))(int64_t(index)); };
     if (count == 1) task(0);
     if (count > 1) check(ort::KernelContext_ParallelFor(context_, +run, count, 0, &task));
   }
 
- private:
   ort::KernelContext* context_;
   size_t input_count_;
 };

@@ -103,6 +103,8 @@ OCTAVO_EXPORT int octavo_tile_rows(const char* name) {
 // Applies to sessions made from now on. Without it they take the fastest path.
 OCTAVO_EXPORT void octavo_choose(const char* name) { chosen = find_kernels(name); }
 
+OCTAVO_EXPORT void octavo_limit_threads(int count) { thread_limit = count; }
+
 OCTAVO_EXPORT double octavo_seconds(const char* name) {
   const auto found = nanoseconds.find(name);
   return found == nanoseconds.end() ? 0 : found->second * 1e-9;

@@ -1,0 +1,53 @@
+"""Has the kernels use fewer threads while other processes take the cores.
+
+Threads spin as they wait for each other, so one that has lost its core stalls the rest.
+"""
+
+import os
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from octavo.engine.backends.cgroups import read
+
+SAMPLE_SECONDS = 0.25
+_RETRY_SECONDS = 8  # others may only be filling cores that they would have to give back
+_MOST_OF_A_CORE = 0.7
+
+
+class Sample(NamedTuple):
+    """Running totals, in seconds."""
+
+    time: float
+    spare: float  # of the allowed CPUs: all that other processes did not use
+    waited: float  # by this process's threads, for a CPU
+
+
+def take_sample() -> Sample:
+    cpus, now = {f"cpu{cpu}" for cpu in os.sched_getaffinity(0)}, time.monotonic()
+    rows = (line.split() for line in read(Path("/proc/stat")).splitlines())
+    # User and system time. What runs at a lower priority gives way.
+    busy = sum(int(row[1]) + int(row[3]) for row in rows if row[0] in cpus)
+    others = busy / os.sysconf("SC_CLK_TCK") - time.process_time()
+    threads = (read(task / "schedstat").split() for task in Path("/proc/self/task").iterdir())
+    return Sample(now, now * len(cpus) - others, sum(int(row[1]) for row in threads if row) / 1e9)
+
+
+class Crowding:
+    def __init__(self, threads: int, first: Sample) -> None:
+        self._threads = self._width = threads
+        self._last, self._retry_at = first, 0.0
+
+    def width(self, sample: Sample) -> int:
+        """The threads to use from now on."""
+        last, self._last = self._last, sample
+        seconds = sample.time - last.time
+        spare = int((sample.spare - last.spare) / seconds + _MOST_OF_A_CORE)
+        if self._width == self._threads:
+            # Both must show: its own threads also wait for each other, and others may give way.
+            waiting = int((sample.waited - last.waited) / seconds + 1 - _MOST_OF_A_CORE)
+            width, self._retry_at = self._threads - waiting, sample.time + _RETRY_SECONDS
+        else:
+            width = self._width if sample.time < self._retry_at else self._threads
+        self._width = min(self._threads, max(1, width, spare))
+        return self._width

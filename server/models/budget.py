@@ -1,0 +1,88 @@
+"""Counts what the server needs of its memory limit, and gives the CPU's caches what is left."""
+
+import logging
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from octavo.engine.backend import Limits
+from octavo.engine.backends.cgroups import memory_limit, read
+from octavo.engine.backends.probe import probe_pages
+from octavo.model.manifest import WEIGHTS_FILE, Manifest
+from octavo.server.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+_MIB = 2**20
+_MOST_CACHE = 2048 * _MIB
+_USEFUL_CACHE = 48 * _MIB  # for one model, so that short requests still run in batches
+_LEAST_CACHE = 16 * _MIB
+_CODE = 64 * _MIB  # the libraries' pages, which are not anonymous
+_TEMPLATE_PROCESS, _MAPS_PROCESS = 24 * _MIB, 64 * _MIB
+_TOKENIZING = 64 * _MIB
+_ACTIVATIONS = 24 * _MIB
+
+
+def cpu_cache_shares(manifests: Mapping[str, Manifest], settings: Settings) -> dict[str, int]:
+    """Bytes for each model that has a cache on the CPU. The models have been opened."""
+    cached = {name: m for name, m in manifests.items() if m.cache and m.device == "cpu"}
+    limit, uses = memory_limit(), _uses(list(manifests.values()), settings)
+    most = (settings.kv_cache_size or _MOST_CACHE) // max(1, len(cached))
+    shares = dict.fromkeys(cached, most)
+    if not settings.kv_cache_size:
+        # A whole context comes before the reserves, which only a rare load fills.
+        certain = uses["weights"] + uses["process"] + uses["steps"]
+        needs = {n: min(most, max(_USEFUL_CACHE, _longest_request(m))) for n, m in cached.items()}
+        for name, need in _capped(needs, limit - certain).items():
+            least = probe_pages(cached[name]) * cached[name].layout.page_bytes
+            needs[name] = min(most, max(need, least, _LEAST_CACHE))
+        spare = limit - sum(uses.values()) - sum(needs.values())
+        extra = _capped({name: most - need for name, need in needs.items()}, spare)
+        shares = {name: needs[name] + extra[name] for name in cached}
+    _report(limit, uses | {"cache": sum(shares.values())})
+    return shares
+
+
+def _uses(manifests: list[Manifest], settings: Settings) -> dict[str, int]:
+    on_cpu = [each for each in manifests if each.device == "cpu"]
+    anonymous = re.search(r"RssAnon:\s*(\d+)", read(Path("/proc/self/status")))
+    logits = sum(4 * Limits().rows * each.vocabulary_size for each in on_cpu if each.cache)
+    return {
+        "weights": sum(each.file_sizes.get(WEIGHTS_FILE, 0) for each in on_cpu),
+        "process": _CODE + (1024 * int(anonymous[1]) if anonymous else 0),
+        "steps": logits + _ACTIVATIONS * len(on_cpu),
+        "worker processes": sum(
+            _TEMPLATE_PROCESS * bool(each.chat_template) + _MAPS_PROCESS * bool(each.attention)
+            for each in manifests
+        ),
+        "tokenizing": _TOKENIZING,
+        "queues": (len(manifests) + 1) * settings.max_queue_bytes,  # and what is being received
+    }
+
+
+def _longest_request(manifest: Manifest) -> int:
+    """The bytes of a whole context, with the model's own number of beams."""
+    pages_for = Limits(manifest.layout.page_size).pages_for
+    targets = manifest.generation.num_beams * (pages_for(manifest.context_length) + 1)
+    return (pages_for(manifest.max_source_tokens) + targets) * manifest.layout.page_bytes
+
+
+def _capped(wanted: Mapping[str, int], total: int) -> dict[str, int]:
+    """Equal shares of the total, where those who want less leave the rest to the others."""
+    given: dict[str, int] = {}
+    for name in sorted(wanted, key=wanted.__getitem__):
+        share = max(0, total - sum(given.values())) // (len(wanted) - len(given))
+        given[name] = min(wanted[name], share)
+    return given
+
+
+def _report(limit: int, uses: Mapping[str, int]) -> None:
+    parts = ", ".join(f"{name} {size // _MIB}" for name, size in uses.items())
+    logger.info("Memory budget, of %d MiB: %s", limit // _MIB, parts)
+    if (total := sum(uses.values())) > limit:
+        logger.warning(
+            "At its fullest the server may need %d MiB, and the limit is %d. Raise the limit, "
+            "lower --kv-cache-size or --max-queue-bytes, or serve fewer models.",
+            total // _MIB,
+            limit // _MIB,
+        )
