@@ -53,8 +53,8 @@ test-deploy-quick: dev $(TOOLS)/installed ## The same without the images and Go;
 record-release: dev ## Record what a release promises: make record-release REVISION=HEAD
 	PYTHONPATH=tests $(BIN)/python -m promises.record $(REVISION)
 
-bench-load: dev ## Measure the server at ten times its capacity, and how its costs scale
-	$(BIN)/python -m benchmarks.load $(ARGS)
+bench-load: dev ## Measure how the server holds under load: make bench-load SOURCE=english.txt
+	$(BIN)/python -m benchmarks.load --source "$(SOURCE)" $(ARGS)
 
 bench: dev ## Measure against the peers: make bench SOURCE=english.txt REFERENCE=german.txt
 	$(BIN)/python -m benchmarks --source "$(SOURCE)" --reference "$(REFERENCE)" $(ARGS)

@@ -84,7 +84,7 @@ class Driver:
             async with asyncio.TaskGroup() as tasks:
                 for _ in range(load.concurrency):
                     tasks.create_task(call_in_turn())
-                for offset in _arrivals(load, random.Random(self._seed)) if load.rate else ():
+                for offset in arrivals(load, random.Random(self._seed)) if load.rate else ():
                     await asyncio.sleep(started + offset - time.perf_counter())
                     if run.is_stopped:
                         break
@@ -123,7 +123,7 @@ class Driver:
         return outcome
 
 
-def _arrivals(load: Load, rng: random.Random) -> Iterator[float]:
+def arrivals(load: Load, rng: random.Random) -> Iterator[float]:
     """A Poisson process, given its number of arrivals: so even a short run has the rate asked."""
     calls = max(1, round(min(load.calls, load.rate * load.seconds)))
     left = span = calls / load.rate

@@ -1,0 +1,1 @@
+"""`make bench-load`: how a server with default settings holds under load, seen from outside."""
