@@ -10,7 +10,10 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
+from pathlib import Path
 from typing import Any
+
+_EXIT_SECONDS = 2
 
 
 class WorkerEndedError(Exception):
@@ -36,19 +39,49 @@ class WorkerProcess:
     def is_alive(self) -> bool:
         return not self._is_killed and self._process.poll() is None
 
-    def ask(self, request: object) -> bytes:
+    def ask(self, request: object, patience: float | None = None) -> bytes:
+        """With `patience`, a process that stands still for about that many seconds is killed."""
+        answered = threading.Event()
+        if patience:
+            threading.Thread(target=self._watch, args=(answered, patience), daemon=True).start()
         try:
             self._connection.send_bytes(json.dumps(request).encode())
             return self._connection.recv_bytes()
         except (EOFError, OSError) as error:
             self.kill()
             raise WorkerEndedError from error
+        finally:
+            answered.set()
+
+    def was_ended_by(self, signal: int) -> bool:
+        """For after a WorkerEndedError."""
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(_EXIT_SECONDS)
+        return self._process.returncode == -signal
 
     def kill(self) -> None:
         self._is_killed = True
         self._process.kill()
         # At the lowest priority it may take a while to die.
         threading.Thread(target=self._process.wait, daemon=True).start()
+
+    def _watch(self, answered: threading.Event, patience: float) -> None:
+        """By CPU time, since on a crowded core a process that works can take any time."""
+        before = None
+        while not answered.wait(patience / 2):
+            if (used := self._cpu_ticks()) == before:
+                self.kill()
+                return
+            before = used
+
+    def _cpu_ticks(self) -> int:
+        try:
+            fields = (
+                Path(f"/proc/{self._process.pid}/stat").read_bytes().rpartition(b")")[2].split()
+            )
+        except OSError:
+            return 0
+        return int(fields[11]) + int(fields[12])  # in user mode and in the kernel
 
 
 def answer_requests(answer: Callable[[Any], bytes]) -> None:

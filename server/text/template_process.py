@@ -37,6 +37,7 @@ def main(seconds: float, memory: int, added_characters: int) -> None:
             answer = {"error": f"it needs more than {memory} bytes"}
         except Exception as error:
             answer = {"error": str(error)[:1000]}
+        signal.setitimer(signal.ITIMER_PROF, 0)  # or the next caller could pay for this one
         return json.dumps(answer).encode()
 
     for kind, most in ((resource.RLIMIT_DATA, memory), (resource.RLIMIT_CORE, 0)):
