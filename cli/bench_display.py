@@ -26,7 +26,7 @@ def show_run(console: Console, summary: Summary, targets: Targets) -> None:
     )
     if targets.are_set:
         console.print(
-            f"Goodput: {summary.goodput:.2f} calls/s. {summary.good_calls / summary.calls:.1%} of "
+            f"Goodput: {summary.goodput:.2f} calls/s. {summary.good_share:.1%} of "
             f"the calls met the targets, and {targets.percent:g}% must."
         )
     table = _table("ms", *PERCENTILES)
@@ -47,7 +47,7 @@ def show_sweep(console: Console, summaries: list[Summary], best: Summary | None)
         table.add_row(
             f"{summary.rate:.2f}" if summary.rate else "alone",
             f"{summary.goodput:.2f}",
-            f"{summary.good_calls / summary.calls:.1%}",
+            f"{summary.good_share:.1%}",
             *(_milliseconds(getattr(summary, name).get("p99", math.nan)) for name in times),
             Bar(longest, 0, summary.total.get("p99", 0), width=20, color=colour),
         )

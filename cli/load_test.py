@@ -21,6 +21,7 @@ from octavo.cli.errors import CommandError
 from octavo.client._connection import open_channel, open_stub
 from octavo.client._load.driver import Driver, Load, Run
 from octavo.client._load.files import Row, has_columns, read_rows
+from octavo.client._load.liveness import Liveness, ServerLostError
 from octavo.client._load.summary import Summary, Targets, summarize
 from octavo.client._load.sweep import best_of, sweep
 from octavo.client._load.workload import COLUMNS, Workload
@@ -36,9 +37,13 @@ def load_test(arguments: argparse.Namespace) -> None:
         arguments.target_total,
         arguments.target_percent,
     )
-    workload, runs = asyncio.run(_measure(arguments, targets))
+    try:
+        workload, runs = asyncio.run(_measure(arguments, targets))
+    except ServerLostError as error:
+        raise _went_away(arguments, str(error)) from error
     console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
-    best, title = best_of(runs), printable(f"{workload.method} on {workload.model}")
+    lost, title = runs[-1].server_lost, printable(f"{workload.method} on {workload.model}")
+    best = None if lost else best_of(runs)  # a search that was cut short has found no highest rate
     console.print(title)
     if arguments.sweep:
         show_sweep(console, runs, best)
@@ -53,7 +58,7 @@ def load_test(arguments: argparse.Namespace) -> None:
         # With that many always open, calls take as long as at this rate's busier moments.
         queue = math.ceil(best.open_calls.get("p90") or 1) * workload.batch_size
         report |= {"highest_rate": best.rate, "suggested_max_queue": queue}
-        console.print(f"To keep the targets past that rate, try --max-queue {queue} on the server.")
+        console.print(_advice(best))
     for warning in ((arguments.sweep and best) or runs[-1]).warnings:
         console.print(f"Warning: {warning}", style="yellow")
     if arguments.json:
@@ -61,10 +66,25 @@ def load_test(arguments: argparse.Namespace) -> None:
     if arguments.plot:
         plot_sweep(arguments.plot, runs, targets, title)
 
+    if lost:
+        raise _went_away(arguments, f"{lost}. The figures are of the time until then")
     if not any(run.calls_per_second for run in runs):
         raise CommandError("No call succeeded")
     if targets.are_set and not (best if arguments.sweep else runs[0].met_targets):
         raise CommandError("The targets were missed")
+
+
+def _went_away(arguments: argparse.Namespace, how: str) -> CommandError:
+    return CommandError(f"The server at {arguments.server} went away: {how}.")
+
+
+def _advice(best: Summary) -> str:
+    # The first token's time, or else the whole call's, is the most that a call can have waited.
+    wait = (best.first_token or best.total)["p99"]
+    return (
+        "Past that rate, the server refuses at once a call that cannot finish by its deadline, "
+        f"which --timeout gives here. For callers that send none, try --max-wait {wait:.2g} on it."
+    )
 
 
 async def _measure(
@@ -73,7 +93,8 @@ async def _measure(
     # With no retries, so that each call is counted once here and once by the server.
     async with open_channel(grpc.aio, arguments.server, 0, read_tls(arguments)) as channel:
         stub, timeout = open_stub(channel, arguments.api_key), arguments.timeout or _TIMEOUT
-        listed = await stub.ListModels(pb.ListModelsRequest(), timeout=timeout)
+        liveness = Liveness(channel)
+        listed = await liveness.guard(stub.ListModels(pb.ListModelsRequest(), timeout=timeout))
         model = _choose_model(listed.models, arguments.model)
         workload = _describe_workload(arguments, model)
         if (arguments.target_first_token or arguments.target_token_gap) and (
@@ -81,13 +102,14 @@ async def _measure(
         ):
             raise CommandError(f"{workload.method} does not stream, so only --target-total applies")
         seed = random.getrandbits(32) if arguments.seed is None else arguments.seed
-        requests = workload.requests(await _rows(arguments, workload, model, stub, seed))
+        rows = await liveness.guard(_rows(arguments, workload, model, stub, seed))
 
         console = Console(stderr=True, highlight=False)
         with Progress(console=console, transient=True, auto_refresh=False) as bar:
             bar.add_task("", total=1)
             on_tick = partial(_show_progress, bar)
-            driver = Driver(getattr(stub, workload.method), requests, timeout, seed, on_tick)
+            method, requests = getattr(stub, workload.method), workload.requests(rows)
+            driver = Driver(method, requests, timeout, seed, liveness, on_tick)
             if not arguments.sweep:
                 load = _describe_load(arguments)
                 return workload, [summarize(load, await driver.run(load), targets)]
@@ -115,13 +137,21 @@ def _describe_workload(arguments: argparse.Namespace, model: pb.Model) -> Worklo
         )
     if task == "answer" and arguments.batch_size > 1:
         raise CommandError("A call to answer has one question, so --batch-size does not apply")
-    given = call_options(arguments) | {"model": None, "timeout": None}
+    given = call_options(arguments) | {"model": None, "timeout": None, "priority": None}
     given["ignore_eos"] = arguments.ignore_eos
     options: Any = {k: v for k, v in given.items() if v is not None and v is not False}
     # Streaming would turn off the beams that a model uses by default.
     inherited = 1 if arguments.temperature else model.defaults.num_beams
     streams = not arguments.no_stream and (arguments.num_beams or inherited) <= 1
-    return Workload(task, model.name, options, arguments.batch_size, streams, arguments.prefix)
+    return Workload(
+        task,
+        model.name,
+        options,
+        arguments.batch_size,
+        streams,
+        arguments.prefix,
+        arguments.priority,
+    )
 
 
 async def _rows(

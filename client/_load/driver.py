@@ -12,7 +12,10 @@ from typing import Any
 
 import grpc
 
+from octavo.client._load.liveness import CONNECTION_FAILED, Liveness, ServerLostError, status_of
+
 _TICK = 0.05
+_RECONNECT_SECONDS = 0.25  # or a caller would spin on a dead connection
 
 
 @dataclass(slots=True)
@@ -36,8 +39,9 @@ class Run:
     open_calls: list[int] = field(default_factory=list)  # sampled on each tick
     lags: list[float] = field(default_factory=list)  # of the generator's own clock
     seconds: float = 0.0
-    cpu_seconds: float = 0.0
+    cpu_share: float = 0.0  # of a core, for the generator
     is_stopped: bool = False  # no more calls start
+    server_lost: str | None = None  # how, if it was
 
 
 @dataclass(frozen=True)
@@ -57,30 +61,31 @@ class Driver:
         requests: Iterator[Any],
         timeout: float,
         seed: int,
+        liveness: Liveness,
         on_tick: Callable[[Load, Run], None] = lambda load, run: None,
     ) -> None:
         self._method, self._requests, self._timeout = method, requests, timeout
-        self._seed, self._on_tick = seed, on_tick
+        self._seed, self._liveness, self._on_tick = seed, liveness, on_tick
         self._open_calls = 0
 
     async def run(self, load: Load, should_stop: Callable[[Outcome], bool] | None = None) -> Run:
-        """Returns when every call that it started has ended."""
+        """Returns when every call that it started has ended, or the server is lost."""
         run, started, cpu = Run(), time.perf_counter(), time.process_time()
         numbers = count()
 
-        async def call(due: float) -> None:
+        async def call(due: float) -> Outcome:
             outcome = await self._call(due, run)
-            run.outcomes.append(outcome)
             run.is_stopped |= bool(should_stop and should_stop(outcome))
+            return outcome
 
         async def call_in_turn() -> None:
             while (now := time.perf_counter()) - started < load.seconds:
                 if run.is_stopped or next(numbers) >= load.calls:
                     break
-                await call(now)
+                if (await call(now)).status == CONNECTION_FAILED:
+                    await asyncio.sleep(_RECONNECT_SECONDS)
 
-        ticker = asyncio.create_task(self._tick(load, run, started))
-        try:
+        async def call_all() -> float:
             async with asyncio.TaskGroup() as tasks:
                 for _ in range(load.concurrency):
                     tasks.create_task(call_in_turn())
@@ -90,9 +95,18 @@ class Driver:
                         break
                     run.lags.append(time.perf_counter() - started - offset)
                     tasks.create_task(call(started + offset))
+            return time.perf_counter()
+
+        ticker = asyncio.create_task(self._tick(load, run, started))
+        try:
+            run.seconds = await self._liveness.guard(call_all()) - started
+        except ServerLostError as error:
+            # Its rates are those of the time in which there was a server.
+            run.server_lost, run.is_stopped = str(error), True
+            run.seconds = max(_TICK, self._liveness.last_heard - started)
         finally:
             ticker.cancel()
-        run.seconds, run.cpu_seconds = time.perf_counter() - started, time.process_time() - cpu
+        run.cpu_share = (time.process_time() - cpu) / (time.perf_counter() - started)
         if load.rate and not run.is_stopped:
             run.seconds = max(run.seconds, len(run.outcomes) / load.rate)
         return run
@@ -113,13 +127,19 @@ class Driver:
         try:
             call = self._method(next(self._requests), timeout=self._timeout)
             if isinstance(call, grpc.aio.UnaryStreamCall):
-                run.gaps.extend(await _follow(call, due, outcome))
+                run.gaps.extend(await _follow(call, due, outcome, self._liveness.note))
             else:
                 _count(await call, outcome)
         except grpc.aio.AioRpcError as error:
-            outcome.status, outcome.details = error.code().name, error.details() or ""
-        self._open_calls -= 1
-        outcome.total = time.perf_counter() - due
+            outcome.status, outcome.details = status_of(error), error.details() or ""
+        except asyncio.CancelledError:
+            outcome.status, outcome.details = "UNANSWERED", "It was open when the server was lost"
+            raise
+        finally:
+            self._open_calls -= 1
+            outcome.total = time.perf_counter() - due
+            run.outcomes.append(outcome)
+        self._liveness.note(outcome.status)
         return outcome
 
 
@@ -132,11 +152,14 @@ def arrivals(load: Load, rng: random.Random) -> Iterator[float]:
         yield span - left
 
 
-async def _follow(call: Any, due: float, outcome: Outcome) -> list[float]:
+async def _follow(
+    call: Any, due: float, outcome: Outcome, on_chunk: Callable[[], None]
+) -> list[float]:
     """Returns the gaps. The tokens of a joined chunk share the wait for it."""
     gaps: list[float] = []
     last_heard: dict[int, float] = {}
     async for reply in call:
+        on_chunk()
         now, chunk = time.perf_counter(), reply.chunk
         if outcome.first_token is None:
             outcome.first_token = now - due

@@ -66,6 +66,11 @@ class Summary:
     refusal: Percentiles  # the time to an UNAVAILABLE
     open_calls: Percentiles
     warnings: list[str]
+    server_lost: str | None  # how, if it died or froze
+
+    @property
+    def good_share(self) -> float:
+        return self.good_calls / max(1, self.calls)
 
 
 def summarize(load: Load, run: Run, targets: Targets) -> Summary:
@@ -97,13 +102,14 @@ def summarize(load: Load, run: Run, targets: Targets) -> Summary:
         output_tokens_per_second=written / seconds,
         good_calls=good,
         goodput=good / seconds,
-        met_targets=targets.allow(len(outcomes) - good, len(outcomes)),
+        met_targets=not run.server_lost and targets.allow(len(outcomes) - good, len(outcomes)),
         first_token=percentiles([o.first_token for o in done if o.first_token is not None]),
         token_gap=percentiles(run.gaps),
         total=total,
         refusal=percentiles([o.total for o in outcomes if o.status == "UNAVAILABLE"]),
         open_calls=percentiles(run.open_calls),
         warnings=warnings,
+        server_lost=run.server_lost,
     )
 
 
@@ -116,7 +122,7 @@ def percentiles(values: Sequence[float]) -> Percentiles:
 
 
 def _generator_warnings(run: Run, median_call: float) -> list[str]:
-    lag, cpu = percentiles(run.lags).get("p90", 0), run.cpu_seconds / run.seconds
+    lag, cpu = percentiles(run.lags).get("p90", 0), run.cpu_share
     if lag > max(_LEAST_LAG, _MOST_LAG_SHARE * median_call) or cpu > _MOST_CPU:
         return [
             f"The load generator was a bottleneck: it used {cpu:.0%} of a core and ran "

@@ -17,7 +17,7 @@ async def sweep(driver: Driver, seconds: float, targets: Targets) -> AsyncIterat
     alone = Load(concurrency=1, calls=_LONE_CALLS)
     first = summarize(alone, await driver.run(alone), targets)
     yield first
-    if not first.good_calls:  # no load can be lighter
+    if first.server_lost or not first.good_calls:  # no load can be lighter
         return
     least = _FEWEST_CALLS / seconds
     rate, passes, fails = max(first.calls_per_second / 2, least), 0.0, math.inf
@@ -25,7 +25,7 @@ async def sweep(driver: Driver, seconds: float, targets: Targets) -> AsyncIterat
         summary = await _trial(driver, Load(rate=rate, seconds=seconds), targets)
         yield summary
         passes, fails = (rate, fails) if summary.met_targets else (passes, rate)
-        if fails <= max(passes * _CLOSE_ENOUGH, least):
+        if summary.server_lost or fails <= max(passes * _CLOSE_ENOUGH, least):
             return
         if fails == math.inf:
             rate *= 2

@@ -3,6 +3,7 @@
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -37,6 +38,7 @@ class Workload:
     batch_size: int = 1  # rows in a call
     streams: bool = True  # for the tasks that generate
     prefix: str = ""
+    priority: _requests.Priority | None = None
 
     @property
     def generates(self) -> bool:
@@ -66,10 +68,13 @@ class Workload:
         rows = [(self._prompt(first), *rest) for first, *rest in rows]
         kind, firsts = getattr(pb, f"{self.method}Request"), [row[0] for row in rows]
         if self.generates:
-            return kind(**_requests.generation_fields(firsts, self.model, self.options))
+            return kind(
+                **_requests.generation_fields(firsts, self.model, self.options, self.priority)
+            )
+        kind = partial(kind, model=self.model, priority=self.priority)
         if self.task == "answer":
-            return kind(model=self.model, question=rows[0][0], context=rows[0][1])
-        request = kind(model=self.model, truncate=self.options.get("truncate"))
+            return kind(question=rows[0][0], context=rows[0][1])
+        request = kind(truncate=self.options.get("truncate"))
         if self.task == "classify":
             inputs: list[Any] = [row if len(row) == 2 else row[0] for row in rows]
             request.inputs.extend(_requests.write_inputs(inputs))

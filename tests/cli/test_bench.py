@@ -12,6 +12,7 @@ import grpc
 import numpy as np
 import pytest
 
+from octavo.client._load.workload import Workload
 from octavo.proto.v1 import inference_pb2 as pb
 from octavo.proto.v1 import inference_pb2_grpc
 from support.servers import OCTAVO, assert_fails, octavo, wait_until
@@ -22,14 +23,16 @@ class Mock(inference_pb2_grpc.InferenceServiceServicer):
 
     def __init__(self, first, gap=0.0, most_open=99):
         self.first, self.gap, self.places = first, gap, threading.Semaphore(most_open)
-        self.arrivals = []
+        self.arrivals, self.priorities = [], set()
 
     def ListModels(self, request, context):
         return pb.ListModelsResponse(models=[pb.Model(name="[red]$mock", tasks=["generate"])])
 
     def GenerateStream(self, request, context):
         self.arrivals.append(time.monotonic())
+        self.priorities.add(request.priority)
         if not self.places.acquire(blocking=False):
+            context.set_trailing_metadata([("grpc-retry-pushback-ms", "100")])
             context.abort(grpc.StatusCode.UNAVAILABLE, "full")
         for delay, count, reason in (
             (self.first, 1, 0),
@@ -104,6 +107,18 @@ def test_it_sends_a_column_of_the_users_file(server, client, tmp_path):
     assert report["runs"][0]["input_tokens"] == sum(sizes)
 
 
+def test_it_sends_its_priority(tmp_path):
+    with serving(mock := Mock(first=0), tmp_path) as flags:
+        bench(tmp_path, *flags, "--calls", 2, "--priority", "low")
+    assert mock.priorities == {"low"}
+
+
+@pytest.mark.parametrize("task", ["embed", "classify", "tag", "answer"])
+def test_an_encoders_requests_have_the_priority_too(task):
+    request = Workload(task, "m", {}, priority="high").request([("a", "b")])
+    assert (request.model, request.priority) == ("m", "high")
+
+
 @pytest.mark.slow
 def test_its_latencies_are_the_mocks_delays(tmp_path):
     with serving(Mock(first=0.4, gap=0.1), tmp_path) as flags:
@@ -153,6 +168,7 @@ def test_a_sweep_closes_in_on_the_highest_rate_and_plots_it(tmp_path):
     assert 25 < best < 110  # five places of 50 ms each hold 100 a second at most
     assert min(run["rate"] for run in report["runs"] if not run["met_targets"]) <= 1.1 * best
     assert (process.returncode, f"{best:.2f} calls/s" in process.stdout) == (0, True)
+    assert report["suggested_max_queue"] and "--max-wait" in process.stdout
     assert "offered calls/s" in plot.read_text()
 
 
