@@ -1,6 +1,7 @@
 """Makes calls and times them, one by one or at Poisson arrivals."""
 
 import asyncio
+import io
 import random
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
@@ -10,7 +11,7 @@ from typing import Any
 import aiohttp
 import grpc
 import numpy as np
-from google.protobuf.json_format import MessageToDict
+from google.protobuf.json_format import MessageToJson
 
 from octavo.client._load.driver import Load, arrivals
 from octavo.proto.v1 import inference_pb2 as pb
@@ -50,15 +51,16 @@ class Caller:
         sequences = getattr(reply, "sequences", ())
         return Outcome("OK", start, sum(sequence.generated_tokens for sequence in sequences))
 
-    async def post(self, request: pb.GenerateRequest, patience: float = DEADLINE) -> Outcome:
-        """Over HTTP. It tells the server of no deadline, and hangs up."""
-        path, start = "/api/generate", now()
+    async def post(
+        self, request: pb.GenerateRequest | bytes, patience: float = DEADLINE
+    ) -> Outcome:
+        """Over HTTP. It tells the server of no deadline, and hangs up. Large bodies are bytes."""
+        data = io.BytesIO(request) if isinstance(request, bytes) else as_json(request)
+        headers, start = {"Content-Type": "application/json"}, now()
         try:
             async with (
                 asyncio.timeout(patience),
-                self.session.post(
-                    path, json=MessageToDict(request, preserving_proto_field_name=True)
-                ) as reply,
+                self.session.post("/api/generate", data=data, headers=headers) as reply,
             ):
                 body = await reply.json(content_type=None)
         except TimeoutError:
@@ -78,6 +80,10 @@ class Caller:
                 yield len(reply.chunk.token_ids)
         finally:
             call.cancel()
+
+
+def as_json(request: pb.GenerateRequest) -> bytes:
+    return MessageToJson(request, preserving_proto_field_name=True, indent=None).encode()
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from pathlib import Path
 import grpc
 import psutil
 
-from benchmarks.load.calls import DEADLINE, Caller, Outcome, now, offer
+from benchmarks.load.calls import DEADLINE, Caller, Outcome, as_json, now, offer
 from benchmarks.load.figures import heading, show, statuses
 from benchmarks.load.inputs import Inputs, generate
 from benchmarks.load.rig import MODELS, Rig
@@ -57,6 +57,7 @@ def _mix(inputs: Inputs, caller: Caller) -> dict[str, tuple[float, Burst]]:
     lines, chats = inputs.calls("t5"), inputs.calls("smol")
     chinese = pb.TokenizeRequest(model="smol", prompts=[pb.Prompt(text="汉字" * 2**20)])
     too_long = generate("t5", ["word " * (6 * 2**20)])
+    too_long_json = as_json(too_long)
 
     def at_once(calls: int, send: Callable[[], Awaitable[Outcome]]) -> Burst:
         return lambda: asyncio.gather(*(send() for _ in range(calls)))
@@ -81,7 +82,7 @@ def _mix(inputs: Inputs, caller: Caller) -> dict[str, tuple[float, Burst]]:
         "streams": (2, at_once(2, stream)),
         "large Tokenize calls": (30, at_once(4, lambda: caller.call(chinese, deadline=2))),
         "bodies of 30 MiB over gRPC": (40, at_once(8, lambda: call(too_long))),
-        "bodies of 30 MiB over HTTP": (50, at_once(8, lambda: post(too_long))),
+        "bodies of 30 MiB over HTTP": (50, at_once(8, lambda: post(too_long_json))),
         "overload of t5": (35, partial(flood, "t5", 100)),
         "overload of smol": (45, partial(flood, "smol", 20)),
     }
