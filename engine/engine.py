@@ -89,7 +89,7 @@ class Engine(BaseEngine[Job]):
         if search := self._by_job.get(job):
             # Long answers are the ones that get cut off, and would otherwise never be counted.
             lengths, bounds = self.forecast.lengths, search.group.size.answer
-            if search.generated > lengths.tokens_left(bounds):
+            if search.generated > lengths.mean(bounds):
                 lengths.record(bounds, search.generated, was_cut=True)
             self._remove(search)
 

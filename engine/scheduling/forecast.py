@@ -22,6 +22,7 @@ class Estimate(NamedTuple):
 
     input_tokens: float
     steps: float
+    most_steps: float  # that most such jobs end within
     prefill: float
     decode: float  # in each step
     space: float  # its share of the rows or of the cache, whichever is more
@@ -43,12 +44,13 @@ class Forecast:
         costs, source, prompt = self.costs, size.source, size.prompt
         prefill = costs.prefill(source - size.cached_source, size.cached_prompt, prompt)
         if not prompt:
-            return Estimate(source, 1, prefill, 0, source / self.limits.source_tokens)
-        # A caller who allows little time expects a short answer, whatever others have had.
-        alone = costs.rates.step + costs.decode(size.width, prompt, source)
-        plausible = seconds_allowed / 2 / alone
-        steps = max(min(self.lengths.tokens_left(size.answer), plausible), size.answer.least)
+            return Estimate(source, 1, 1, prefill, 0, source / self.limits.source_tokens)
+        steps, most_steps = self.lengths.mean(size.answer), self.lengths.tokens_left(size.answer)
+        affordable = seconds_allowed / (costs.rates.step + costs.decode(size.width, prompt, source))
+        if most_steps > affordable:  # even alone. So its caller expects a shorter answer than most.
+            most_steps = max(affordable / 2, size.answer.least)
+            steps = min(steps, most_steps)
         held = source + prompt - size.cached_prompt + size.width * steps / 2
         space = max(size.width / self.limits.rows, held / (self.pages * self.limits.page_size))
         decode = costs.decode(size.width, prompt + steps / 2, source)
-        return Estimate(source or prompt, steps, prefill, decode, space)
+        return Estimate(source or prompt, steps, most_steps, prefill, decode, space)

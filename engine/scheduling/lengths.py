@@ -6,6 +6,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 _REMEMBERED = 256
+_LONG = 0.85  # the quantile that deadlines are planned for
 _FIRST_GUESS = 64  # tokens, where there is no source to go by
 
 
@@ -35,13 +36,20 @@ class AnswerLengths:
             ordered = sorted(self._recent)
             self._table = ordered, [0.0, *accumulate(ordered)]
 
-    def tokens_left(self, bounds: Bounds, generated: int = 0) -> float:
-        """The mean, over the recent answers that came this far."""
+    def mean(self, bounds: Bounds) -> float:
         (ordered, sums), scale = self._table, bounds.source or 1
-        first, capped = (bisect_right(ordered, n / scale) for n in (generated, bounds.most))
+        if not ordered:
+            return self.tokens_left(bounds)
+        capped = bisect_right(ordered, bounds.most / scale)
+        total = scale * sums[capped] + bounds.most * (len(ordered) - capped)
+        return max(total / len(ordered), bounds.least)
+
+    def tokens_left(self, bounds: Bounds, generated: int = 0) -> float:
+        """Enough for most of the recent answers that came this far."""
+        (ordered, _), scale = self._table, bounds.source or 1
+        first = bisect_right(ordered, generated / scale)
         if first < len(ordered):
-            total = scale * (sums[capped] - sums[first]) + bounds.most * (len(ordered) - capped)
-            length = total / (len(ordered) - first)
+            length = scale * ordered[first + int(_LONG * (len(ordered) - first))]
         else:
             length = max(1.5 * generated, bounds.source or _FIRST_GUESS)
         return max(1, min(max(length, bounds.least), bounds.most) - generated)

@@ -7,7 +7,8 @@ from octavo.engine.scheduling.groups import SequenceGroup
 from octavo.engine.scheduling.shares import CallShare, Flow, Shares
 
 MOST_BATCHES = 4  # of decoding in one flow. Past the first, only calls that are in no hurry start.
-_MARGIN = 0.1  # of a call's time, kept for answers that turn out longer than expected
+WITH_PREFILL = 1.5  # a step with a full batch is at most this much longer for its prompts
+_MARGIN = 0.03  # of a call's time, kept for answers that turn out longer than expected
 _LOST = 1.5  # a job that needs so many times the time that it has left holds up no other
 
 
@@ -30,7 +31,9 @@ class Pacing:
         if not flow.running or not self._costs.steps:
             return False
         estimate = self._forecast.estimate(size, caller.deadline - caller.arrival)
-        needed = estimate.prefill + estimate.steps * self._step_of(flow, estimate.decode)
+        # Jobs like it will start while it runs, and their prompts will lengthen its steps.
+        slowing = min(WITH_PREFILL, 1 + estimate.prefill / (estimate.steps * estimate.decode))
+        needed = estimate.prefill + estimate.steps * slowing * self._step_of(flow, estimate.decode)
         return self._now + self._costs.pace * needed > caller.deadline
 
     def allows(self, call: CallShare[SequenceGroup], prefill: float, decode: float) -> bool:

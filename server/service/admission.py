@@ -14,7 +14,7 @@ from octavo.server.service.queue import FlowName
 from octavo.server.service.workload import Workload
 
 # A call's own time is taken at its best, so that only load refuses it, and others' at their worst.
-_OWN_TRUST, _OTHERS_TRUST = 0.85, 1.2
+_OWN_TRUST, _OTHERS_TRUST = 0.95, 1.3
 _FRESH_SECONDS = 3e-4  # for each open call, which keeps summing to a small share of the time
 _PUSHBACK_SECONDS = 0.05, 10.0
 _STARTED_GRACE, _WAITING_GRACE = 1.1, 0.85  # of a drain's time, that such calls are kept within
@@ -95,7 +95,7 @@ class Admission:
                 yield workload
 
     def _check(self, workload: Workload, backlogs: dict[FlowName, Backlog], now: float) -> None:
-        caller, cost, pace = workload.caller, workload.cost(), self._costs.pace
+        caller, cost, pace = workload.caller, workload.long_cost(), self._costs.pace
         flow = _flow_of(caller)
         if caller.deadline < math.inf:
             own = backlogs[flow].delay(cost) if flow in backlogs else 0

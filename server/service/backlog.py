@@ -4,11 +4,10 @@ import math
 from bisect import bisect_left, insort
 
 from octavo.engine.scheduling.costs import StepCosts
-from octavo.engine.scheduling.pacing import MOST_BATCHES
+from octavo.engine.scheduling.pacing import MOST_BATCHES, WITH_PREFILL
 from octavo.engine.scheduling.scheduler import LONG_PREFILL_STEPS
 from octavo.server.service.workload import Cost, Workload
 
-_WITH_PREFILL = 1.5  # a step that has a full batch is at most this much longer for its prompts
 _MOST_TURNOVER = 3
 _NEARLY = 0.8
 
@@ -81,8 +80,8 @@ class Backlog:
         if cost.jobs > 1:
             return shared
         # A short one is done sooner: it waits for its turn, and then for so many full steps.
-        step = _WITH_PREFILL * batch * min(max(1, self._running_time), MOST_BATCHES)
-        in_turn = _WITH_PREFILL * cost.prefill + cost.steps * step
+        step = WITH_PREFILL * batch * min(max(1, self._running_time), MOST_BATCHES)
+        in_turn = WITH_PREFILL * cost.prefill + cost.steps * step
         return min(shared, self.wait(cost.prefill, is_hurried=True) + max(0, in_turn - alone))
 
 

@@ -48,6 +48,13 @@ class Workload:
         """All of one job, since another will take its place. Of more jobs, what is left."""
         return self.cost_left() if self._count > 1 else self._cost(1, self._estimate().steps, 1)
 
+    def long_cost(self) -> Cost:
+        """Before it starts, if its answers turn out long."""
+        mean = self._estimate()
+        if self._count == 1:
+            return self._cost(1, mean.most_steps, 1)
+        return self.cost_left()._replace(fixed=mean.most_steps * self._forecast.costs.rates.step)
+
     def cost_left(self) -> Cost:
         mean, progress = self._estimate(), self.caller.progress
         unread = max(0, self._count - progress.input_tokens / mean.input_tokens)
