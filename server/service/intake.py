@@ -5,22 +5,30 @@ can be paused at any byte. A gRPC message cannot, so it needs all of its room be
 """
 
 import asyncio
+import ctypes
 import mmap
-from collections.abc import Callable, Iterator
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from octavo.proto.v1 import MAX_MESSAGE_BYTES, SMALL_MESSAGE_BYTES
 
 _WATCH_SECONDS = 0.1
 _FLOWING_BYTES = 2**20  # by which memory grows in that time, while large messages do arrive
+_REST_SECONDS = 0.02
+_KNOWN_CONNECTIONS = 4096
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_LARGE_BLOCK_BYTES = 2**23
 
 
 class Intake:
     def __init__(self, capacity: int) -> None:
         self.bodies = Bodies(capacity // 2)
         self.messages = Messages(capacity // 2)
+        _return_large_blocks()
 
 
 @dataclass(eq=False, slots=True)
@@ -67,42 +75,63 @@ class Bodies:
 class Messages:
     """gRPC shows neither a message's size nor its progress, until it has the whole of it.
 
-    So one whose sender gives no size is taken to be of the largest. Most such are small, and three
-    rules keep them moving: the newest goes first, a backlog that proves small is read ever more at
-    a time, and a read loses its room when nothing is arriving.
+    So one whose sender gives no size is taken to be of the largest. Most such are small, and these
+    rules keep them moving. First goes one from a connection whose last was small, and then the
+    newest. A backlog that proves small is read ever more at a time. And a read loses its room when
+    nothing is arriving.
     """
 
-    def __init__(self, capacity: int, memory: Callable[[], int] | None = None) -> None:
+    def __init__(self, capacity: int) -> None:
         self._capacity = max(capacity, MAX_MESSAGE_BYTES)
-        self._memory = memory or _resident_bytes
-        self._used = self._extra = 0
-        self._reading: dict[Room, None] = {}  # oldest first, as are those that wait
-        self._waiting: dict[Room, asyncio.Future[None]] = {}
-        self._watch: asyncio.TimerHandle | None = None
-        self._has_delivered = False  # a large message, since the watch was set
+        self._used = self._extra = self._rests = 0
+        self._reading: dict[Room, None] = {}  # oldest first, as are the next three
+        self._likely_small: dict[Room, asyncio.Future[None]] = {}
+        self._others: dict[Room, asyncio.Future[None]] = {}
+        self._small_senders: OrderedDict[str, None] = OrderedDict()
+        self._is_watching = False
+        self._has_delivered = False  # a large message, since the watch began
 
-    async def enter(self, size: int | None) -> Room:
-        """Returns when the message may be read. `leave` must follow."""
-        room = Room(MAX_MESSAGE_BYTES if size is None else min(size, MAX_MESSAGE_BYTES))
+    async def read(
+        self, connection: str, stated: int | None, receive: Callable[[], Awaitable[bytes]]
+    ) -> bytes:
+        room = Room(MAX_MESSAGE_BYTES if stated is None else min(stated, MAX_MESSAGE_BYTES))
         if room.size <= SMALL_MESSAGE_BYTES:
-            return room
-        self._waiting[room] = turn = asyncio.get_running_loop().create_future()
-        self._admit()
+            return await receive()
+        is_likely_small = stated is None and connection in self._small_senders
+        self._small_senders.pop(connection, None)  # it vouches for one message only
+        line = self._likely_small if is_likely_small else self._others
         try:
+            line[room] = turn = asyncio.get_running_loop().create_future()
+            self._admit()
             await turn
-        except asyncio.CancelledError:
-            self.leave(room, None)
-            raise
-        return room
+            data = await receive()
+            if len(data) <= SMALL_MESSAGE_BYTES:
+                self._note_small(room, connection)
+            else:
+                self._note_large()
+            return data
+        finally:
+            line.pop(room, None)
+            self._release(room)
 
-    def leave(self, room: Room, size: int | None) -> None:
-        """With the message's real size, if it came."""
-        if size is not None and size > SMALL_MESSAGE_BYTES:
-            self._has_delivered, self._extra = True, 0
-        elif size is not None and room is next(iter(self._reading), None):
-            self._extra += room.size  # it has overtaken no read that may be large
-        self._waiting.pop(room, None)
-        self._release(room)
+    def _note_small(self, room: Room, connection: str) -> None:
+        if room is next(iter(self._reading), None):  # it has overtaken no read that may be large
+            self._extra += room.size
+        self._small_senders[connection] = None
+        if len(self._small_senders) > _KNOWN_CONNECTIONS:
+            self._small_senders.popitem(last=False)
+
+    def _note_large(self) -> None:
+        """Copying it holds the loop. A rest follows, as a small call needs many of its turns."""
+
+        def resume() -> None:
+            self._rests -= 1
+            self._admit()
+
+        self._has_delivered, self._extra = True, 0
+        self._rests += 1
+        loop = asyncio.get_running_loop()
+        loop.call_soon(loop.call_later, _REST_SECONDS, resume)  # from when it has been parsed
 
     def _release(self, room: Room) -> None:
         if room in self._reading:
@@ -111,30 +140,37 @@ class Messages:
         self._admit()
 
     def _admit(self) -> None:
-        while self._waiting:
-            room = next(reversed(self._waiting))
-            if self._used + room.size > self._capacity + self._extra:
-                self._keep_watch()
+        while line := self._likely_small or self._others:
+            room = next(reversed(line))
+            if self._rests or self._used + room.size > self._capacity + self._extra:
+                self._watch()
                 return
-            if not (turn := self._waiting.pop(room)).cancelled():
+            if not (turn := line.pop(room)).cancelled():
                 self._reading[room] = None
                 self._used += room.size
                 turn.set_result(None)
         self._extra = 0
 
-    def _keep_watch(self) -> None:
-        if not self._watch:
-            self._has_delivered = False
-            loop = asyncio.get_running_loop()
-            self._watch = loop.call_later(_WATCH_SECONDS, self._pass_over_stalled, self._memory())
+    def _watch(self) -> None:
+        if not self._is_watching:
+            self._is_watching, self._has_delivered = True, False
+            check = partial(self._pass_over_stalled, _resident_bytes())
+            asyncio.get_running_loop().call_later(_WATCH_SECONDS, check)
 
     def _pass_over_stalled(self, memory: int) -> None:
         """The read goes on, uncounted, until it ends or --client-timeout does."""
-        self._watch = None
-        is_flowing = self._has_delivered or self._memory() - memory > _FLOWING_BYTES
-        if self._waiting and self._reading and not is_flowing:
+        self._is_watching = False
+        is_flowing = self._has_delivered or _resident_bytes() - memory > _FLOWING_BYTES
+        if (self._likely_small or self._others) and self._reading and not is_flowing:
             self._release(next(iter(self._reading)))
         self._admit()
+
+
+def _return_large_blocks() -> None:
+    """Once glibc has freed a large block, it keeps the next ones, in every thread's arena."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, _LARGE_BLOCK_BYTES)
+        mallopt(_M_TRIM_THRESHOLD, 2 * _LARGE_BLOCK_BYTES)
 
 
 def _resident_bytes() -> int:

@@ -5,15 +5,20 @@ import logging
 import os
 import re
 import threading
+import time
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
-from queue import Full, Queue
+from queue import SimpleQueue
 from typing import Any
 
 from octavo.server.settings import LogFormat
 
 _STANDARD_ERROR = 2
 _BACKLOG = 10_000
+_BUSY_LINES = 50  # in a second, past which they are gathered
+_GATHER_SECONDS = 0.02
+_BATCH = 64  # lines, whose formatting holds the GIL
 _PLAIN = re.compile(r"[\w.:/+@-]+", re.ASCII)
 
 
@@ -22,6 +27,7 @@ def start_logging(form: LogFormat, level: str) -> None:
     handler.setFormatter(_JsonFormatter() if form == "json" else _TextFormatter())
     logging.basicConfig(handlers=[handler], force=True)
     logging.getLogger("octavo").setLevel(level.upper())
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False  # never shown
     logging.captureWarnings(True)
 
 
@@ -58,33 +64,49 @@ class _BackgroundHandler(logging.Handler):
 
     def __init__(self) -> None:
         super().__init__()
-        self._lines: Queue[str | None] = Queue(_BACKLOG)
+        self._entries: SimpleQueue[logging.LogRecord | str | None] = SimpleQueue()
         self._dropped = 0
         self._thread = threading.Thread(target=self._write, name="octavo-log", daemon=True)
         self._thread.start()
 
     def emit(self, record: logging.LogRecord) -> None:
-        lines = [self.format(record)]
+        if self._entries.qsize() >= _BACKLOG:
+            self._dropped += 1
+            return
         if self._dropped:
             about = f"{self._dropped} log lines were dropped, because the log was not being read"
-            notice = logging.makeLogRecord({"msg": about, "levelname": "WARNING"})
-            lines.insert(0, self.format(notice))
-        try:
-            self._lines.put_nowait("\n".join(lines) + "\n")
+            self._entries.put(logging.makeLogRecord({"msg": about, "levelname": "WARNING"}))
             self._dropped = 0
-        except Full:
-            self._dropped += 1
+        # A call's line is cheaper to format among others. Any other may hold what can change.
+        is_settled = hasattr(record, "fields") and not (record.args or record.exc_info)
+        self._entries.put(record if is_settled else self.format(record))
 
     def close(self) -> None:
-        with suppress(Full):
-            self._lines.put_nowait(None)
+        self._entries.put(None)
         self._thread.join(timeout=1)
         super().close()
 
     def _write(self) -> None:
-        # Not through sys.stderr, whose lock a blocked write would hold while Python exits.
-        while line := self._lines.get():
-            data = line.encode(errors="backslashreplace")
-            with suppress(OSError):
-                while data:
-                    data = data[os.write(_STANDARD_ERROR, data) :]
+        second = count = 0
+        while True:
+            batch = [self._entries.get()]
+            batch += [self._entries.get() for _ in range(min(self._entries.qsize(), _BATCH))]
+            _write_lines(self._line_of(entry) for entry in batch if entry is not None)
+            if None in batch:
+                return
+            now = int(time.monotonic())
+            second, count = now, len(batch) + (count if now == second else 0)
+            # Waking for a line costs more than writing it.
+            if count > _BUSY_LINES and len(batch) <= _BATCH:
+                time.sleep(_GATHER_SECONDS)
+
+    def _line_of(self, entry: logging.LogRecord | str) -> str:
+        return entry if isinstance(entry, str) else self.format(entry)
+
+
+def _write_lines(lines: Iterable[str]) -> None:
+    # Not through sys.stderr, whose lock a blocked write would hold while Python exits.
+    data = "".join(f"{line}\n" for line in lines).encode(errors="backslashreplace")
+    with suppress(OSError):
+        while data:
+            data = data[os.write(_STANDARD_ERROR, data) :]

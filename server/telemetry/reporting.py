@@ -41,4 +41,7 @@ class Reporter:
             fields["trace_id"] = trace_id
         if self._logs_prompts:
             fields["prompts"] = call.excerpts()
-        logger.info("Call", extra={"fields": fields})
+        # Not `logger.info`, which would walk the stack for a line number that is never shown.
+        record = logging.LogRecord(logger.name, logging.INFO, "", 0, "Call", None, None)
+        record.fields = fields
+        logger.handle(record)

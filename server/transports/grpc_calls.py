@@ -1,12 +1,12 @@
 """A gRPC call: it reads one request, has it answered, and sends the reply or the failure."""
 
 import asyncio
-import math
 import random
 import time
 from collections.abc import Awaitable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NoReturn
 from urllib.parse import unquote
 
@@ -39,19 +39,15 @@ class _Exchange:
     service: Service
     call: Call
     context: Context
+    connection: str
     client_timeout: float
     _first_write: asyncio.Future[None] | None = None
 
     async def receive(self, kind: type[Message]) -> Any:
-        intake, given = self.service.intake.messages, self.call.headers.get(SIZE_HEADER, "")
-        room, size = await intake.enter(int(given[:18]) if given.isdecimal() else None), None
-        try:
-            data = await self._waiting_for_client(self.context.read())
-            if not isinstance(data, bytes):  # it hung up, or gRPC has refused the message's size
-                raise asyncio.CancelledError
-            self.call.size = size = len(data)
-        finally:
-            intake.leave(room, size)
+        given = self.call.headers.get(SIZE_HEADER, "")
+        stated = int(given[:18]) if given.isdecimal() else None
+        data = await self.service.intake.messages.read(self.connection, stated, self._read)
+        self.call.size = len(data)
         try:
             return kind.FromString(data)
         except DecodeError as error:
@@ -76,6 +72,12 @@ class _Exchange:
                 await self._first_write
             await abort(self.context, error, self.call)
 
+    async def _read(self) -> bytes:
+        data = await self._waiting_for_client(self.context.read())
+        if not isinstance(data, bytes):  # it hung up, or gRPC has refused a message for its size
+            raise asyncio.CancelledError
+        return data
+
     async def _waiting_for_client(self, transfer: Awaitable[Any]) -> Any:
         try:
             return await within(self.client_timeout, transfer)
@@ -95,16 +97,19 @@ def add_methods(server: grpc.aio.Server, service: Service, client_timeout: float
 
         async def answer(exchange: _Exchange) -> None:
             with service.serving(exchange.call):
-                request = await exchange.receive(kind)
+                request = exchange.receive(kind)
                 if name == methods.STREAM:
                     await methods.stream(service, exchange.call, request, exchange.send)
+                elif name == methods.LIST_MODELS:
+                    await request
+                    await exchange.send(methods.list_models(service))
                 else:
                     await exchange.send(await methods.answer(service, exchange.call, request))
 
         async def handle(_: object, context: Context) -> None:
-            timeout, peer = context.time_remaining(), _host_of(context.peer())
-            call = Call.arriving(name, headers_of(context), timeout, peer)
-            exchange = _Exchange(service, call, context, client_timeout)
+            timeout, peer = context.time_remaining(), context.peer()
+            call = Call.arriving(name, headers_of(context), timeout, _host_of(peer))
+            exchange = _Exchange(service, call, context, peer, client_timeout)
             context.set_trailing_metadata(((ID_HEADER, call.id),))
             try:
                 await answer(exchange)
@@ -125,30 +130,39 @@ def headers_of(context: Context) -> dict[str, str]:
     return {name: value for name, value in pairs if isinstance(value, str)}
 
 
+@lru_cache(1024)
 def _host_of(peer: str) -> str:
     """From `ipv4:127.0.0.1:5000` or `ipv6:%5B::1%5D:5000`."""
     return unquote(peer.partition(":")[2].rpartition(":")[0]).strip("[]")
 
 
 async def abort(context: Context, error: CallError, call: Call | None = None) -> NoReturn:
+    code, message = grpc.StatusCode[error.status], str(error)
+    details = _details(code, error.reason, message, error.field)
     trailers: list[tuple[str, str | bytes]] = [(ID_HEADER, call.id)] if call else []
-    code = grpc.StatusCode[error.status]
-    status = status_pb2.Status(code=code.value[0], message=str(error))
-    about = {"field": error.field} if error.field else {}
-    status.details.add().Pack(
-        error_details_pb2.ErrorInfo(reason=error.reason, domain="octavo", metadata=about)
-    )
     if code is grpc.StatusCode.UNAVAILABLE:
         wait = _pushback_ms(error)
-        retry = error_details_pb2.RetryInfo()
-        retry.retry_delay.FromMilliseconds(wait)
-        status.details.add().Pack(retry)
         # A client would sleep into its deadline, and its caller would never hear of the refusal.
-        left = call.deadline - time.monotonic() if call else math.inf
-        fits = wait < 1000 * left * _USABLE_SHARE
-        trailers.append(("grpc-retry-pushback-ms", str(wait if fits else _NO_RETRY)))
-    trailers.append(("grpc-status-details-bin", status.SerializeToString()))
-    await context.abort(code, str(error), tuple(trailers))
+        if call and wait > 1000 * (call.deadline - time.monotonic()) * _USABLE_SHARE:
+            details, wait = details + _retry_info(wait), _NO_RETRY  # joined messages are merged
+        trailers.append(("grpc-retry-pushback-ms", str(wait)))
+    await context.abort(code, message, (*trailers, ("grpc-status-details-bin", details)))
+
+
+@lru_cache(64)  # an overloaded server says the same many times
+def _details(code: grpc.StatusCode, reason: str, message: str, field: str | None) -> bytes:
+    status = status_pb2.Status(code=code.value[0], message=message)
+    about = {"field": field} if field else {}
+    info = error_details_pb2.ErrorInfo(reason=reason, domain="octavo", metadata=about)
+    status.details.add().Pack(info)
+    return status.SerializeToString()
+
+
+def _retry_info(milliseconds: int) -> bytes:
+    status, info = status_pb2.Status(), error_details_pb2.RetryInfo()
+    info.retry_delay.FromMilliseconds(milliseconds)
+    status.details.add().Pack(info)
+    return status.SerializeToString()
 
 
 def _pushback_ms(error: CallError) -> int:

@@ -76,14 +76,14 @@ METHODS = {
 }
 
 
-async def answer(service: Service, call: Call, request: Any) -> Message:
+def list_models(service: Service) -> Message:
+    return pb.ListModelsResponse(models=map(messages.write_model, service.models.values()))
+
+
+async def answer(service: Service, call: Call, request: Awaitable[Any]) -> Message:
     """For a method that has one reply."""
-    if call.method == LIST_MODELS:
-        return pb.ListModelsResponse(models=map(messages.write_model, service.models.values()))
-    method = METHODS[call.method]
-    model = service.route(call, request.model, method.task, request.priority)
-    task = method.task(model, *method.read(request))
-    reply = await service.run(call, task, method.write)
+    task = _make_task(service, call, await request)
+    reply = await service.run(call, task, METHODS[call.method].write)
     for name in _USAGE_FIELDS:
         if name in reply.DESCRIPTOR.fields_by_name:
             setattr(reply, name, getattr(call.usage, name))
@@ -93,16 +93,21 @@ async def answer(service: Service, call: Call, request: Any) -> Message:
 async def stream(
     service: Service,
     call: Call,
-    request: pb.GenerateStreamRequest,
+    request: Awaitable[pb.GenerateStreamRequest],
     send: Callable[[Message], Awaitable[None]],
 ) -> None:
     async def send_piece(piece: Piece) -> None:
-        await send(_with_model_and_digest(method.write(piece), call))
+        await send(_with_model_and_digest(METHODS[STREAM].write(piece), call))
 
-    method = METHODS[STREAM]
-    model = service.route(call, request.model, method.task, request.priority)
-    task = Generate(model, *method.read(request), stream_to=send_piece)
+    task = _make_task(service, call, await request, stream_to=send_piece)
     await service.run(call, task, lambda _: None)
+
+
+def _make_task(service: Service, call: Call, request: Any, **more: Any) -> Task[Any]:
+    """No other frame holds the request, so a call that waits keeps only the task's copy of it."""
+    method = METHODS[call.method]
+    model = service.route(call, request.model, method.task, request.priority)
+    return method.task(model, *method.read(request), **more)
 
 
 def _with_model_and_digest(reply: Any, call: Call) -> Message:

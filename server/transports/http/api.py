@@ -38,10 +38,6 @@ def add_api(app: web.Application, find_service: Callable[[], Service], settings:
 
 
 def _calling(find_service: Callable[[], Service], route: Route, settings: Settings) -> Handler:
-    async def respond(exchange: Exchange) -> None:
-        body = route.body and await exchange.receive(route.body, route.convert)
-        await route.respond(exchange, body)
-
     async def handle(request: web.Request) -> web.StreamResponse:
         service = find_service()
         call = Call.arriving(route.method, request.headers, None, request.remote or "")
@@ -51,7 +47,7 @@ def _calling(find_service: Callable[[], Service], route: Route, settings: Settin
                 # Asked for here and not in the handshake, since probes have no certificate.
                 if settings.tls_client_ca and not request.get_extra_info("peercert"):
                     raise CallError("INVALID_KEY", "Connect with a client certificate")
-                await by_deadline(call, lambda: respond(exchange))
+                await by_deadline(call, lambda: route.respond(exchange))
         except CallError as error:
             let_go(error)
             return await exchange.fail(error, route.names)

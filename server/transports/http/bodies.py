@@ -1,5 +1,6 @@
 """Turns a request's bytes into a checked body, in time that is bounded before it starts."""
 
+from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -22,11 +23,16 @@ class Body(BaseModel):
     def _refuse_unknown(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        known = {field.alias or name for name, field in cls.model_fields.items()}
+        known = _names_of(cls)
         for name, value in given.items():
             if name not in known and value is not None:
                 raise PydanticCustomError("unknown", "unknown", {"name": quoted(name)[1:-1]})
         return {name: value for name, value in given.items() if value is not None}
+
+
+@cache
+def _names_of(kind: type[Body]) -> frozenset[str]:
+    return frozenset(field.alias or name for name, field in kind.model_fields.items())
 
 
 B = TypeVar("B", bound=Body)

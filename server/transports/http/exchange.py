@@ -47,12 +47,11 @@ class Route:
     path: str
     method: str  # the gRPC method that it is counted as
     summary: str
-    respond: Callable[["Exchange", Any], Awaitable[None]]
+    respond: Callable[["Exchange"], Awaitable[None]]
     reply: type[BaseModel]
     body: type[Body] | None = None  # without one it is a GET
     event: type[BaseModel] | None = None  # of a stream
     names: Mapping[str, str] = field(default_factory=dict)  # its own, for the service's fields
-    convert: Callable[[Any], Any] = lambda body: body  # to what `respond` takes
 
 
 @dataclass(slots=True)
@@ -64,7 +63,9 @@ class Exchange:
     response: web.StreamResponse = field(default_factory=web.StreamResponse)
     _is_between_events: bool = False
 
-    async def receive(self, kind: type[Body], convert: Callable[[Any], T]) -> T:
+    async def receive(
+        self, kind: type[Body], convert: Callable[[Any], Any] = lambda body: body
+    ) -> Any:
         """The call must be routed with no wait after this, as nothing counts its bytes between."""
         # Another site's page may send a form, but not JSON.
         if self.request.content_type != JSON or hdrs.CONTENT_ENCODING in self.request.headers:
@@ -149,7 +150,9 @@ class Exchange:
 
 def error_reply(status: int, message: str, reason: str, param: str | None = None) -> web.Response:
     kind = "server_error" if status >= 500 else "invalid_request_error"
-    error = Error(error=Problem(message=message, type=kind, param=param, code=reason))
+    error = {
+        "error": {"message": message, "type": kind, "param": param, "code": reason}
+    }  # an Error
     reply = web.Response(status=status, body=to_json(error), content_type=JSON)
     if status == 401:
         reply.headers[hdrs.WWW_AUTHENTICATE] = "Bearer"

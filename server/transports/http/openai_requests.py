@@ -88,7 +88,7 @@ class GenerationRequest(_SameOptions):  # type: ignore[misc]
         raise NotImplementedError
 
     def options(self) -> Options:
-        given = self.model_dump(include=set(_SAME)) | self._own_options()
+        given = {name: getattr(self, name) for name in _SAME} | self._own_options()
         given |= {
             "num_return_sequences": self.n,
             "seed": self.seed and self.seed % 2**64,

@@ -24,11 +24,13 @@ _NAMES = {"num_return_sequences": "n", "json_schema": "response_format"}
 Write = Callable[[replies.Choices, Piece], BaseModel]
 
 
-async def _complete(exchange: Exchange, body: requests.CompletionRequest) -> None:
+async def _complete(exchange: Exchange) -> None:
+    body = await exchange.receive(requests.CompletionRequest)
     await _generate(exchange, body, "cmpl", replies.Completion, replies.Choices.text)
 
 
-async def _chat(exchange: Exchange, body: requests.ChatRequest) -> None:
+async def _chat(exchange: Exchange) -> None:
+    body = await exchange.receive(requests.ChatRequest)
     if body.stream:
         await _generate(exchange, body, "chatcmpl", replies.ChatChunk, replies.Choices.delta)
     else:
@@ -70,7 +72,8 @@ async def _generate(
     await exchange.send_event(b"[DONE]")
 
 
-async def _embed(exchange: Exchange, body: requests.EmbeddingRequest) -> None:
+async def _embed(exchange: Exchange) -> None:
+    body: requests.EmbeddingRequest = await exchange.receive(requests.EmbeddingRequest)
     service, call = exchange.service, exchange.call
     model = service.route(call, body.model, Embed, body.priority)
     texts = [body.input] if isinstance(body.input, str) else body.input
@@ -93,12 +96,12 @@ async def _embed(exchange: Exchange, body: requests.EmbeddingRequest) -> None:
     await exchange.send(await service.run(call, task, write))
 
 
-async def _list_models(exchange: Exchange, _: None) -> None:
+async def _list_models(exchange: Exchange) -> None:
     cards = [replies.ModelCard(id=name, created=_STARTED) for name in exchange.service.models]
     await exchange.send(to_json(replies.ModelCards(data=cards)))
 
 
-async def _show_model(exchange: Exchange, _: None) -> None:
+async def _show_model(exchange: Exchange) -> None:
     model = exchange.service.find(exchange.request.match_info["model"])
     await exchange.send(to_json(replies.ModelCard(id=model.name, created=_STARTED)))
 

@@ -14,19 +14,27 @@ _LIST_MODELS = "Lists the models, with their tasks, limits and defaults."
 
 
 def plain_routes() -> list[Route]:
-    def route(name: str, path: str, summary: str) -> Route:
-        request, reply = (getattr(pb, name + part) for part in ("Request", "Response"))
-        body = body_of(request.DESCRIPTOR) if request.DESCRIPTOR.fields else None
-        written, convert = body_of(reply.DESCRIPTOR), partial(as_message, request)
-        return Route(f"/api/{path}", name, summary, _respond, written, body, convert=convert)
+    def route(name: str) -> Route:
+        request, reply = (getattr(pb, name + part).DESCRIPTOR for part in ("Request", "Response"))
+        path, summary = f"/api/{to_snake(name)}", methods.METHODS[name].summary
+        return Route(path, name, summary, _respond, body_of(reply), body_of(request))
 
-    unary = (name for name in methods.METHODS if name != methods.STREAM)
+    models = body_of(pb.ListModelsResponse.DESCRIPTOR)
     return [
-        *(route(name, to_snake(name), methods.METHODS[name].summary) for name in unary),
-        route(methods.LIST_MODELS, "models", _LIST_MODELS),
+        *(route(name) for name in methods.METHODS if name != methods.STREAM),
+        Route("/api/models", methods.LIST_MODELS, _LIST_MODELS, _list_models, models),
     ]
 
 
-async def _respond(exchange: Exchange, request: Message | None) -> None:
-    reply = await methods.answer(exchange.service, exchange.call, request)
+async def _respond(exchange: Exchange) -> None:
+    kind = getattr(pb, f"{exchange.call.method}Request")
+    request = exchange.receive(body_of(kind.DESCRIPTOR), partial(as_message, kind))
+    await _send(exchange, await methods.answer(exchange.service, exchange.call, request))
+
+
+async def _list_models(exchange: Exchange) -> None:
+    await _send(exchange, methods.list_models(exchange.service))
+
+
+async def _send(exchange: Exchange, reply: Message) -> None:
     await exchange.send(await exchange.off_loop(reply.ByteSize(), lambda: as_json(reply)))
