@@ -137,7 +137,7 @@ def _template(tokenizer: Tokenizer, texts: int) -> list[tuple[int, int]]:
     parts = [Encoding() for _ in range(texts)]
     for number, part in enumerate(parts):
         part.pad(1, pad_id=_PLACEHOLDER + number)
-    whole = tokenizer.post_process(*parts)
+    whole = tokenizer.post_process(parts[0], parts[1] if texts > 1 else None)
     return list(zip(whole.ids, whole.type_ids, strict=True))
 
 

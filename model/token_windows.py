@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Tokenizer, models
 
-_STEP, _MARGIN, _SHORT = 2**15, 2**10, 2**12  # in characters
+_STEP, _MARGIN, _SHORT = 2**14, 2**9, 2**12  # in characters
 _SHIFTS = 8
 _ID, _WORD, _START, _END = range(4)
 Rows = NDArray[np.int32]
@@ -156,7 +156,7 @@ def _encode(tokenizer: Tokenizer, text: str, start: int, end: int) -> Rows:
     # Unlike `encode`, this releases the GIL.
     (encoding,) = tokenizer.encode_batch([text[start:end]], add_special_tokens=False)
     rows = np.empty((len(encoding), 4), np.int32)
-    rows[:, _ID], rows[:, _WORD] = encoding.ids, encoding.word_ids
+    rows[:, _ID], rows[:, _WORD] = encoding.ids, np.array(encoding.word_ids, np.int32)
     offsets = np.fromiter(chain.from_iterable(encoding.offsets), np.int32, 2 * len(rows))
     rows[:, _START:] = offsets.reshape(-1, 2) + start
     return rows

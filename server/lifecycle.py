@@ -18,6 +18,7 @@ from octavo.engine.backends.sessions import start_threads
 from octavo.export.store import BundleStore
 from octavo.server.errors import EngineError, StartError
 from octavo.server.models.finding import find_bundles
+from octavo.server.models.heap import keep_heap_small
 from octavo.server.models.loading import OpenBackend, load_models
 from octavo.server.models.served_model import ServedModel
 from octavo.server.service.keys import ApiKeys
@@ -64,6 +65,7 @@ async def _serve(settings: Settings, open_backend: OpenBackend) -> None:
             stack.push_async_callback(http_server.stop)  # its calls end before the service does
         metrics.watch(service, {name: method.task.name for name, method in METHODS.items()})
         gc.freeze()  # collections stop every stream, so spare them all that was loaded
+        stack.callback(asyncio.create_task(keep_heap_small()).cancel)
         if not settings.threads:
             stack.callback(asyncio.create_task(_share_cores(start_threads())).cancel)
 

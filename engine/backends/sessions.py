@@ -1,7 +1,8 @@
-"""Opens ONNX Runtime sessions, which all share one pool of threads."""
+"""Opens ONNX Runtime sessions, which all share one pool of threads and one of working memory."""
 
 import os
 import re
+from functools import cache
 from pathlib import Path
 
 from octavo.engine.backends.cores import usable_cores
@@ -29,6 +30,7 @@ _ERRORS_ONLY, _FATAL_ONLY = 3, 4
 _NO_MEMORY = re.compile(
     "bad_alloc|cannot allocate memory|failed to allocate|out of memory|mmap.*error code: 12", re.I
 )
+_CPU = "CPUExecutionProvider"
 _threads = 0
 
 
@@ -54,9 +56,19 @@ def session_options(kernels: Kernels) -> ort.SessionOptions:
     return options
 
 
+@cache
+def _share_arena() -> None:
+    """An arena keeps the memory of its largest step. Models take turns, so one serves them all."""
+    arena, default = ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, ort.OrtMemType.DEFAULT
+    ort.create_and_register_allocator(ort.OrtMemoryInfo("Cpu", arena, 0, default), None)
+
+
 def open_session(
-    graph: Path, options: ort.SessionOptions, provider: object = "CPUExecutionProvider"
+    graph: Path, options: ort.SessionOptions, provider: object = _CPU
 ) -> ort.InferenceSession:
+    if provider == _CPU and options.enable_cpu_mem_arena:
+        _share_arena()
+        options.add_session_config_entry("session.use_env_allocators", "1")
     try:
         return ort.InferenceSession(graph, options, [provider], enable_fallback=False)
     except Exception as error:  # ONNX Runtime's errors share no narrower base

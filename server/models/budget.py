@@ -1,14 +1,13 @@
 """Counts what the server needs of its memory limit, and gives the CPU's caches what is left."""
 
 import logging
-import re
 from collections.abc import Mapping
-from pathlib import Path
 
 from octavo.engine.backend import Limits
-from octavo.engine.backends.cgroups import memory_limit, read
+from octavo.engine.backends.cgroups import memory_limit
 from octavo.engine.backends.probe import probe_pages
 from octavo.model.manifest import WEIGHTS_FILE, Manifest
+from octavo.server.models.heap import anonymous_bytes
 from octavo.server.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -19,8 +18,8 @@ _USEFUL_CACHE = 48 * _MIB  # for one model, so that short requests still run in 
 _LEAST_CACHE = 16 * _MIB
 _CODE = 64 * _MIB  # the libraries' pages, which are not anonymous
 _TEMPLATE_PROCESS, _MAPS_PROCESS = 24 * _MIB, 64 * _MIB
-_TOKENIZING = 64 * _MIB
-_ACTIVATIONS = 24 * _MIB
+_TOKENIZING = 96 * _MIB
+_ACTIVATIONS = 48 * _MIB
 
 
 def cpu_cache_shares(manifests: Mapping[str, Manifest], settings: Settings) -> dict[str, int]:
@@ -45,12 +44,11 @@ def cpu_cache_shares(manifests: Mapping[str, Manifest], settings: Settings) -> d
 
 def _uses(manifests: list[Manifest], settings: Settings) -> dict[str, int]:
     on_cpu = [each for each in manifests if each.device == "cpu"]
-    anonymous = re.search(r"RssAnon:\s*(\d+)", read(Path("/proc/self/status")))
-    logits = sum(4 * Limits().rows * each.vocabulary_size for each in on_cpu if each.cache)
+    logits = [4 * Limits().rows * each.vocabulary_size * bool(each.cache) for each in on_cpu]
     return {
         "weights": sum(each.file_sizes.get(WEIGHTS_FILE, 0) for each in on_cpu),
-        "process": _CODE + (1024 * int(anonymous[1]) if anonymous else 0),
-        "steps": logits + _ACTIVATIONS * len(on_cpu),
+        "process": _CODE + anonymous_bytes(),
+        "steps": max(logits, default=0) + _ACTIVATIONS,
         "worker processes": sum(
             _TEMPLATE_PROCESS * bool(each.chat_template) + _MAPS_PROCESS * bool(each.attention)
             for each in manifests

@@ -101,7 +101,7 @@ def test_the_library_sees_only_windows(make, letters, monkeypatch):
 
     monkeypatch.setattr(token_windows, "_encode", measured)
     tokenize(make(), "".join(random.Random(0).choices(letters, k=100_001)))
-    assert max(widths) < 55_000
+    assert max(widths) < 30_000
 
 
 def test_it_stops_at_enough_tokens_and_when_told_to():
