@@ -17,7 +17,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} is not serving."
-          action: Read its log. If it was killed for memory, lower --kv-cache-size or raise the limit.
+          action: Read its log. If it was killed for memory, compare its memory budget with the limit.
 
       - alert: OctavoEngineStalled
         expr: >-
@@ -41,13 +41,23 @@ groups:
 
       - alert: OctavoOverloaded
         expr: >-
-          sum by (model) (rate(octavo_requests_total{status="UNAVAILABLE"}[5m]))
+          sum by (model) (rate(octavo_refusals_total{reason=~"OVERLOADED|QUEUE_FULL"}[5m]))
           / sum by (model) (rate(octavo_requests_total[5m])) > 0.05
         for: 5m
         labels: { severity: warning }
         annotations:
-          summary: "Over 5% of the calls to {{ $labels.model }} are refused."
-          action: Add replicas. A larger --max-queue would only turn refusals into waiting.
+          summary: "Over 5% of the calls to {{ $labels.model }} are refused for lack of room."
+          action: Add replicas. A larger --max-queue or --max-wait only turns refusals into waiting.
+
+      - alert: OctavoCannotServe
+        expr: rate(octavo_refusals_total{reason=~"ENGINE_DOWN|WORKER_FAILED"}[5m]) > 0
+        for: 10m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.model }} on {{ $labels.instance }} keeps refusing calls: {{ $labels.reason }}."
+          action: >-
+            More replicas will not help. Its log has the cause. If its worker processes are killed
+            for memory, raise the limit.
 
       - alert: OctavoDeadlinesMissed
         expr: >-
@@ -58,8 +68,8 @@ groups:
         annotations:
           summary: "Over 5% of the calls to {{ $labels.model }} pass their deadline."
           action: >-
-            Their work is wasted. Add replicas, and set --max-queue to what `octavo bench --sweep`
-            suggests for the callers' deadline.
+            Their work is wasted. A busy server refuses what it expects to be late, so check that
+            the deadlines allow for a call on an idle one, and that nothing else takes its cores.
 
       - alert: OctavoSlowQueue
         expr: >-
@@ -71,6 +81,16 @@ groups:
           summary: "Requests wait over 5 s for {{ $labels.model }} to start on them, at p99."
           action: Add replicas. If only some are busy, set --max-connection-age so that clients spread.
 
+      - alert: OctavoLongWait
+        expr: avg_over_time(octavo_expected_wait_seconds[5m]) > 10
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "A new call to {{ $labels.model }} on {{ $labels.instance }} would wait over 10 s."
+          action: >-
+            Add replicas. Have callers send deadlines, or set --max-wait, so that they are refused
+            at once and try another.
+
       - alert: OctavoCacheTooSmall
         expr: >-
           rate(octavo_preemptions_total[5m])
@@ -79,7 +99,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.model }} on {{ $labels.instance }} pre-empts over 5% of its requests."
-          action: Each one's work is done twice. Raise --kv-cache-size, or lower --max-queue.
+          action: Each one's work is done twice. Raise the memory limit or --kv-cache-size.
 
       - alert: OctavoGpuFallback
         expr: octavo_gpu_fused_graphs == 0

@@ -11,7 +11,11 @@ tests:
       - { series: 'octavo_step_tokens_count{model="m"}', values: 0+900x30 }
       - { series: 'octavo_requests_total{model="m", status="OK"}', values: 0+1000x30 }
       - { series: 'octavo_requests_total{model="m", status="INTERNAL"}', values: 0+5x30 }
-      - { series: 'octavo_requests_total{model="m", status="UNAVAILABLE"}', values: 0+20x30 }
+      - { series: 'octavo_requests_total{model="m", status="UNAVAILABLE"}', values: 0+120x30 }
+      - { series: 'octavo_refusals_total{model="m", reason="OVERLOADED"}', values: 0+20x30 }
+      - { series: 'octavo_refusals_total{model="m", reason="DRAINING"}', values: 0+100x30 }
+      - { series: 'octavo_refusals_total{model="m", reason="WORKER_FAILED"}', values: 0+0x9 1+0x20 }
+      - { series: 'octavo_expected_wait_seconds{model="m"}', values: 2+0x30 }
       - { series: 'octavo_requests_total{model="m", status="DEADLINE_EXCEEDED"}', values: 0+20x30 }
       - { series: 'octavo_queue_duration_seconds_bucket{model="m", le="1"}', values: 0+1000x30 }
       - { series: 'octavo_queue_duration_seconds_bucket{model="m", le="+Inf"}', values: 0+1000x30 }
@@ -19,6 +23,7 @@ tests:
       - { series: 'octavo_preemptions_total{model="m"}', values: 0+20x30 }
       - { series: 'octavo_gpu_fused_graphs{model="m"}', values: 1+0x30 }
     promql_expr_test:
+      - { expr: 'ALERTS{alertstate="firing"}', eval_time: 14m, exp_samples: [] }
       - { expr: ALERTS, eval_time: 30m, exp_samples: [] }
 
   - name: OctavoDown
@@ -67,10 +72,22 @@ tests:
       - { series: 'up{job="octavo"}', values: 1+0x30 }
       - { series: 'octavo_requests_total{model="m", status="OK"}', values: 0+1000x30 }
       - { series: 'octavo_requests_total{model="m", status="UNAVAILABLE"}', values: 0+100x30 }
+      - { series: 'octavo_refusals_total{model="m", reason="OVERLOADED"}', values: 0+50x30 }
+      - { series: 'octavo_refusals_total{model="m", reason="QUEUE_FULL"}', values: 0+50x30 }
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 30m
         exp_samples: [{ labels: '{alertname="OctavoOverloaded"}', value: 1 }]
+
+  - name: OctavoCannotServe
+    interval: 1m
+    input_series:
+      - { series: 'up{job="octavo"}', values: 1+0x30 }
+      - { series: 'octavo_refusals_total{model="m", reason="WORKER_FAILED"}', values: 0+2x30 }
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 30m
+        exp_samples: [{ labels: '{alertname="OctavoCannotServe"}', value: 1 }]
 
   - name: OctavoDeadlinesMissed
     interval: 1m
@@ -94,6 +111,16 @@ tests:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 30m
         exp_samples: [{ labels: '{alertname="OctavoSlowQueue"}', value: 1 }]
+
+  - name: OctavoLongWait
+    interval: 1m
+    input_series:
+      - { series: 'up{job="octavo"}', values: 1+0x30 }
+      - { series: 'octavo_expected_wait_seconds{model="m"}', values: 15+0x30 }
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 30m
+        exp_samples: [{ labels: '{alertname="OctavoLongWait"}', value: 1 }]
 
   - name: OctavoCacheTooSmall
     interval: 1m

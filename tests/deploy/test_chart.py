@@ -23,7 +23,7 @@ EVERYTHING = {
     "secrets": {"apiKeys": "keys", "tls": "tls", "clientCa": "ca", "huggingFace": "hub"},
     "modelsClaim": "models",
     "serviceMonitor": {"enabled": True, "labels": {"release": "monitoring"}},
-    "autoscaling": {"enabled": True},
+    "autoscaling": {"enabled": True, "expectedWaitSeconds": 0.5, "refusalsPerSecond": 2},
 }
 # It stands in for the Prometheus Operator's, so the API server checks no field of the spec.
 SERVICE_MONITORS = """
@@ -104,6 +104,42 @@ def test_the_api_server_accepts_it_under_the_restricted_policy(kubectl, values, 
 def test_it_lints_and_asks_for_its_image():
     output_of("helm", "lint", "--strict", CHART, "--set", "image.repository=example.test/octavo")
     assert "Set image.repository" in attempt("helm", "template", CHART).stderr
+
+
+@pytest.mark.parametrize(
+    ("values", "targets"),
+    [
+        ({}, {"octavo_queue_used_requests": "16"}),
+        (
+            {"queuePerReplica": 0, "expectedWaitSeconds": 0.5, "refusalsPerSecond": 2},
+            {"octavo_expected_wait_seconds": "0.5", "octavo_refusals_per_second": "2"},
+        ),
+    ],
+)
+def test_the_autoscaler_follows_the_targets_that_are_set(values, targets):
+    spec = spec_of(render({"autoscaling": {"enabled": True} | values}), "HorizontalPodAutoscaler")
+    metrics = [each["pods"] for each in spec["metrics"]]
+    assert {each["metric"]["name"]: each["target"]["averageValue"] for each in metrics} == targets
+
+
+def test_an_autoscaler_with_no_target_is_refused():
+    values = "image.repository=a,autoscaling.enabled=true,autoscaling.queuePerReplica=0"
+    assert "above 0" in attempt("helm", "template", CHART, "--set", values).stderr
+
+
+@pytest.mark.parametrize(
+    ("has_gpu", "settings", "sizes"),
+    [
+        (False, {}, []),
+        (False, {"kv-cache-size": "512MiB"}, ["512MiB"]),
+        (True, {}, ["1GiB"]),
+        (True, {"kv-cache-size": 8_000_000_000}, ["8000000000"]),
+        (True, {"kv-cache-size": None}, []),
+    ],
+)
+def test_the_cache_is_left_to_the_memory_limit_on_a_cpu(has_gpu, settings, sizes):
+    (container,) = pod_of(render({"gpu": {"enabled": has_gpu}, "settings": settings}))["containers"]
+    assert [a.split("=")[1] for a in container["args"] if a.startswith("--kv-cache-size")] == sizes
 
 
 def test_the_pod_has_what_the_server_needs():

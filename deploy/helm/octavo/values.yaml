@@ -6,9 +6,10 @@ image:
 
 # Each is [NAME=]MODEL. With none, the image's own: a baked bundle, or t5-small.
 models: []
-# Flags of `octavo serve`, without their dashes.
+# Flags of `octavo serve`, without their dashes. One that is "" or null is left out.
 settings:
-  kv-cache-size: 1GiB
+  # Left empty, it fits the memory limit below. On a GPU, "" means 1GiB, and null most of its memory.
+  kv-cache-size: ""
   http-api: false # true adds a Service, NAME-http
   log-format: json
   max-connection-age: 120 # then a client looks the replicas up again
@@ -51,10 +52,13 @@ serviceMonitor:
   labels: {}
 
 autoscaling:
-  enabled: false # needs the metric in the custom metrics API: see docs/deployment.md
+  enabled: false # needs its metrics in the custom metrics API: see docs/deployment.md
   minReplicas: 2
   maxReplicas: 10
+  # Targets for the average replica. The one that asks for the most replicas wins, and 0 is off.
   queuePerReplica: 16 # requests waiting or running; keep it well under max-queue
+  expectedWaitSeconds: 0 # before a new call starts; keep it well under the callers' deadlines
+  refusalsPerSecond: 0 # of calls for which there was no room
 
 podAnnotations: {}
 nodeSelector: {}

@@ -23,10 +23,14 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- define "octavo.arguments" -}}
 {{- $flags := list (printf "--drain-seconds=%v" .Values.drainSeconds) -}}
 {{- range $name, $value := .Values.settings -}}
+  {{- /* No limit of the pod's bounds a GPU's memory, and pods may share the GPU. */ -}}
+  {{- if and $.Values.gpu.enabled (eq $name "kv-cache-size") (eq (toJson $value) `""`) -}}
+    {{- $value = "1GiB" -}}
+  {{- end -}}
   {{- if kindIs "bool" $value -}}
     {{- $flags = append $flags (printf "--%s%s" (ternary "" "no-" $value) $name) -}}
   {{- else if kindIs "string" $value -}}
-    {{- $flags = append $flags (printf "--%s=%s" $name $value) -}}
+    {{- if $value }}{{ $flags = append $flags (printf "--%s=%s" $name $value) }}{{ end -}}
   {{- else if not (kindIs "invalid" $value) -}}
     {{- /* As JSON, or a large number would get an exponent. */ -}}
     {{- $flags = append $flags (printf "--%s=%s" $name (toJson $value)) -}}
