@@ -12,14 +12,13 @@ from benchmarks.limits import limit_of
 from benchmarks.workloads import Workload, chosen_workloads, new_parser
 from octavo.engine.backends.cpu.library import kernel_seconds
 from octavo.engine.backends.sessions import ort
-from octavo.engine.jobs import EncodingJob
+from octavo.engine.jobs import Caller, EncodingJob
 from octavo.export.store import BundleStore
 from octavo.proto.v1.options import Options
 from octavo.server.models.loading import load_models
 from octavo.server.models.served_model import ServedModel
 from octavo.server.settings import Settings
 from octavo.server.tasks.generate import Generate
-from octavo.server.tasks.task import Caller
 
 _KERNELS = (
     "LinearV1",
@@ -102,7 +101,7 @@ def make_jobs(model: ServedModel, workload: Workload) -> list[Any]:
         max_tokens=workload.max_tokens, num_beams=workload.beams, ignore_eos=workload.task == "chat"
     )
     task = Generate(model, workload.prompts, options)
-    task.prepare(Caller(0.0, float("inf"), b""))
+    task.prepare(Caller())
     return list(task.jobs)
 
 

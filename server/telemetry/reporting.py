@@ -33,6 +33,8 @@ class Reporter:
     def report(self, call: Call) -> None:
         model = call.model.name if call.model else ""
         self._metrics.count_call(model, call.method, call.status, call.end - call.arrival)
+        if call.status == "UNAVAILABLE":
+            self._metrics.count_refusal(model, call.reason)
         trace_id = self._tracing and self._tracing.record(call)
         if not logger.isEnabledFor(logging.INFO):
             return

@@ -69,6 +69,7 @@ class Call:
     key: str = ""
     priority: str = "normal"
     max_tokens: int = 0  # 0 asks for exactly `tokens_out`
+    text: int | None = None  # names a prompt that others may repeat
     status: str = ""
     seconds: float = math.inf
     retry_after: float = 0
@@ -82,7 +83,7 @@ class Simulation:
         self.engine = (EncodingEngine if kind == "encoder" else Engine)(self.backend)
         self.engine.clock = lambda: self.now
         self.admission = Admission(self.engine, max_wait)
-        self.step_seconds = []
+        self.stall = 0  # added to the next step
         self._open, self._calls, self._events, self._numbers = {}, {}, [], count()
         self._noise = random.Random(0)
 
@@ -106,11 +107,10 @@ class Simulation:
     def _step(self):
         self.backend.seconds = 0
         self.engine.submit_step()
-        seconds = self.backend.seconds * self._noise.uniform(0.85, 1.15)
+        seconds, self.stall = self.backend.seconds * self._noise.uniform(0.85, 1.15) + self.stall, 0
         self._pass_time(self.now + seconds)
         updates = self.engine.collect_step() + self.engine.report_streams(self.engine.stream_count)
         self.engine.time_step(seconds, seconds)
-        self.step_seconds.append(seconds)
         for update in updates:
             if (call := self._calls[update.job.caller]) not in self._open:
                 continue
@@ -150,7 +150,7 @@ class Simulation:
             self._at(self.now + call.hangs_up, self._end, call, "HUNG_UP")
 
     def _job(self, call, caller):
-        text = [next(self._numbers)] * call.tokens_in
+        text = [call.text or 1000 + next(self._numbers)] * call.tokens_in
         if self.kind == "encoder":
             return EncodingJob(text, text, caller)
         prompt, source = ([0], text) if self.kind == "translator" else (text, [])

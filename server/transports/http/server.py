@@ -20,7 +20,7 @@ from octavo.server.transports.http.accepting import Acceptor
 
 logger = logging.getLogger(__name__)
 
-_DOWN = "the engine has failed or is stuck"
+_DOWN = "a model or the engine has failed, or is stuck"
 _NO_API = "This port serves /metrics, /health and /ready. --http-api adds the rest."
 
 
@@ -77,12 +77,12 @@ class HttpServer:
         return _text(503, "starting")
 
     async def _health(self, _: web.Request) -> web.Response:
-        is_down = self.service and not self.service.engines.is_alive
+        is_down = self.service and not self.service.is_healthy
         return _text(503, _DOWN) if is_down else _text(200, "alive")
 
     async def _ready(self, _: web.Request) -> web.Response:
         service = self._started_service()
-        if not service.engines.is_alive:
+        if not service.is_healthy:
             return _text(503, _DOWN)
         return _text(503, "draining") if service.draining else _text(200, "ready")
 
