@@ -56,5 +56,7 @@ def verify(manifest: Manifest, folder: Path, found: Mapping[str, str]) -> None:
 
 def _manifest_digest(manifest: Manifest) -> str:
     """Of the stored fields alone, so one that a later release adds changes no older digest."""
-    content = manifest.model_dump(mode="json", exclude_unset=True, exclude=_NOT_COVERED)
+    content = manifest.model_dump(
+        mode="json", exclude_unset=True, exclude_none=True, exclude=_NOT_COVERED
+    )
     return f"sha256:{hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()}"

@@ -40,7 +40,7 @@ class AttentionMaps:
         weakref.finalize(self, os.close, graph)
         os.write(graph, bundle.attention_graph)
         files = (f"/proc/{os.getpid()}/fd/{each}" for each in (graph, self._weights.fileno()))
-        self._arguments = *files, kernels
+        self._arguments = *files, kernels, str(bundle.folder / ATTENTION_FILE)
         self._turn = asyncio.Lock()
         # Not the loop's default threads: they are few, and /metrics would wait behind slow maps.
         self._waiter = ThreadPoolExecutor(1, thread_name_prefix="octavo-maps")

@@ -1,6 +1,6 @@
 """Runs a bundle's attention.onnx for each request, and answers with the weights as raw fp32.
 
-Its arguments are GRAPH WEIGHTS KERNELS.
+Its arguments are GRAPH WEIGHTS KERNELS, and a path by which `ps` tells its model.
 """
 
 import mmap

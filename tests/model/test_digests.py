@@ -68,6 +68,7 @@ def test_a_bundle_may_be_renamed_reformatted_and_given_other_files(folder):
     content = json.loads((folder / "octavo.json").read_text()) | {"name": "other"}
     content["generation"]["top_p"] = 1  # for 1.0, as jq writes it
     (folder / "octavo.json").write_text(json.dumps(dict(sorted(content.items()))))
+    edit_json(folder / "octavo.json", task=None)  # which removes each null
     (folder / "README.md").write_text("Notes")
     manifest = Bundle(folder).manifest
     assert (manifest.name, manifest.digest) == ("other", content["digest"])
