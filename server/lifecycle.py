@@ -42,7 +42,15 @@ _LOOPBACK = ("127.0.0.1", "::1", "localhost")
 def serve(settings: Settings, open_backend: OpenBackend = open_backend) -> None:
     """Serves until SIGTERM or SIGINT."""
     raise_file_limit()
-    asyncio.run(_serve(settings, open_backend))
+    try:
+        asyncio.run(_serve(settings, open_backend))
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and "can't start new thread" not in str(error):
+            raise
+        raise StartError(
+            f"There is not enough memory to serve: {error!r}. Free some, raise the limits on "
+            "the process's memory and threads, or serve fewer or smaller models."
+        ) from error
 
 
 async def _serve(settings: Settings, open_backend: OpenBackend) -> None:
@@ -104,13 +112,7 @@ async def _load_unless_signalled(
         closing = asyncio.ensure_future(asyncio.to_thread(store.close))
         await _wait_for(closing, unless=lambda: len(signals) > 1)
         _exit_at_once(128 + signals[0])
-    try:
-        return loading.result()
-    except MemoryError as error:
-        raise StartError(
-            "There is not enough memory to load the models. Free some, raise the process's "
-            "limit, or serve fewer or smaller models."
-        ) from error
+    return loading.result()
 
 
 async def _share_cores(threads: int) -> None:
