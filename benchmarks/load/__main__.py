@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import gc
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -52,8 +53,10 @@ def main() -> None:
         bundles=MODELS | dict(arguments.bundle or ()),
         capacities=dict(arguments.capacity or ()),
     )
-    for name in arguments.parts or _PARTS:
-        asyncio.run(_PARTS[name](rig))
+    gc.freeze()  # a long collection here would be charged to the server
+    with asyncio.Runner() as runner:  # one loop, since gRPC may still report on a dropped call
+        for name in arguments.parts or _PARTS:
+            runner.run(_PARTS[name](rig))
 
 
 def _by_model(read: Callable[[str], T]) -> Callable[[str], list[tuple[str, T]]]:

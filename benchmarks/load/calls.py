@@ -73,8 +73,11 @@ class Caller:
 
     async def chunks(self, request: pb.GenerateRequest) -> AsyncGenerator[int, None]:
         """Streams the request. Yields the number of tokens in each chunk."""
-        fields = {"model": request.model, "prompts": request.prompts, "options": request.options}
-        call = self.stub.GenerateStream(pb.GenerateStreamRequest(**fields))
+        call = self.stub.GenerateStream(
+            pb.GenerateStreamRequest(
+                model=request.model, prompts=request.prompts, options=request.options
+            )
+        )
         try:
             async for reply in call:
                 yield len(reply.chunk.token_ids)
@@ -117,12 +120,13 @@ async def offer(
         outcomes.append(await send(request))
 
     async with asyncio.TaskGroup() as group:
-        tasks = []
+        tasks: set[asyncio.Task[None]] = set()
         for offset in arrivals(Load(rate=rate, seconds=seconds), random.Random(rate)):
             request = next(requests)
             if (early := start + offset - now()) > 0:
                 await asyncio.sleep(early)
-            tasks.append(group.create_task(call(request, start + offset)))
+            tasks.add(task := group.create_task(call(request, start + offset)))
+            task.add_done_callback(tasks.discard)
         if not waits:
             await asyncio.sleep(start + seconds - now())
             for task in tasks:

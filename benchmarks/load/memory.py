@@ -19,7 +19,7 @@ from benchmarks.processes import Server
 from octavo.proto.v1 import inference_pb2 as pb
 
 _LIMIT = 2**30
-_PATIENCE, _BURST_SECONDS, _SAMPLE_SECONDS = 120, 10, 0.1
+_PATIENCE, _BURST_SECONDS, _SAMPLE_SECONDS = 120, 10, 0.25
 
 Burst = Callable[[], Awaitable[list[Outcome]]]
 

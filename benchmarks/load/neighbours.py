@@ -88,7 +88,7 @@ async def _streams(rig: Rig, model: str, request: Any, owner: Caller, other: Cal
     finally:
         if job:
             job.cancel()
-    p99 = np.percentile(gaps, 99)
+    p99 = float(np.percentile(gaps, 99))
     figure = f"p99 gap {p99:.2f} s, longest {max(gaps):.2f}, longest start {max(starts):.2f}"
     if job and job.done() and (status := job.result().status) != "OK":
         figure += f", but the job ended in {status}"
