@@ -6,7 +6,6 @@ from octavo.engine.backend import Backend
 from octavo.engine.base import BaseEngine
 from octavo.engine.jobs import EncodingJob, Update
 from octavo.engine.scheduling.forecast import JobSize
-from octavo.engine.scheduling.scheduler import STEPS_ALONE
 from octavo.engine.scheduling.shares import Shares, turn_order
 from octavo.engine.step import Packer, Step, StepResult
 
@@ -44,7 +43,7 @@ class EncodingEngine(BaseEngine[EncodingJob]):
         texts, types, costs = Packer(), [], self.forecast.costs
         batch: list[EncodingJob] = []
         flows = self.shares.taking_part(is_hurried=lambda flow: False)
-        seconds = STEPS_ALONE * costs.step_seconds  # no stream waits on this engine
+        seconds = costs.time_to_prefill(0, is_alone=True)  # no stream waits on this engine
         while flows and seconds > 0:
             flow = min(flows, key=turn_order)
             if not (call := self.shares.next_call(flow, now)):

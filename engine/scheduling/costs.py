@@ -12,6 +12,8 @@ from octavo.engine.step import Step
 _STEP_SECONDS = 0.06
 # A large model spends that long on reading its weights, so its steps are so many times that.
 _STEP_READS, _BATCH_READS = 4, 8
+_STEPS_ALONE = 3  # a call that runs alone stalls no one, so its steps are so many times longer
+WITH_PREFILL = 1.5  # a step with a full batch is so many times longer for its prompts
 _WINDOW = 256  # steps
 _REFIT_SECONDS, _ROUNDS = 0.1, 8
 _FIRST_STEPS = 16  # each of these is fitted at once, and whatever it took
@@ -53,6 +55,11 @@ class StepCosts:
         """What the next token of so many sequences adds to a step."""
         _, token, row, _, key, pair = self.rates
         return width * (token + row + pair * (length + source) + key * length) + key * source
+
+    def time_to_prefill(self, decode_seconds: float, is_alone: bool) -> float:
+        """In a step that has so much decoding."""
+        step = self.step_seconds * (_STEPS_ALONE if is_alone else 1)
+        return max(step - self.rates.step - decode_seconds, (WITH_PREFILL - 1) * decode_seconds)
 
     def tokens_within(self, seconds: float, start: int) -> float:
         """Of a prompt that has come as far as `start`."""

@@ -2,12 +2,12 @@
 
 import math
 
+from octavo.engine.scheduling.costs import WITH_PREFILL
 from octavo.engine.scheduling.forecast import Forecast, JobSize
 from octavo.engine.scheduling.groups import SequenceGroup
 from octavo.engine.scheduling.shares import CallShare, Flow, Shares
 
 MOST_BATCHES = 4  # of decoding in one flow. Past the first, only calls that are in no hurry start.
-WITH_PREFILL = 1.5  # a step with a full batch is at most this much longer for its prompts
 _MARGIN = 0.03  # of a call's time, kept for answers that turn out longer than expected
 _LOST = 1.5  # a job that needs so many times the time that it has left holds up no other
 

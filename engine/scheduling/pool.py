@@ -32,9 +32,6 @@ class PagePool:
     def idle(self) -> int:
         return len(self._idle)
 
-    def __contains__(self, key: bytes) -> bool:
-        return key in self._page_by_key
-
     def holders(self, page: int) -> int:
         return self._holders[page]
 

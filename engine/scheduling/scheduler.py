@@ -15,7 +15,6 @@ from octavo.engine.scheduling.page_tables import PageTables
 from octavo.engine.scheduling.plan import Plan
 from octavo.engine.scheduling.shares import CallShare, Flow, Shares, turn_order
 
-STEPS_ALONE = 3  # a call that runs alone stalls no one, so it prefills for this many steps' time
 LONG_PREFILL_STEPS = 4  # a prompt that needs more lets those of under half its length go first
 _OLDEST_TURN = 4  # but in every so many steps the oldest prompt goes first
 
@@ -62,9 +61,8 @@ class Scheduler:
         flows = self.shares.taking_part(pacing.is_hurried)
         seconds = self._decode(flows, drafts, plan)
         if self._prefilling or any(flow.has_waiting for flow in flows):
-            is_alone = sum(len(flow.running_calls) for flow in self.shares.flows) <= 1
-            step_seconds = self._costs.step_seconds * (STEPS_ALONE if is_alone else 1)
-            self._prefill(flows, max(step_seconds - seconds, seconds / 2), pacing, plan, now)
+            is_alone = sum(flow.calls for flow in self.shares.flows) == 1
+            self._prefill(flows, self._costs.time_to_prefill(seconds, is_alone), pacing, plan, now)
         while not plan.targets.tokens:  # the flows whose turn it was wait for others' pages
             flows = sorted(self.shares.flows, key=lambda flow: flow.served)
             self._decode(flows, drafts, plan)

@@ -153,7 +153,7 @@ class Shares(Generic[W]):
             self._clock = self.flows[0].served
             return self.flows.copy()
         self._forget_unused_time()
-        flows = sorted(self.flows, key=lambda flow: flow.served)
+        flows = sorted(self.flows, key=lambda flow: (flow.served, len(flow.running)))
         self._clock, taking_part, least_rank = flows[0].served, list[Flow[W]](), 0.0
         for flow in flows:
             if flow.rank >= least_rank:

@@ -7,7 +7,6 @@ import weakref
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -31,9 +30,7 @@ class Wanted(NamedTuple):
 class AttentionMaps:
     """Belongs to the event loop. Its process starts when it is needed, and ends when idle."""
 
-    def __init__(self, bundle: Bundle | Path, kernels: Kernels) -> None:
-        if isinstance(bundle, Path):
-            bundle = Bundle(bundle)
+    def __init__(self, bundle: Bundle, kernels: Kernels) -> None:
         self._weights = bundle.weights
         # The process opens what was verified through /proc, since the folder may be gone by then.
         graph = os.memfd_create(ATTENTION_FILE)

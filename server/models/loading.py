@@ -59,7 +59,7 @@ def load_models(
             engine = EncodingEngine(backend)
         backend.probe()
         logger.info("Loaded %s: %s on %s%s", name, manifest.precision, manifest.device, cache)
-        attention_maps = AttentionMaps(bundle.folder, settings.kernels)
+        attention_maps = AttentionMaps(bundle, settings.kernels)
         models.append(ServedModel(name, bundle, engine, attention_maps))
     return models
 

@@ -99,7 +99,9 @@ class Admission:
         flow = _flow_of(caller)
         if caller.deadline < math.inf:
             own = backlogs[flow].delay(cost) if flow in backlogs else 0
-            delay = pace * _OTHERS_TRUST * (own + _rivalry(backlogs, flow, cost.alone + own))
+            # With only half of its own work, the key that has less open is the first to get in.
+            rivalry = _rivalry(backlogs, flow, own + cost.shared / 2)
+            delay = pace * _OTHERS_TRUST * (own + rivalry)
             needed, allowed = pace * _OWN_TRUST * cost.alone + delay, caller.deadline - now
             about = "It would take about {:.2g} s, and its deadline is in {:.2g} s"
         else:

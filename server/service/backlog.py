@@ -3,8 +3,8 @@
 import math
 from bisect import bisect_left, insort
 
-from octavo.engine.scheduling.costs import StepCosts
-from octavo.engine.scheduling.pacing import MOST_BATCHES, WITH_PREFILL
+from octavo.engine.scheduling.costs import WITH_PREFILL, StepCosts
+from octavo.engine.scheduling.pacing import MOST_BATCHES
 from octavo.engine.scheduling.scheduler import LONG_PREFILL_STEPS
 from octavo.server.service.workload import Cost, Workload
 
@@ -21,7 +21,7 @@ class Backlog:
         self.fewest_steps = math.inf  # that a running call has left
         self._costs = costs
         self._work: list[float] = []  # of each call, in order
-        self._work_steps = 0.0
+        self._work_steps = self._work_a_step = 0.0
         self._running_time = self._running_space = 0.0  # in batches
         # Calls take turns, so these count one job of each call that waits.
         self._waiting_time = self._waiting_space = self._waiting_decode = self._short_prefill = 0.0
@@ -32,6 +32,7 @@ class Backlog:
         insort(self._work, work := cost.shared)
         self.total += work
         self._work_steps += work * cost.steps
+        self._work_a_step += work / cost.steps
         if caller.progress.has_started:
             self._running_time += min(1, cost.time_share)
             self._running_space += min(1, cost.space_share)
@@ -64,8 +65,8 @@ class Backlog:
             _overflow(self._waiting_time, batches - self._running_time),
             _overflow(self._waiting_space, 1 - self._running_space),
         )
-        ahead = sum([min(each, 2 * prefill) for each in self._long_prefills])
-        return self._short_prefill + ahead + left_out * self._waiting_decode
+        ahead = self._short_prefill + sum([min(each, 2 * prefill) for each in self._long_prefills])
+        return max(ahead * self._prefill_stretch(), ahead + left_out * self._waiting_decode)
 
     def delay(self, cost: Cost) -> float:
         """What these calls add to the time that a new one would take alone."""
@@ -79,10 +80,16 @@ class Backlog:
             shared *= min(max(1, cost.steps * self.total / self._work_steps), _MOST_TURNOVER)
         if cost.jobs > 1:
             return shared
-        # A short one is done sooner: it waits for its turn, and then for so many full steps.
+        # A short one is done sooner: it waits for its turn, and then for so many shared steps.
         step = WITH_PREFILL * batch * min(max(1, self._running_time), MOST_BATCHES)
-        in_turn = WITH_PREFILL * cost.prefill + cost.steps * step
+        step = self._costs.rates.step + min(step, cost.decode / cost.steps + self._work_a_step)
+        in_turn = self._prefill_stretch() * cost.prefill + cost.steps * step
         return min(shared, self.wait(cost.prefill, is_hurried=True) + max(0, in_turn - alone))
+
+    def _prefill_stretch(self) -> float:
+        """Prompts get only a part of each step."""
+        decode = self._running_time * self._costs.batch_seconds
+        return 1 + self.step_seconds / self._costs.time_to_prefill(decode, is_alone=False)
 
 
 def _overflow(waiting: float, room: float) -> float:

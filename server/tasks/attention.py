@@ -12,6 +12,7 @@ from octavo.server import limits
 from octavo.server.errors import CallError, invalid
 from octavo.server.models.attention_maps import Wanted
 from octavo.server.models.served_model import ServedModel
+from octavo.server.subprocesses import WorkerEndedError
 from octavo.server.tasks.generate import Generate
 from octavo.server.tasks.options import DEFAULT_MAX_TOKENS
 from octavo.server.tasks.task import Demand, Lane, Lease, Task
@@ -140,7 +141,10 @@ async def weights_of(
     inputs = {"encoder_types": [0] * len(source)}
     for side, tokens in (("encoder", source), ("decoder", decoded)):
         inputs |= {f"{side}_tokens": tokens, f"{side}_positions": [*range(len(tokens))]}
-    return await model.attention_maps.weights(inputs, wanted)
+    try:
+        return await model.attention_maps.weights(inputs, wanted)
+    except WorkerEndedError as error:
+        raise CallError("WORKER_FAILED", "The process for attention maps ended. Retry.") from error
 
 
 def _choose(model: ServedModel, asked: MapChoice) -> list[tuple[MapKind, int, list[int]]]:

@@ -47,7 +47,7 @@ class LocalModel(_Local):
 
     @cached_property
     def served(self):
-        maps = AttentionMaps(self.bundle.folder, "auto")
+        maps = AttentionMaps(self.bundle, "auto")
         return ServedModel("local", self.bundle, self.engine, maps)
 
     def add(self, prompt, **options):

@@ -1,6 +1,8 @@
 import asyncio
 import threading
 
+import pytest
+
 from octavo.proto.v1.options import Options
 from octavo.server.models.loading import load_models
 from octavo.server.service.calls import Call
@@ -9,21 +11,60 @@ from octavo.server.settings import Settings
 from octavo.server.tasks.generate import Generate
 
 
-def test_a_large_reply_does_not_wait_for_other_callers_inputs(bundle):
-    settings, released = Settings(kv_cache_size="8MiB"), threading.Event()
-    options = Options(max_tokens=20, ignore_eos=True, logprobs=True)
-
-    async def ask():
-        service = Service(load_models({"m": bundle("llama")}, settings), settings, None, repr)
-        busy = asyncio.gather(*(service.lanes.run("worker", released.wait) for _ in range(16)))
+def with_service(bundle, use):
+    async def run():
+        settings = Settings(kv_cache_size="8MiB")
+        models = load_models(dict.fromkeys(["m", "other"], bundle("llama")), settings)
+        service = Service(models, settings, None, repr)
         try:
-            with service.serving(call := Call.arriving("Generate", {}, None)):
-                task = Generate(service.route(call, "m", Generate), ["a"], options)
-                return await asyncio.wait_for(service.run(call, task, list), 60)
+            return await use(service)
+        finally:
+            service.close()
+
+    return asyncio.run(run())
+
+
+async def generate(service, prompts, **options):
+    with service.serving(call := Call.arriving("Generate", {}, None)):
+        task = Generate(service.route(call, "m", Generate), prompts, Options(**options))
+        return await asyncio.wait_for(service.run(call, task, list), 60)
+
+
+@pytest.mark.parametrize(
+    ("busy_lane", "prompts"),
+    [(("worker", "m"), ["a"]), (("worker", "other"), ["a", "b"]), (("bulk", "m"), ["a", "b"])],
+    ids=["a reply and inputs", "another model's inputs", "large inputs"],
+)
+def test_a_call_does_not_wait_for_another_kind_of_work(bundle, busy_lane, prompts):
+    (lane, model), released = busy_lane, threading.Event()
+
+    async def ask(service):
+        busy = asyncio.gather(*(service.lanes.run(lane, released.wait, model) for _ in range(16)))
+        try:
+            return await generate(service, prompts, max_tokens=20, ignore_eos=True, logprobs=True)
         finally:
             released.set()
             await busy
-            service.close()
 
-    (piece,) = asyncio.run(ask())
-    assert len(piece.logprobs) == 20
+    assert len(with_service(bundle, ask)[0].logprobs) == 20
+
+
+def test_tokenizing_stops_when_its_call_ends(bundle, monkeypatch):
+    encoded, has_begun, has_ended = [], threading.Event(), threading.Event()
+
+    def encode(field, *_):
+        has_begun.set()
+        has_ended.wait()
+        encoded.append(field)
+        return [1]
+
+    async def ask(service):
+        monkeypatch.setattr(service.models["m"].prompts, "encode", encode)
+        call = asyncio.ensure_future(generate(service, ["a"] * 100))
+        await asyncio.to_thread(has_begun.wait)
+        call.cancel()
+        await asyncio.wait([call])
+        has_ended.set()
+
+    with_service(bundle, ask)
+    assert encoded == ["prompts[0]"]

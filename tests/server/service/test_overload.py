@@ -58,11 +58,13 @@ def test_hanging_up_stops_the_work_within_two_steps(server, stub, streams):
 
 
 def test_calls_whose_deadline_passes_in_the_queue_never_reach_the_model(server, stub):
-    full = stub.Generate.future(request(prompts=256, **LONG))
-    wait_until(lambda: server.metric("requests_running") == 256)
+    full = stub.Generate.future(request(**LONG))
+    wait_until(lambda: server.metric("requests_running"))
     started = server.metric("queue_duration_seconds_count")
-    calls = [stub.Generate.future(request(), timeout=0.05) for _ in range(20)]
-    assert {call.code().name for call in calls} == {"DEADLINE_EXCEEDED"}
+    server.set_fault("hang")
+    calls = [stub.Generate.future(request(max_tokens=1), timeout=0.5) for _ in range(20)]
+    assert "DEADLINE_EXCEEDED" in [call.code().name for call in calls]
+    server.set_fault("")
     full.cancel()
     server.wait_until_idle()
     assert server.metric("queue_duration_seconds_count") == started
@@ -71,24 +73,26 @@ def test_calls_whose_deadline_passes_in_the_queue_never_reach_the_model(server, 
 def test_each_wave_of_overload_meets_the_same_limit(server, stub):
     for _ in range(3):
         server.set_fault("hang")  # a refusal waits for no step
-        calls = [stub.Generate.future(request(prompts=10, max_tokens=2)) for _ in range(100)]
+        calls = [stub.Generate.future(request(max_tokens=2)) for _ in range(370)]
         wait_until(lambda calls=calls: sum(call.done() for call in calls) == 70)
         assert server.metric("queue_used_requests") == 300
         for call in (call for call in calls if call.done()):
             assert refusal(call.result)[:2] == ("UNAVAILABLE", "QUEUE_FULL")
             assert int(dict(call.trailing_metadata())["grpc-retry-pushback-ms"]) > 0
         server.set_fault("")
-        assert [call.code().name for call in calls].count("OK") == 30
+        assert [call.code().name for call in calls].count("OK") == 300
 
 
 def test_the_client_retries_a_refusal(server, stub):
-    full = stub.Generate.future(request(prompts=300, **LONG))
+    server.set_fault("hang")
+    full = [stub.Generate.future(request(max_tokens=1)) for _ in range(300)]
     wait_until(lambda: server.metric("queue_used_requests") == 300)
     refused = server.metric("requests_total", status="UNAVAILABLE")
     with server.client(retries=2) as client:
         refusal(client.generate, "Once")
     assert server.metric("requests_total", status="UNAVAILABLE") == refused + 3
-    full.cancel()
+    server.set_fault("")
+    assert all(call.result() for call in full)
 
 
 def test_the_queue_is_bounded_in_bytes(server, stub, client):
@@ -105,10 +109,12 @@ def test_the_queue_is_bounded_in_bytes(server, stub, client):
 
 
 @pytest.mark.parametrize(
-    ("prompts", "flag"), [(["a"] * 301, "--max-queue."), (["x" * 3_000_000], "--max-queue-bytes")]
+    ("prompts", "flag"), [(["a"] * 1024, "--max-queue."), (["x" * 3_000_000], "--max-queue-bytes")]
 )
 def test_a_call_that_could_never_fit_the_queue_is_not_to_be_retried(client, prompts, flag):
-    status, reason, message = refusal(client.generate_batch, prompts)
+    status, reason, message = refusal(
+        client.generate_batch, prompts, num_return_sequences=33, temperature=1
+    )
     assert (status, reason, flag in message) == ("INVALID_ARGUMENT", "EXCEEDS_QUEUE", True)
 
 

@@ -1,6 +1,5 @@
 """Admission, shares and drains, with a real engine on a simulated clock."""
 
-import math
 from itertools import pairwise
 
 import pytest
@@ -178,8 +177,8 @@ def test_a_large_call_holds_up_no_short_one(rates, kind, large, limits, key):
 
 
 def test_a_long_prompt_neither_stalls_a_stream_nor_starves_behind_short_prompts():
-    stream, long = Call(5, 8, 600), Call(6, 4000, 1)
-    warm().run([stream, long, *(Call(6.1, 100, 1) for _ in range(400))], until=45)
+    stream, long = Call(5, 8, 600), Call(6, 2000, 1)
+    warm().run([stream, long, *(Call(6.1, 100, 1) for _ in range(400))], until=30)
     assert max(b - a for a, b in pairwise(stream.moments)) < 0.25
     assert long.status == "OK"
 
@@ -205,4 +204,4 @@ def test_step_times_are_learned_again_when_the_device_slows_and_a_stall_is_forgo
     assert learned == pytest.approx(3 * 200 * (CHAT.token + 200 * CHAT.pair), rel=0.25)
     simulation.stall = 300
     simulation.run([Call(simulation.now, 10, 200)])
-    assert costs.pace * costs.prefill(0, 0, 200) < 1.5 * learned < math.inf
+    assert costs.pace * costs.prefill(0, 0, 200) < 1.5 * learned

@@ -12,7 +12,7 @@ from octavo.client import Tls
 from octavo.server.errors import StartError
 from octavo.server.service.keys import ApiKeys
 from octavo.server.text.chat import ChatTemplate, Conversation, TemplateError
-from support.checkpoints import edit_json
+from support.damage import rewrite
 from support.servers import FREE_PORTS, SERVICE, Server, assert_fails, octavo, refusal, wait_until
 
 WEB, BATCH = "web-0123456789abcdef", "YmF0Y2gtMDEyMzQ1Njc4OQ=="
@@ -203,7 +203,7 @@ def test_a_template_is_kept_from_python_and_from_the_servers_time_and_memory(cod
 def test_an_endless_template_fails_only_its_own_call(bundle, tmp_path):
     folder = shutil.copytree(bundle("llama"), tmp_path / "copy")
     loop = "{% for _ in range(99999) %}" * 3 + "{% endfor %}" * 3
-    edit_json(folder / "octavo.json", chat_template=loop)
+    rewrite(folder, chat_template=loop)
     with Server(folder, "--log-format", "json") as server, server.client() as client:
         status, _, message = refusal(client.generate, messages=[{"role": "user", "content": "a"}])
         assert (status, "2 s at most" in message) == ("INVALID_ARGUMENT", True)

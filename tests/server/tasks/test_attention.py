@@ -26,7 +26,7 @@ PROMPT = "translate English to German: The house is wonderful."
 def maps_of(folder):
     """With no engine, since a CUDA bundle's maps need no GPU."""
     bundle, engine = Bundle(folder), Engine(TokenBackend())
-    model = ServedModel("m", bundle, engine, AttentionMaps(folder, "auto"))
+    model = ServedModel("m", bundle, engine, AttentionMaps(bundle, "auto"))
     target = "Die Fähre fuhr mittags." if "cross" in bundle.manifest.attention else None
     task = Attend(model, TEXT, target, MapChoice())
 
