@@ -54,7 +54,7 @@ def load_models(
                 speculative_decoding=settings.speculative_decoding,
             )
             if manifest.device == "cpu":  # a GPU's cache takes all of its memory at once
-                engine.scheduler.pool.idle_limit = _idle_pages(manifest.layout)
+                engine.pool.idle_limit = _idle_pages(manifest.layout)
         else:
             engine = EncodingEngine(backend)
         backend.probe()

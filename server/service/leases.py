@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
 
-from octavo.engine.jobs import Caller, J, Update
+from octavo.engine.jobs import Caller, DeadlinePassedError, J, Update
+from octavo.model.token_windows import interruptible
 from octavo.server.errors import CallError
 from octavo.server.service.calls import Call
 from octavo.server.service.engines import Engines
@@ -32,6 +33,7 @@ class TaskLease:
     # The task runs within this, and a refusal makes it expire.
     interruption: asyncio.Timeout = field(default_factory=lambda: asyncio.timeout(None))
     refusal: CallError | None = None
+    _is_abandoned: bool = False
 
     def refuse(self, error: CallError) -> None:
         """Ends the call wherever it is. Its room in the queue is free at once."""
@@ -45,9 +47,9 @@ class TaskLease:
         lane = "bulk" if lane == "worker" and self.call.size > _BULK_BYTES else lane
         try:
             # Not a closure, which an error's traceback would keep alive with the task's inputs.
-            return await self.run_on(lane, partial(task.prepare, self.caller))
+            return await self.run_on(lane, partial(self._prepare, task))
         except asyncio.CancelledError:
-            task.is_abandoned = True
+            self._is_abandoned = True
             raise
 
     async def run_on(self, lane: Lane, work: Callable[[], T]) -> T:
@@ -69,6 +71,15 @@ class TaskLease:
 
     def count_input(self, tokens: int) -> None:
         self.call.usage.input_tokens += tokens
+
+    def _prepare(self, task: Task[Any]) -> Demand:
+        with interruptible(self._stop_if_abandoned):
+            return task.prepare(self.caller)
+
+    def _stop_if_abandoned(self) -> None:
+        """A thread goes on after its call has ended, unless it asks."""
+        if self._is_abandoned:
+            raise DeadlinePassedError
 
     async def _in_waves(self, jobs: list[J], mailbox: Mailbox[J]) -> AsyncIterator[list[Update[J]]]:
         """As jobs end, others take their places. So the batch stays full to the last."""

@@ -11,7 +11,7 @@ from octavo.server.models.attention_maps import Wanted
 from octavo.server.models.served_model import ServedModel
 from octavo.server.tasks.attention import decoder_inputs, weights_of
 from octavo.server.text.stream import token_texts
-from octavo.server.text.words import Tokens, words_of
+from octavo.server.text.words import Placed, words_of
 
 
 class Alignment(NamedTuple):
@@ -31,7 +31,7 @@ async def align_words(
 ) -> list[Alignment]:
     texts = token_texts(model.tokenizer.output, target, skip_special=True)
     offsets = [*pairwise([0, *accumulate(map(len, texts))])]
-    target_words = words_of("".join(texts), Tokens([0] * len(texts), offsets))
+    target_words = words_of("".join(texts), Placed([0] * len(texts), offsets))
     source_words = words_of(source, encoded.last, prefix_length)
     if not (source_words and target_words):
         return []

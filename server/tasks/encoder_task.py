@@ -57,7 +57,7 @@ class TextsTask(EncoderTask[Result]):
         encode = self.model.tokenizer.encode_texts
         return [
             encode(self.field_of(number), [each] if isinstance(each, str) else each, self._truncate)
-            for number, each in enumerate(self.while_wanted(self.inputs))
+            for number, each in enumerate(self.inputs)
         ]
 
 

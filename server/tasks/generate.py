@@ -90,7 +90,7 @@ class Generate(Task[list[Piece]]):
         room = input_room(options, manifest)
         structure = next(iter(structures(options)), None)
         grammar_for = structure and cache(partial(model.grammars.compile, *structure))
-        for number, prompt in enumerate(self.while_wanted(self.inputs)):
+        for number, prompt in enumerate(self.inputs):
             ids = model.prompts.encode(self.field_of(number), prompt, room, bool(options.truncate))
             source, ids = (
                 (ids, [start]) if manifest.max_source_tokens and start is not None else ([], ids)

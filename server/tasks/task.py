@@ -1,11 +1,11 @@
 """The one shape of a task, and what the service lends it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, Protocol, TypeVar
 
-from octavo.engine.jobs import Caller, DeadlinePassedError, EncodingJob, J, Job, Update
+from octavo.engine.jobs import Caller, EncodingJob, J, Job, Update
 from octavo.server.models.served_model import ServedModel
 
 Result = TypeVar("Result")
@@ -49,7 +49,6 @@ class Task(ABC, Generic[Result]):
     name: ClassVar[str | None] = None  # what its model must offer. With None any model will do.
     field: ClassVar[str] = "inputs"  # the request's field that has them, for errors to name
     is_streamed = False
-    is_abandoned = False  # its call has ended while it prepared, on another thread
 
     def __init__(self, model: ServedModel, inputs: Sequence[Any]) -> None:
         self.model = model
@@ -61,12 +60,6 @@ class Task(ABC, Generic[Result]):
     def job_count(self) -> int:
         """The jobs that `prepare` will make. The queue has room for them before it does."""
         return 1
-
-    def while_wanted(self, inputs: Iterable[Other]) -> Iterator[Other]:
-        for each in inputs:
-            if self.is_abandoned:
-                raise DeadlinePassedError
-            yield each
 
     @property
     def input_lane(self) -> Lane:

@@ -11,7 +11,7 @@ class Tokenize(Task[list[list[int]]]):
     def prepare(self, caller: Caller) -> Demand:
         self._encoded: list[list[int]] = []
         room = MAX_TOKENIZED
-        for number, prompt in enumerate(self.while_wanted(self.inputs)):
+        for number, prompt in enumerate(self.inputs):
             ids = self.model.prompts.encode(self.field_of(number), prompt, room, False)
             self._encoded.append(ids)
             room -= len(ids)

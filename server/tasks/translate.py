@@ -77,9 +77,7 @@ class Translate(Task[Translated]):
         found = find_sentences(self._text, self._direction.source or self._source)
         if len(sentences := [*islice(found, most + 1)]) > most:
             raise _too_long(f"more than {most} sentences", most)
-        fitted = [
-            part for sentence in self.while_wanted(sentences) for part in self._fitted(sentence)
-        ]
+        fitted = [part for sentence in sentences for part in self._fitted(sentence)]
         self._places, self._sources = [place for place, _ in fitted], [ids for _, ids in fitted]
         sample = self._generate(sample_of(self._sources)).prepare(caller).jobs if fitted else ()
         return Demand(sample, len(fitted))

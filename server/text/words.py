@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tokenizers import Encoding
+from octavo.model.token_windows import Tokens
 
 
-class Tokens(NamedTuple):
+class Placed(NamedTuple):
     word_ids: Sequence[int | None]
     offsets: Sequence[tuple[int, int]]
 
@@ -20,7 +20,7 @@ class Word:
     end: int
 
 
-def words_of(text: str, encoding: Encoding | Tokens, shift: int = 0) -> list[Word]:
+def words_of(text: str, encoding: Tokens | Placed, shift: int = 0) -> list[Word]:
     """`shift` counts the characters that came before `text` in what was encoded."""
     words: list[Word] = []
     previous_id = None

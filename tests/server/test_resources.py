@@ -56,7 +56,7 @@ def test_no_limit_stops_a_start(bundle, monkeypatch, caplog, limit, size, cache,
 def test_a_loaded_model_does_not_keep_every_prompt(bundle):
     (model,) = load_models({"m": bundle("llama")}, Settings(kv_cache_size="2GiB"))
     page_bytes = read_manifest(bundle("llama")).layout.page_bytes
-    assert model.engine.scheduler.pool.idle_limit * page_bytes <= 64 * MIB
+    assert model.engine.pool.idle_limit * page_bytes <= 64 * MIB
 
 
 def test_too_little_memory_is_not_blamed_on_the_bundle(bundle):

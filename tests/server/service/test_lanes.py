@@ -52,13 +52,14 @@ def test_a_call_does_not_wait_for_another_kind_of_work(bundle, busy_lane, prompt
 def test_tokenizing_stops_when_its_call_ends(bundle, monkeypatch):
     encoded, has_begun, has_ended = [], threading.Event(), threading.Event()
 
-    def encode(field, *_):
-        has_begun.set()
-        has_ended.wait()
-        encoded.append(field)
-        return [1]
-
     async def ask(service):
+        def encode(field, *arguments):
+            encoded.append((field, real(field, *arguments)))
+            has_begun.set()
+            has_ended.wait()
+            return encoded[-1][1]
+
+        real = service.models["m"].prompts.encode
         monkeypatch.setattr(service.models["m"].prompts, "encode", encode)
         call = asyncio.ensure_future(generate(service, ["a"] * 100))
         await asyncio.to_thread(has_begun.wait)
@@ -67,4 +68,4 @@ def test_tokenizing_stops_when_its_call_ends(bundle, monkeypatch):
         has_ended.set()
 
     with_service(bundle, ask)
-    assert encoded == ["prompts[0]"]
+    assert [field for field, _ in encoded] == ["prompts[0]"]
