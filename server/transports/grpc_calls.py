@@ -155,14 +155,14 @@ def _details(code: grpc.StatusCode, reason: str, message: str, field: str | None
     about = {"field": field} if field else {}
     info = error_details_pb2.ErrorInfo(reason=reason, domain="octavo", metadata=about)
     status.details.add().Pack(info)
-    return status.SerializeToString()
+    return bytes(status.SerializeToString())
 
 
 def _retry_info(milliseconds: int) -> bytes:
     status, info = status_pb2.Status(), error_details_pb2.RetryInfo()
     info.retry_delay.FromMilliseconds(milliseconds)
     status.details.add().Pack(info)
-    return status.SerializeToString()
+    return bytes(status.SerializeToString())
 
 
 def _pushback_ms(error: CallError) -> int:
