@@ -118,10 +118,10 @@ async def _load_unless_signalled(
 async def _share_cores(threads: int) -> None:
     if threads == 1 or not library_path() or not Path("/proc/self/schedstat").exists():
         return
-    crowding = Crowding(threads, take_sample())
+    crowding = Crowding(threads, take_sample(with_waits=False))
     while True:
         await asyncio.sleep(SAMPLE_SECONDS)
-        width = crowding.width(take_sample())
+        width = crowding.width(take_sample(with_waits=crowding.is_crowded))
         limit_threads(width if width < threads else None)
 
 

@@ -7,6 +7,7 @@ import socket
 import sys
 from contextlib import ExitStack, closing
 
+import onnx
 import psutil
 import pytest
 
@@ -59,20 +60,28 @@ def test_a_loaded_model_does_not_keep_every_prompt(bundle):
     assert model.engine.scheduler.pool.idle_limit * page_bytes <= 64 * MIB
 
 
-def test_too_little_memory_is_not_blamed_on_the_bundle(bundle):
+def test_too_little_memory_is_not_blamed_on_the_bundle(tmp_path):
+    model = onnx.parser.parse_model(
+        '<ir_version: 10, opset_import: ["": 20]> g (float[1] x) => (float[N] y) { y = Add(x, w) }'
+    )
+    weights = model.graph.initializer.add(name="w", data_type=1, dims=[2**28], data_location=1)
+    weights.external_data.add(key="location", value="weights.bin")
+    onnx.save(model, tmp_path / "graph.onnx")
+    with (tmp_path / "weights.bin").open("wb") as file:
+        file.truncate(2**30)
     script = """
 import resource, sys, psutil
 from pathlib import Path
 from octavo.engine.backends.errors import DeviceError
 from octavo.engine.backends.sessions import open_session, session_options
 options = session_options("auto")
-resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms, -1))
+resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 2**29, -1))
 try:
-    sessions = [open_session(Path(sys.argv[1]), options) for _ in range(200)]
+    open_session(Path(sys.argv[1]), options)
 except DeviceError as error:
     sys.exit(str(error))
 """
-    process = octavo(bundle("llama") / "decoder.onnx", command=(sys.executable, "-c", script))
+    process = octavo(tmp_path / "graph.onnx", command=(sys.executable, "-c", script))
     assert_fails(process, "not enough memory")
     assert "Export it again" not in process.stderr
 

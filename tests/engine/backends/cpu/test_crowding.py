@@ -31,8 +31,9 @@ def test_threads_give_way_only_while_others_take_the_cores(threads, seconds, exp
 
 
 def test_this_system_can_be_sampled():
-    first, second = take_sample(), take_sample()
-    assert second.time > first.time
+    first, second = take_sample(with_waits=False), take_sample(with_waits=True)
+    assert first.waited is None
+    assert second.waited >= 0
     assert abs(second.spare - first.spare) < 60
 
 
