@@ -15,6 +15,7 @@ from octavo.server.service.service import Service
 from octavo.server.settings import Settings
 from octavo.server.transports import join_address
 from octavo.server.transports.grpc_calls import SERVICE, Context, abort, add_methods, headers_of
+from octavo.server.transports.open_files import files_for_connections
 
 _OPTIONS = (
     *MESSAGE_SIZE_OPTIONS,
@@ -39,6 +40,8 @@ class GrpcServer:
     def __init__(self, settings: Settings) -> None:
         logging.getLogger("grpc._cython.cygrpc").addFilter(_is_our_fault)
         options = list(_OPTIONS)
+        # Less the server's own files, and a few for health checks over HTTP.
+        options.append(("grpc.max_allowed_incoming_connections", files_for_connections() - 32))
         if settings.max_connection_age:  # calls that are open then still finish
             options.append(("grpc.max_connection_age_ms", int(settings.max_connection_age * 1000)))
         self._server = grpc.aio.server(options=options)

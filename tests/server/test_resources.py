@@ -108,9 +108,8 @@ def test_calls_go_on_past_the_hard_limit(bundle, port):
         for _ in range(200):
             idle.enter_context(socket.create_connection((host, int(number)), timeout=30))
         wait_until(lambda: psutil.Process(server.process.pid).num_fds() >= 64)
-        if port == "http":  # there, new calls take the place of idle connections
-            assert server.get("/health")[0] == 200
-            assert client.generate([{"role": "user", "content": "a"}], max_tokens=1).token_ids
+        assert server.get("/health")[0] == 200
+        assert client.generate([{"role": "user", "content": "a"}], max_tokens=1).token_ids
         call.send(body[5:])
         assert call.getresponse().status == 200
         assert client.generate("a", max_tokens=3).text == expected
