@@ -42,7 +42,7 @@ class Settings(BaseSettings):
         "auto", description="for models that are exported at start; a bundle has its own"
     )
     threads: int | None = Field(
-        None, ge=1, le=1024, description="compute threads (default: the cores that it may use)"
+        None, ge=1, le=1024, description="compute threads (default: the cores that it may use and others leave)"
     )
     kernels: Kernels = Field(
         "auto", description="the CPU kernels' instruction set; off runs stock ONNX operators"
@@ -51,7 +51,7 @@ class Settings(BaseSettings):
         None,
         gt=0,
         description="memory for keys and values, shared between the models "
-        "(default: 2GiB on the CPU, and most of what is free on a GPU)",
+        "(default: what the memory limit leaves, up to 2GiB, or most of what is free on a GPU)",
     )
     prefix_cache: bool = Field(True, description="reuse the keys and values of earlier prompts")
     speculative_decoding: bool = Field(

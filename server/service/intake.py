@@ -5,7 +5,6 @@ can be paused at any byte. A gRPC message cannot, so it needs all of its room be
 """
 
 import asyncio
-import ctypes
 import mmap
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Iterator
@@ -20,15 +19,12 @@ _WATCH_SECONDS = 0.1
 _FLOWING_BYTES = 2**20  # by which memory grows in that time, while large messages do arrive
 _REST_SECONDS = 0.02
 _KNOWN_CONNECTIONS = 4096
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-_LARGE_BLOCK_BYTES = 2**23
 
 
 class Intake:
     def __init__(self, capacity: int) -> None:
         self.bodies = Bodies(capacity // 2)
         self.messages = Messages(capacity // 2)
-        _return_large_blocks()
 
 
 @dataclass(eq=False, slots=True)
@@ -164,13 +160,6 @@ class Messages:
         if (self._likely_small or self._others) and self._reading and not is_flowing:
             self._release(next(iter(self._reading)))
         self._admit()
-
-
-def _return_large_blocks() -> None:
-    """Once glibc has freed a large block, it keeps the next ones, in every thread's arena."""
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_M_MMAP_THRESHOLD, _LARGE_BLOCK_BYTES)
-        mallopt(_M_TRIM_THRESHOLD, 2 * _LARGE_BLOCK_BYTES)
 
 
 def _resident_bytes() -> int:

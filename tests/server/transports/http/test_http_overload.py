@@ -46,7 +46,8 @@ def test_hanging_up_stops_the_work_within_two_steps(server, stream):
 
 
 def test_both_transports_share_one_queue(server, client):
-    full = server.post(ROUTE, LONG | {"prompt": ["a"] * 128})
+    server.set_fault("hang")
+    full = [server.post(ROUTE, {"prompt": "a", "max_tokens": 1}) for _ in range(128)]
     wait_until(lambda: server.metric("queue_used_requests") == 128)
     assert refusal(client.generate, "a")[1] == "QUEUE_FULL"
     with pytest.raises(openai.APIStatusError) as caught:
@@ -57,7 +58,8 @@ def test_both_transports_share_one_queue(server, client):
         "QUEUE_FULL",
         "1",
     )
-    full.close()
+    for connection in full:
+        connection.close()
 
 
 def test_the_size_limit_is_that_of_grpc(server):
