@@ -2,6 +2,8 @@
 
 import logging
 import math
+import os
+import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -17,8 +19,15 @@ logger = logging.getLogger(__name__)
 # A streamed message costs about 0.1 ms of CPU, so a busy server joins tokens into fewer of them.
 _PACE_PER_STREAM = 0.003
 _SLOWEST_PACE = 0.05
+_NICENESS = 5  # which leaves it a quarter of a core that the loop would take whole
 
 _Message = tuple[BaseEngine[Any], Callable[[Any], None], list[Any]]
+
+
+def give_way_to_event_loop() -> None:
+    """On a core that they share, calls would otherwise pile up in gRPC, unseen and unrefused."""
+    if sys.platform == "linux":  # where this applies to the calling thread alone
+        os.nice(_NICENESS)
 
 
 class EngineThread:
@@ -60,6 +69,7 @@ class EngineThread:
 
     def _run(self) -> None:
         try:
+            give_way_to_event_loop()
             self._take_turns()
         except Exception as error:
             logger.exception("The engine failed")

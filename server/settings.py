@@ -42,7 +42,10 @@ class Settings(BaseSettings):
         "auto", description="for models that are exported at start; a bundle has its own"
     )
     threads: int | None = Field(
-        None, ge=1, le=1024, description="compute threads (default: the cores that it may use and others leave)"
+        None,
+        ge=1,
+        le=1024,
+        description="compute threads (default: the cores that it may use and others leave)",
     )
     kernels: Kernels = Field(
         "auto", description="the CPU kernels' instruction set; off runs stock ONNX operators"

@@ -31,6 +31,10 @@ class Admission:
         self._summed = -math.inf
         self._endings: dict[str, deque[float]] = {}  # by key: the age of a hang-up, or else inf
 
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._open)
+
     def admit(self, workload: Workload, now: float) -> None:
         """An idle model refuses nothing, and nor does one that has measured no step."""
         caller = workload.caller

@@ -1,10 +1,10 @@
 """What is known of one call. Its log line, its span and its metrics are made from this."""
 
 import math
+import random
 import re
 import reprlib
 import time
-import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -45,9 +45,13 @@ class Call:
         cls, method: str, headers: Mapping[str, str], timeout: float | None, peer: str = ""
     ) -> "Call":
         now, given = time.monotonic(), headers.get(ID_HEADER, "")
-        call_id = given if _CALLERS_ID.fullmatch(given) else uuid.uuid4().hex[-16:]
+        call_id = given if _CALLERS_ID.fullmatch(given) else f"{random.getrandbits(64):016x}"
         deadline = math.inf if timeout is None else now + timeout
         return cls(method, headers, call_id, now, deadline, peer)
+
+    @property
+    def seconds_allowed(self) -> float:
+        return self.deadline - self.arrival
 
     def summary(self) -> dict[str, str | int | float]:
         """Of a call that has ended. The caller chose only its id, and perhaps an unknown field."""

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+from octavo.engine.thread import give_way_to_event_loop
 from octavo.server.tasks.task import Lane
 from octavo.server.text.grammars import start_compiler
 
@@ -17,15 +18,17 @@ class Lanes:
     """Each model has its own, but for the compiler. A thread starts when it is first needed."""
 
     def __init__(self) -> None:
-        self._threads: dict[tuple[Lane, str], ThreadPoolExecutor] = {
-            ("compiler", ""): start_compiler()
-        }
+        compiler = start_compiler()
+        compiler.submit(give_way_to_event_loop)
+        self._threads: dict[tuple[Lane, str], ThreadPoolExecutor] = {("compiler", ""): compiler}
 
     async def run(self, lane: Lane, work: Callable[[], T], model: str = "") -> T:
         if lane == "loop":
             return work()
         if (name := (lane, "" if lane == "compiler" else model)) not in self._threads:
-            self._threads[name] = ThreadPoolExecutor(_THREADS[lane], f"octavo-{lane}")
+            self._threads[name] = ThreadPoolExecutor(
+                _THREADS[lane], f"octavo-{lane}", give_way_to_event_loop
+            )
         return await asyncio.get_running_loop().run_in_executor(self._threads[name], work)
 
     def close(self) -> None:

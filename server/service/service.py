@@ -2,9 +2,10 @@
 
 import asyncio
 import logging
+import math
 import time
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
@@ -16,6 +17,7 @@ from octavo.server.models.served_model import ServedModel
 from octavo.server.service.admission import Admission
 from octavo.server.service.calls import Call
 from octavo.server.service.engines import Engines
+from octavo.server.service.floods import Floods
 from octavo.server.service.inputs import checked_inputs
 from octavo.server.service.intake import Intake
 from octavo.server.service.keys import ANYONE, ApiKeys, Key
@@ -53,6 +55,7 @@ class Service:
         self.draining = False
         self.open_calls = 0
         self._keys, self._report = keys, report
+        self._floods = Floods()
         self._leases: set[TaskLease] = set()
         self._admitted: dict[Workload, TaskLease] = {}  # of those, the ones with work for an engine
         self._lost_models: set[str] = set()
@@ -138,6 +141,8 @@ class Service:
         if self.draining:
             raise _draining()
         call.held.flow = call.key.name, call.priority
+        if self.admissions[model.name].is_busy:
+            self._floods.check(_kind_of(call), call.size, call.seconds_allowed, time.monotonic())
         self.queues[model.name].take_bytes(call.held, call.size)
         return model
 
@@ -190,13 +195,18 @@ class Service:
         if not demand.jobs:
             yield
             return
-        model, caller = lease.task.model, lease.caller
+        model, call, caller = lease.task.model, lease.call, lease.caller
         admission, sample = self.admissions[model.name], sample_of(demand.jobs)
-        lease.call.usage.jobs = count = demand.total or len(demand.jobs)
+        call.usage.jobs = count = demand.total or len(demand.jobs)
         workload = Workload(
             caller, model.engine.forecast, [*map(model.engine.size_of, sample)], count
         )
-        admission.admit(workload, time.monotonic())
+        try:
+            admission.admit(workload, now := time.monotonic())
+        except CallError as error:
+            wait = error.retry_after or 0
+            self._floods.note(_kind_of(call), call.size, call.seconds_allowed, wait, now)
+            raise
         self._admitted[workload] = lease
         try:
             yield
@@ -224,6 +234,10 @@ def _read_priority(given: str | None) -> Priority:
         if priority == (given or "normal"):
             return priority
     raise invalid("priority", f"must be low, normal or high, not {quoted(given or '')}")
+
+
+def _kind_of(call: Call) -> Hashable:
+    return call.model, call.method, call.held.flow, call.deadline < math.inf
 
 
 def _draining() -> CallError:

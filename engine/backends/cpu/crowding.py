@@ -27,8 +27,7 @@ def take_sample(with_waits: bool) -> Sample:
     """The waits take a file for each thread, which is too slow to read while all is well."""
     cpus, now = {f"cpu{cpu}" for cpu in os.sched_getaffinity(0)}, time.monotonic()
     rows = (line.split() for line in read(Path("/proc/stat")).splitlines())
-    # User and system time. What runs at a lower priority gives way.
-    busy = sum(int(row[1]) + int(row[3]) for row in rows if row[0] in cpus)
+    busy = sum(sum(map(int, row[1:4])) for row in rows if row[0] in cpus)  # user, nice and system
     others = busy / os.sysconf("SC_CLK_TCK") - time.process_time()
     spare = now * len(cpus) - others
     if not with_waits:
