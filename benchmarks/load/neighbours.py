@@ -29,17 +29,17 @@ async def neighbours(rig: Rig) -> None:
         for owners_model, about, make in jobs:
             if owners_model in rig.models:
                 heading(f"{owners_model}: beside {about}")
-                alone = await owner.call(make())
-                show("the job alone", f"{alone.seconds:.1f} s, {alone.status}")
+                before = await owner.call(make())
                 for model in _SERVED:
-                    await _short_calls(rig, model, make(), alone, owner, other)
+                    beside = await _short_calls(rig, model, make(), owner, other)
+                    after = await owner.call(make())
+                    _compare(before, beside, after)
+                    before = after
                 for model in _SERVED:
                     await _streams(rig, model, make(), owner, other)
 
 
-async def _short_calls(
-    rig: Rig, model: str, request: Any, alone: Outcome, owner: Caller, other: Caller
-) -> None:
+async def _short_calls(rig: Rig, model: str, request: Any, owner: Caller, other: Caller) -> Outcome:
     """The keys take turns, since a call costs the job the same from either."""
     callers = {"another key": other, "the same key": owner}
     calls: dict[str, list[asyncio.Task[Outcome]]] = {name: [] for name in callers}
@@ -55,10 +55,15 @@ async def _short_calls(
             is_met = slowest <= 1 and all(each.status == "OK" for each in outcomes)
             figure = f"{slowest:.2f} s at worst, {statuses(outcomes)}"
             show(f"short calls to {model} from {name}", figure, "1 s", is_met)
-    beside = job.result()
-    longer = beside.seconds / alone.seconds - 1
-    is_met = longer <= 0.2 and beside.status == alone.status == "OK"
-    figure = f"{beside.seconds:.1f} s, {longer:+.0%}, {beside.status}"
+    return job.result()
+
+
+def _compare(before: Outcome, beside: Outcome, after: Outcome) -> None:
+    """With the job alone on either side, since a machine's speed drifts."""
+    longer = 2 * beside.seconds / (before.seconds + after.seconds) - 1
+    is_met = longer <= 0.2 and before.status == beside.status == after.status == "OK"
+    alone = f"{before.seconds:.1f} and {after.seconds:.1f} s alone"
+    figure = f"{beside.seconds:.1f} s against {alone}, {longer:+.0%}, {beside.status}"
     show("the job beside those", figure, "+20% at most", is_met)
 
 

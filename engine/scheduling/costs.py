@@ -9,7 +9,7 @@ import numpy as np
 from octavo.engine.step import Step
 
 # Short enough that a few tokens come back within a second, whatever else is running.
-_STEP_SECONDS = 0.06
+_STEP_SECONDS = 0.045
 # A large model spends that long on reading its weights, so its steps are so many times that.
 _STEP_READS, _BATCH_READS = 4, 8
 _STEPS_ALONE = 3  # a call that runs alone stalls no one, so its steps are so many times longer

@@ -148,17 +148,20 @@ class Shares(Generic[W]):
         """The flows of the next step, least served first.
 
         A flow sits it out if it has had more than one that has a higher priority or is in a hurry.
+        Flows that are all in a hurry, with batches of like size, lose less by sharing their steps.
         """
         if len(self.flows) == 1:
             self._clock = self.flows[0].served
             return self.flows.copy()
         self._forget_unused_time()
         flows = sorted(self.flows, key=lambda flow: (flow.served, len(flow.running)))
-        self._clock, taking_part, least_rank = flows[0].served, list[Flow[W]](), 0.0
+        self._clock, taking_part, least_rank = flows[0].served, list[Flow[W]](), 0
+        hurried_decode = math.inf
         for flow in flows:
-            if flow.rank >= least_rank:
+            decode = flow.decode_seconds if is_hurried(flow) else math.inf
+            if flow.rank >= least_rank and decode <= 2 * hurried_decode:
                 taking_part.append(flow)
-                least_rank = math.inf if is_hurried(flow) else flow.rank
+                least_rank, hurried_decode = flow.rank, min(hurried_decode, decode)
         return taking_part
 
     def stretch(self, flow: Flow[W]) -> float:

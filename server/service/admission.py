@@ -16,6 +16,7 @@ from octavo.server.service.workload import Workload
 # A call's own time is taken at its best, so that only load refuses it, and others' at their worst.
 _OWN_TRUST, _OTHERS_TRUST = 0.95, 1.3
 _FRESH_SECONDS = 3e-4  # for each open call, which keeps summing to a small share of the time
+_WANTING_SECONDS = 2
 _PUSHBACK_SECONDS = 0.05, 10.0
 _STARTED_GRACE, _WAITING_GRACE = 1.1, 0.85  # of a drain's time, that such calls are kept within
 _ENDINGS, _MANY_HANG_UPS = 24, 6
@@ -29,6 +30,7 @@ class Admission:
         self._open: dict[Workload, None] = {}  # oldest first
         self._backlogs: dict[FlowName, Backlog] = {}
         self._summed = -math.inf
+        self._refused: dict[FlowName, float] = {}  # when it last was
         self._endings: dict[str, deque[float]] = {}  # by key: the age of a hang-up, or else inf
 
     @property
@@ -104,7 +106,7 @@ class Admission:
         if caller.deadline < math.inf:
             own = backlogs[flow].delay(cost) if flow in backlogs else 0
             # With only half of its own work, the key that has less open is the first to get in.
-            rivalry = _rivalry(backlogs, flow, own + cost.shared / 2)
+            rivalry = self._rivalry(backlogs, flow, own + cost.shared / 2, now)
             delay = pace * _OTHERS_TRUST * (own + rivalry)
             needed, allowed = pace * _OWN_TRUST * cost.alone + delay, caller.deadline - now
             about = "It would take about {:.2g} s, and its deadline is in {:.2g} s"
@@ -113,6 +115,7 @@ class Admission:
             allowed = self._max_wait or 0
             about = "It would wait about {:.2g} s, and the server's --max-wait is {:g} s"
         if needed > allowed:
+            self._refused[flow] = now
             raise CallError(
                 "OVERLOADED",
                 f"The server is too busy for this call. {about.format(needed, max(0, allowed))}.",
@@ -127,7 +130,22 @@ class Admission:
         wait = backlog.wait(prefill, is_hurried=False)
         # Short calls behind a batch of long ones are little work, and wait long all the same.
         oldest = now - backlog.first_arrival if backlog.is_full else 0
-        return max(self._costs.pace * (wait + _rivalry(backlogs, flow, wait)), oldest)
+        return max(self._costs.pace * (wait + self._rivalry(backlogs, flow, wait, now)), oldest)
+
+    def _rivalry(
+        self, backlogs: dict[FlowName, Backlog], flow: FlowName, seconds: float, now: float
+    ) -> float:
+        """What other flows get while this one gets so many seconds: at most their shares."""
+        if not (others := backlogs.keys() - {flow}):
+            return 0
+        keys, total = Counter(priority for _, priority in (flow, *others)), 0.0
+        weights = {priority: WEIGHTS[priority] / count for priority, count in keys.items()}
+        for other in others:
+            share = seconds * weights[other[1]] / weights[flow[1]]
+            # One that is being refused would use more, and a faster caller must not take that.
+            wants_more = now < self._refused.get(other, -math.inf) + _WANTING_SECONDS
+            total += min(share, backlogs[other].total * (2 if wants_more else 1))
+        return total
 
     def _is_fresh(self, now: float) -> bool:
         return now < self._summed + _FRESH_SECONDS * len(self._open)
@@ -152,19 +170,6 @@ class Admission:
 
 def _flow_of(caller: Caller) -> FlowName:
     return caller.key, caller.priority
-
-
-def _rivalry(backlogs: dict[FlowName, Backlog], flow: FlowName, seconds: float) -> float:
-    """What other flows get while this one gets so many seconds: their shares, if they use them."""
-    others = backlogs.keys() - {flow}
-    if not others:
-        return 0
-    keys = Counter(priority for _, priority in (flow, *others))
-    weights = {priority: WEIGHTS[priority] / count for priority, count in keys.items()}
-    return sum(
-        min(backlogs[other].total, seconds * weights[other[1]] / weights[flow[1]])
-        for other in others
-    )
 
 
 def _pushback(seconds: float) -> float:
