@@ -110,7 +110,8 @@ class Engine(BaseEngine[Job]):
         selection = SelectionBuilder()
         self._choosing = [self._by_group[group] for group in plan.choosing]
         for search in self._choosing:
-            search.describe(selection, drafts.get(search.group, []))
+            is_back = search.group in plan.admitted  # it was pre-empted after it made its draft
+            search.describe(selection, [] if is_back else drafts.get(search.group, []))
         return plan.step(selection.build())
 
     def _draft(self) -> dict[SequenceGroup, list[int]]:
