@@ -43,7 +43,7 @@ class EncodingEngine(BaseEngine[EncodingJob]):
         texts, types, costs = Packer(), [], self.forecast.costs
         batch: list[EncodingJob] = []
         flows = self.shares.taking_part(is_hurried=lambda flow: False)
-        seconds = costs.time_to_prefill(0, is_alone=True)  # no stream waits on this engine
+        seconds = costs.time_to_prefill(0, is_long=True)  # no stream waits on this engine
         while flows and seconds > 0:
             flow = min(flows, key=turn_order)
             if not (call := self.shares.next_call(flow, now)):

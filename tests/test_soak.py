@@ -57,6 +57,7 @@ async def traffic(client, rng, cases, count, endings):
         changes = rng.choice(BAD_INPUT) if is_bad else {}
         if 0.1 <= fate < 0.2:
             changes = {"timeout": rng.uniform(0.001, 0.1)}
+        changes = changes | {"priority": rng.choice(["low", "normal", "high"])}
         try:
             async with asyncio.timeout(rng.uniform(0, 0.1) if fate > 0.9 else 300):
                 answer = await ask(client, request, **changes)
@@ -64,7 +65,7 @@ async def traffic(client, rng, cases, count, endings):
             assert fate > 0.9
             return "CANCELLED"
         except grpc.RpcError as error:
-            allowed = {"DEADLINE_EXCEEDED"} if "timeout" in changes else set()
+            allowed = {"DEADLINE_EXCEEDED", "UNAVAILABLE"} if "timeout" in changes else set()
             assert error.code().name in ({"INVALID_ARGUMENT", "NOT_FOUND"} if is_bad else allowed)
             return error.code().name
         assert not is_bad and answer == alone, request
@@ -93,7 +94,7 @@ def soak(server, models, count):
     server.wait_until_idle()
     preemptions = server.metric("preemptions_total")
     print(dict(endings), f"{preemptions:.0f} pre-emptions; {warm / 1e6:.1f} to {last / 1e6:.1f} MB")
-    assert (endings.total(), len(endings)) == (count, 5)
+    assert (endings.total(), len(endings)) == (count, 6)
     assert preemptions and server.metric("prefix_hit_tokens_total")
     assert last < 1.05 * warm
     assert "Traceback" not in server.log, server.log.partition("Traceback")[2][:2000]

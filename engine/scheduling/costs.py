@@ -12,7 +12,7 @@ from octavo.engine.step import Step
 _STEP_SECONDS = 0.045
 # A large model spends that long on reading its weights, so its steps are so many times that.
 _STEP_READS, _BATCH_READS = 4, 8
-_STEPS_ALONE = 3  # a call that runs alone stalls no one, so its steps are so many times longer
+LONG_STEP = 4  # times that: more efficient, and still no stall for a stream
 WITH_PREFILL = 1.5  # a step with a full batch is so many times longer for its prompts
 _WINDOW = 256  # steps
 _REFIT_SECONDS, _ROUNDS = 0.1, 8
@@ -38,11 +38,11 @@ class StepCosts:
     def __init__(self) -> None:
         self.rates = Rates()
         self.steps = 0  # observed
-        self.step_seconds = math.inf  # that a step should take while calls share it
+        self.step_seconds = math.inf  # that a step should take beside a short call
         self.batch_seconds = math.inf  # of decoding; a larger batch is little more efficient
         self.pace = 1.0  # the clock's seconds for each predicted one. Other models' turns count.
         self._recent = np.zeros((_WINDOW, len(self.rates) + 1))  # the amounts, and the seconds
-        self._unfitted: list[tuple[float, ...]] = []
+        self._unfitted: list[tuple[Step, float]] = []
         self._unfitted_seconds = self._elapsed = self._predicted = self._fitted_at = 0.0
 
     def prefill(self, source: int, start: int, end: int) -> float:
@@ -56,9 +56,9 @@ class StepCosts:
         _, token, row, _, key, pair = self.rates
         return width * (token + row + pair * (length + source) + key * length) + key * source
 
-    def time_to_prefill(self, decode_seconds: float, is_alone: bool) -> float:
+    def time_to_prefill(self, decode_seconds: float, is_long: bool) -> float:
         """In a step that has so much decoding."""
-        step = self.step_seconds * (_STEPS_ALONE if is_alone else 1)
+        step = self.step_seconds * (LONG_STEP if is_long else 1)
         return max(step - self.rates.step - decode_seconds, (WITH_PREFILL - 1) * decode_seconds)
 
     def tokens_within(self, seconds: float, start: int) -> float:
@@ -69,14 +69,7 @@ class StepCosts:
 
     def observe(self, step: Step, seconds: float, elapsed: float, now: float) -> None:
         """`elapsed` also has the time that the step waited for its turn."""
-        sources, targets, cross = step.sources, step.targets, step.cross_attention
-        keys = sum(targets.lengths) + sum(cross.lengths)
-        counts, lengths = (
-            sources.counts + targets.counts + cross.counts,
-            sources.lengths + targets.lengths + cross.lengths,
-        )
-        amounts = len(targets.tokens), len(step.rows), len(sources.tokens), keys
-        self._unfitted.append((1, *amounts, sum(map(mul, counts, lengths)), seconds))
+        self._unfitted.append((step, seconds))
         self._unfitted_seconds += elapsed
         self.steps += 1
         if (
@@ -87,7 +80,8 @@ class StepCosts:
             self._fit(now)
 
     def _fit(self, now: float) -> None:
-        new, rates = np.array(self._unfitted), np.array(self.rates)
+        new = np.array([(*_amounts(step), seconds) for step, seconds in self._unfitted])
+        rates = np.array(self.rates)
         stalled = 0.0
         if self.steps > _FIRST_STEPS:
             capped = np.minimum(new[:, -1], _MOST_SURPRISE * self.pace * (new[:, :-1] @ rates))
@@ -109,3 +103,12 @@ class StepCosts:
         self._predicted = kept * self._predicted + float((new[:, :-1] @ rates).sum())
         self.pace = (self._elapsed + _PACE_PRIOR) / (self._predicted + _PACE_PRIOR)
         self._unfitted, self._unfitted_seconds, self._fitted_at = [], 0.0, now
+
+
+def _amounts(step: Step) -> tuple[int, ...]:
+    """Of each thing that has a rate."""
+    sources, targets, cross = step.sources, step.targets, step.cross_attention
+    counts = sources.counts + targets.counts + cross.counts
+    pairs = sum(map(mul, counts, sources.lengths + targets.lengths + cross.lengths))
+    keys = sum(targets.lengths + cross.lengths)
+    return 1, len(targets.tokens), len(step.rows), len(sources.tokens), keys, pairs

@@ -16,6 +16,10 @@ class JobSize(NamedTuple):
     cached_source: int = 0  # in the prefix cache
     cached_prompt: int = 0
 
+    @property
+    def input_tokens(self) -> int:
+        return self.source or self.prompt
+
 
 class Estimate(NamedTuple):
     """Of one job, or of a call's mean job. Times are seconds, and leave out a step's own cost."""
@@ -53,4 +57,4 @@ class Forecast:
         held = source + prompt - size.cached_prompt + size.width * steps / 2
         space = max(size.width / self.limits.rows, held / (self.pages * self.limits.page_size))
         decode = costs.decode(size.width, prompt + steps / 2, source)
-        return Estimate(source or prompt, steps, most_steps, prefill, decode, space)
+        return Estimate(size.input_tokens, steps, most_steps, prefill, decode, space)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 _REMEMBERED = 256
 _LONG = 0.85  # the quantile that deadlines are planned for
 _FIRST_GUESS = 64  # tokens, where there is no source to go by
+_GUESSES = 16
 
 
 class Bounds(NamedTuple):
@@ -30,6 +31,8 @@ class AnswerLengths:
         """An answer that was cut short would have been longer, and counts as twice its length."""
         if bounds.least >= bounds.most:
             return
+        if not self.count:  # the first answers to end are the short ones, so they count for less
+            self._recent += [1 if bounds.source else _FIRST_GUESS] * _GUESSES
         self._recent.append(generated * (1 + was_cut) / (bounds.source or 1))
         self.count += 1
         if self.count < 32 or self.count % 16 == 0:

@@ -23,8 +23,10 @@ class Pacing:
     def is_hurried(self, flow: Flow[SequenceGroup]) -> bool:
         """Whether a job of its would be late if every flow had its part in each step."""
         step = self._costs.rates.step + sum(each.decode_seconds for each in self._shares.flows)
-        step = max(step, self._costs.step_seconds)
-        return any(steps * step > left for steps, left in self._needs_of(flow))
+        return not self.can_bear(flow, max(step, self._costs.step_seconds))
+
+    def can_bear(self, flow: Flow[SequenceGroup], step_seconds: float) -> bool:
+        return all(steps * step_seconds <= left for steps, left in self._needs_of(flow))
 
     def is_hopeless(self, group: SequenceGroup, size: JobSize) -> bool:
         caller, flow = group.caller, self._shares.call_of(group).flow

@@ -15,20 +15,29 @@ class Plan:
         self.choosing: dict[SequenceGroup, range] = {}  # a row per sequence and draft token
         self.admitted: dict[SequenceGroup, int] = {}  # with the tokens that were found in the cache
         self.preempted = 0  # for want of pages
-        self.tokens_left = limits.step_tokens
         self._rows: list[int] = []
         self._limits, self._tables = limits, tables
 
-    def add(self, group: SequenceGroup, most: int, draft: Sequence[int] = ()) -> None:
-        """Adds up to `most` of the group's uncached tokens, and counts them as cached."""
+    @property
+    def tokens_left(self) -> int:
+        return self._limits.step_tokens - len(self.targets.tokens)
+
+    def add_chunk(self, group: SequenceGroup, most: int) -> None:
+        # Beams are compared with each other, so their last tokens wait to run in one step.
+        self.add_next_tokens(group, (), None if group.uncached <= most else most)
+
+    def add_next_tokens(
+        self, group: SequenceGroup, draft: Sequence[int], most: int | None = None
+    ) -> None:
+        """Adds its uncached tokens, and counts them as cached. With `most`, it chooses none."""
         size, targets, rows = self._limits.page_size, self.targets, self._rows
         first_token, first_row = len(targets.tokens), len(rows)
-        # Beams are compared with each other, so their last tokens wait to run in one step.
-        chooses = group.uncached + len(draft) <= most
+        chooses = most is None
         for sequence in group.sequences:
             start, end = sequence.cached, len(sequence.tokens)
-            if not chooses:
+            if most is not None:
                 end = min(end - 1, start + most)
+                most -= end - start
                 if end == start:
                     continue
             tokens = sequence.tokens[start:end]
@@ -40,11 +49,9 @@ class Plan:
             # Pages that a prompt has yet to reach still hold what their last user left.
             pages = sequence.pages if chooses else sequence.pages[: self._limits.pages_for(end)]
             targets.add(tokens, start + len(tokens), pages)
-            most -= len(tokens)
             sequence.cached = end
             if start // size < end // size:
                 self._tables.publish(sequence, start // size, end // size)
-        self.tokens_left -= len(targets.tokens) - first_token
         if group.source and (added := targets.tokens[first_token:]):
             self.cross_attention.add(added, len(group.source), group.source_pages)
         if chooses:

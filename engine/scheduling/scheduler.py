@@ -6,8 +6,9 @@ says whose turn it is, `Pacing` whether one more job may start, and `PageTables`
 
 import math
 from collections.abc import Mapping
-from itertools import chain
+from itertools import chain, islice
 
+from octavo.engine.scheduling.costs import LONG_STEP
 from octavo.engine.scheduling.forecast import Forecast
 from octavo.engine.scheduling.groups import SequenceGroup
 from octavo.engine.scheduling.pacing import Pacing
@@ -17,6 +18,7 @@ from octavo.engine.scheduling.shares import CallShare, Flow, Shares, turn_order
 
 LONG_PREFILL_STEPS = 4  # a prompt that needs more lets those of under half its length go first
 _OLDEST_TURN = 4  # but in every so many steps the oldest prompt goes first
+_MUCH_SMALLER = 4
 
 _Flow = Flow[SequenceGroup]
 
@@ -54,27 +56,28 @@ class Scheduler:
 
         A draft runs in the same step as the last token of its group's one sequence.
         """
-        plan, pacing = Plan(self._limits, self.tables), Pacing(self.shares, self._forecast, now)
+        plan, shares = Plan(self._limits, self.tables), self.shares
+        if len(shares.flows) == 1 and len(self.running) == shares.count and not self._prefilling:
+            self._decode(list(self.running), drafts, plan)  # there is nothing to share out
+            return plan
+        pacing = Pacing(shares, self._forecast, now)
         self._steps += 1
         if self._blocked:
             self._make_room(self._blocked)
-        flows = self.shares.taking_part(pacing.is_hurried)
-        seconds = self._decode(flows, drafts, plan)
-        if self._prefilling or any(flow.has_waiting for flow in flows):
-            is_alone = sum(flow.calls for flow in self.shares.flows) == 1
-            self._prefill(flows, self._costs.time_to_prefill(seconds, is_alone), pacing, plan, now)
-        while not plan.targets.tokens:  # the flows whose turn it was wait for others' pages
-            flows = sorted(self.shares.flows, key=lambda flow: flow.served)
-            self._decode(flows, drafts, plan)
-            self._prefill(flows, self._costs.step_seconds, pacing, plan, now)
-        first = max(flows, key=lambda flow: flow.rank)  # the step is run for its sake
-        first.charge(self._costs.rates.step)
+        flows = shares.taking_part(pacing.is_hurried)
+        # The step itself is run for the sake of the highest.
+        max(flows, key=lambda flow: flow.rank).charge(self._costs.rates.step)
+        while not plan.targets.tokens:
+            groups, seconds = self._take_turns(flows)
+            self._decode(groups, drafts, plan)
+            is_long = len(shares.flows) == 1 and self._suits_long_steps(flows[0], pacing)
+            self._prefill(flows, self._costs.time_to_prefill(seconds, is_long), pacing, plan, now)
+            # If those whose turn it was all wait for others' pages, the others run.
+            flows = sorted(shares.flows, key=lambda flow: flow.served)
         return plan
 
-    def _decode(
-        self, flows: list[_Flow], drafts: Mapping[SequenceGroup, list[int]], plan: Plan
-    ) -> float:
-        """Adds a token of each running sequence, and returns the seconds that those will take."""
+    def _take_turns(self, flows: list[_Flow]) -> tuple[list[SequenceGroup], float]:
+        """The groups that get their next token, and the seconds that this will take."""
         chosen: list[SequenceGroup] = []
         total, decode = 0.0, self._costs.decode
         # A flow with many jobs runs them in turns, so that it does not slow the others' tokens.
@@ -92,17 +95,21 @@ class Scheduler:
             if total > most:
                 for group in chosen[first:]:
                     flow.running[group] = flow.running.pop(group)
+        return chosen, total
+
+    def _decode(
+        self, groups: list[SequenceGroup], drafts: Mapping[SequenceGroup, list[int]], plan: Plan
+    ) -> None:
         # All pages are found first, since a group that is in the step can no longer be pre-empted.
-        for group in chosen:
+        for group in groups:
             while group in self.running and not self.tables.grow(group, plan.copies):
                 victim = self._victim_in(self.shares.most_served()) or next(reversed(self.running))
                 self._preempt(victim)
                 plan.copies.pop(victim, None)
                 plan.preempted += 1
-        for group in chosen:
+        for group in groups:
             if group in self.running:
-                plan.add(group, plan.tokens_left, drafts.get(group, ()))
-        return total
+                plan.add_next_tokens(group, drafts.get(group, ()))
 
     def _prefill(
         self, flows: list[_Flow], seconds: float, pacing: Pacing, plan: Plan, now: float
@@ -131,6 +138,17 @@ class Scheduler:
             spent = (spent or 0) + self._add_chunk(group, seconds - (spent or 0), plan)
             flow.charge(spent)
             seconds = 0 if group in self._prefilling else seconds - spent
+
+    def _suits_long_steps(self, flow: _Flow, pacing: Pacing) -> bool:
+        """Unless a call is in a hurry, or is much smaller than one whose prompts are being read."""
+        unread = [group.uncached for group in self._prefilling]
+        unread += [len(call.waiting) * call.next.size.input_tokens for call in flow.busy]
+        small = max(unread, default=0) / _MUCH_SMALLER
+        for call in chain(flow.running_calls, islice(flow.idle, 1)) if small else ():
+            jobs = len(call.running) + len(call.waiting)
+            if jobs * next(iter(call.running or call.waiting)).size.input_tokens < small:
+                return False
+        return pacing.can_bear(flow, LONG_STEP * self._costs.step_seconds)
 
     def _next_call(
         self, flow: _Flow, pacing: Pacing, now: float
@@ -183,7 +201,7 @@ class Scheduler:
         sequence, size, before = group.sequences[0], group.size, plan.tokens_left
         start = sequence.cached
         affordable = max(self._costs.tokens_within(max(0, seconds), start), size.width)
-        plan.add(group, int(min(before, affordable)))
+        plan.add_chunk(group, int(min(before, affordable)))
         if group in plan.choosing:
             del self._prefilling[group]
         read = max(group.counted_input, size.source or min(sequence.cached, size.prompt))

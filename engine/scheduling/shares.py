@@ -72,10 +72,12 @@ class Shares(Generic[W]):
 
     def __init__(self) -> None:
         self.flows: list[Flow[W]] = []  # that have calls
+        self.count = 0  # of the jobs
         self.patience: Mapping[str, float] = {}  # by key: when callers with no deadline hang up
+        self.closing = math.inf  # when a drain ends
         self._flows: dict[tuple[str, Priority], Flow[W]] = {}
         self._calls: dict[Caller, CallShare[W]] = {}
-        self._clock = 0.0  # what the least served flow has had
+        self._clock = 0.0  # the most that a flow has had, so that an idle engine owes none
 
     def call_of(self, work: W) -> CallShare[W]:
         return self._calls[work.caller]
@@ -83,14 +85,15 @@ class Shares(Generic[W]):
     def due(self, caller: Caller) -> float:
         """After this its answer is of no use."""
         if caller.deadline < math.inf:
-            return caller.deadline
-        return caller.arrival + self.patience.get(caller.key, math.inf)
+            return min(caller.deadline, self.closing)
+        return min(caller.arrival + self.patience.get(caller.key, math.inf), self.closing)
 
     def add(self, work: W) -> None:
         call = self._calls.get(work.caller) or self._open(work.caller)
         if not call.waiting:
             (call.flow.busy if call.running else call.flow.idle)[call] = None
         call.waiting[work] = None
+        self.count += 1
 
     def start(self, work: W) -> None:
         call = self.call_of(work)
@@ -113,6 +116,7 @@ class Shares(Generic[W]):
 
     def remove(self, work: W) -> None:
         call = self.call_of(work)
+        self.count -= 1
         if work in call.running:
             self._stop(call, work)
         else:
@@ -151,11 +155,10 @@ class Shares(Generic[W]):
         Flows that are all in a hurry, with batches of like size, lose less by sharing their steps.
         """
         if len(self.flows) == 1:
-            self._clock = self.flows[0].served
             return self.flows.copy()
         self._forget_unused_time()
         flows = sorted(self.flows, key=lambda flow: (flow.served, len(flow.running)))
-        self._clock, taking_part, least_rank = flows[0].served, list[Flow[W]](), 0
+        taking_part, least_rank = list[Flow[W]](), 0
         hurried_decode = math.inf
         for flow in flows:
             decode = flow.decode_seconds if is_hurried(flow) else math.inf
@@ -198,7 +201,8 @@ class Shares(Generic[W]):
         name = caller.key, caller.priority
         flow = self._flows.get(name) or self._flows.setdefault(name, Flow(*name))
         if not flow.calls:
-            flow.served = max(flow.served, self._clock)
+            least = min((each.served for each in self.flows), default=self._clock)
+            flow.served = max(flow.served, least)
             self.flows.append(flow)
             _share_weights(self.flows)
         flow.calls += 1
@@ -210,6 +214,7 @@ class Shares(Generic[W]):
         call.flow.calls -= 1
         if not call.flow.calls:
             self.flows.remove(call.flow)
+            self._clock = max(self._clock, call.flow.served)
             _share_weights(self.flows)
 
 

@@ -18,7 +18,7 @@ _OWN_TRUST, _OTHERS_TRUST = 0.95, 1.3
 _FRESH_SECONDS = 3e-4  # for each open call, which keeps summing to a small share of the time
 _WANTING_SECONDS = 2
 _PUSHBACK_SECONDS = 0.05, 10.0
-_STARTED_GRACE, _WAITING_GRACE = 1.1, 0.85  # of a drain's time, that such calls are kept within
+_STARTED_GRACE, _WAITING_GRACE = 1, 0.85  # of a drain's time, that such calls are kept within
 _ENDINGS, _MANY_HANG_UPS = 24, 6
 
 
@@ -80,7 +80,7 @@ class Admission:
         waiting = (each for each in reversed(self._open) if not each.caller.progress.has_started)
         return (each for each in waiting if _flow_of(each.caller) == flow)
 
-    def beyond(self, seconds: float, committed: set[Workload]) -> Iterator[Workload]:
+    def drain(self, seconds: float, committed: set[Workload], now: float) -> Iterator[Workload]:
         """The calls to drop so that the rest end in that time. The committed ones always stay."""
 
         def precedence(workload: Workload) -> tuple[bool, bool, float]:
@@ -89,6 +89,7 @@ class Admission:
                 return workload not in committed, False, workload.cost_left().shared
             return True, True, -WEIGHTS[caller.priority]
 
+        self._engine.shares.closing = now + seconds
         work = fixed = longest = 0.0
         for workload in sorted(self._open, key=precedence) if self._costs.steps else ():
             cost, has_started = workload.cost_left(), workload.caller.progress.has_started

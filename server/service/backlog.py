@@ -66,7 +66,9 @@ class Backlog:
             _overflow(self._waiting_space, 1 - self._running_space),
         )
         ahead = self._short_prefill + sum([min(each, 2 * prefill) for each in self._long_prefills])
-        return max(ahead * self._prefill_stretch(), ahead + left_out * self._waiting_decode)
+        return max(
+            ahead * self._prefill_stretch(is_hurried), ahead + left_out * self._waiting_decode
+        )
 
     def delay(self, cost: Cost) -> float:
         """What these calls add to the time that a new one would take alone."""
@@ -83,13 +85,13 @@ class Backlog:
         # A short one is done sooner: it waits for its turn, and then for so many shared steps.
         step = WITH_PREFILL * batch * min(max(1, self._running_time), MOST_BATCHES)
         step = self._costs.rates.step + min(step, cost.decode / cost.steps + self._work_a_step)
-        in_turn = self._prefill_stretch() * cost.prefill + cost.steps * step
+        in_turn = self._prefill_stretch(is_hurried=True) * cost.prefill + cost.steps * step
         return min(shared, self.wait(cost.prefill, is_hurried=True) + max(0, in_turn - alone))
 
-    def _prefill_stretch(self) -> float:
+    def _prefill_stretch(self, is_hurried: bool) -> float:
         """Prompts get only a part of each step."""
         decode = self._running_time * self._costs.batch_seconds
-        return 1 + self.step_seconds / self._costs.time_to_prefill(decode, is_alone=False)
+        return 1 + self.step_seconds / self._costs.time_to_prefill(decode, is_long=not is_hurried)
 
 
 def _overflow(waiting: float, room: float) -> float:

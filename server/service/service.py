@@ -187,7 +187,7 @@ class Service:
             if lease.task.is_streamed and lease.call.usage.output_tokens
         }
         for admission in self.admissions.values():
-            for workload in admission.beyond(seconds, committed):
+            for workload in admission.drain(seconds, committed, time.monotonic()):
                 self._admitted[workload].refuse(_draining())
 
     @contextmanager

@@ -100,7 +100,7 @@ class Simulation:
     def drain(self, seconds):
         end = self.now + seconds
         while self._open:
-            for workload in list(self.admission.beyond(end - self.now, set())):
+            for workload in list(self.admission.drain(end - self.now, set(), self.now)):
                 self._end(self._calls[workload.caller], "DRAINING")
             self.run(until=self.now + 0.1)
 
