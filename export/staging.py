@@ -43,9 +43,8 @@ def staging_for(target: Path) -> Iterator[Path]:
                 f"{target} was not written: out of memory. {MEMORY_REMEDY}"
             ) from error
         finally:
-            shutil.rmtree(
-                area / "work", ignore_errors=True
-            )  # the slow part, with the lock in place
+            # The slow part goes first, with the lock in place.
+            shutil.rmtree(area / "work", ignore_errors=True)
             shutil.rmtree(area, ignore_errors=True)
 
 

@@ -66,8 +66,9 @@ class BundleStore:
                 if code := self._run(
                     checkpoint.folder, bundle, default_name(model), device, precision
                 ):
-                    with suppress(ExportError), staging_for(bundle):
-                        pass  # this clears what a killed process left
+                    if not self._is_closed:  # or the server may exit halfway through this
+                        with suppress(ExportError), staging_for(bundle):
+                            pass  # it clears what a killed process left
                     raise ExportError(f"{model} could not be exported{_cause(code)}")
         return bundle
 

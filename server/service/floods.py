@@ -47,7 +47,8 @@ class Floods:
             and allowed <= _ALIKE_TIME * last.allowed
         ):
             last.count(now)
+            limit = "its deadline" if allowed < math.inf else "the server's --max-wait"
             message = (
-                "The server is too busy for this call. One like it could not be served in time."
+                f"The server is too busy for this call. One like it would have passed {limit}."
             )
             raise CallError("OVERLOADED", message, retry_after=last.retry_at - now)

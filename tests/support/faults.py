@@ -28,6 +28,7 @@ class FaultyBackend(BundleBackend):
     def submit(self, step):
         if step.selection:  # the probe's steps and an encoder's have none
             while (fault := self._switch.read_text()) == "hang":
+                self._switch.with_suffix(".hung").touch()
                 time.sleep(0.01)
             if fault in ("fail", "break"):
                 first, *others = step.targets.tables

@@ -154,3 +154,10 @@ class FaultyServer(Server):
     def set_fault(self, fault):
         self._switch.with_name("next").write_text(str(fault))
         self._switch.with_name("next").replace(self._switch)
+
+    def hang_in_a_step(self):
+        """Returns once a running request's step hangs, so that no later call can be in it."""
+        hung = self._switch.with_suffix(".hung")
+        hung.unlink(missing_ok=True)
+        self.set_fault("hang")
+        wait_until(hung.exists)

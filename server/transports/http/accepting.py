@@ -74,8 +74,10 @@ class Acceptor:
             with connection:
                 has_room = self._make_room(server, "Few open files are left")
                 await asyncio.sleep(0)  # a transport's file is closed in the loop's next turn
-                if has_room:
-                    return connection.dup()  # to the number that was freed
+                moved = connection.dup()  # to a number that was freed, by us or by a client
+                if has_room or moved.fileno() < files_for_connections():
+                    return moved
+                moved.close()
 
     async def _connect(self, server: web.Server, connection: socket.socket) -> None:
         with suppress(OSError):  # a failed handshake

@@ -61,9 +61,10 @@ def test_calls_whose_deadline_passes_in_the_queue_never_reach_the_model(server, 
     full = stub.Generate.future(request(**LONG))
     wait_until(lambda: server.metric("requests_running"))
     started = server.metric("queue_duration_seconds_count")
-    server.set_fault("hang")
+    server.hang_in_a_step()
     calls = [stub.Generate.future(request(max_tokens=1), timeout=0.5) for _ in range(20)]
     assert "DEADLINE_EXCEEDED" in [call.code().name for call in calls]
+    wait_until(lambda: server.metric("queue_used_requests") == 1)  # its clock started later
     server.set_fault("")
     full.cancel()
     server.wait_until_idle()
@@ -122,10 +123,10 @@ def test_a_stream_gets_a_token_in_every_step_while_huge_prompts_arrive(server, c
     def small_steps():
         return server.metric("step_tokens_bucket", le="512.0")
 
-    steps, small, tokens = server.metric("step_tokens_count"), small_steps(), 600
+    steps, small, tokens = server.metric("step_tokens_count"), small_steps(), 2000
     stream = client.stream("Once", max_tokens=tokens, ignore_eos=True)
     next(stream)
-    server.set_fault(0.05)
+    server.set_fault(0.01)
     with ThreadPoolExecutor() as pool:
         calls = [
             pool.submit(client.generate, prompt, max_tokens=1, truncate=True)

@@ -32,8 +32,9 @@ def line_of(server, call_id):
 def test_a_call_has_one_line_with_its_id_sizes_and_timings_and_no_prompt(server, client):
     refusal(client.generate, "a", model=HOSTILE)
     assert re.fullmatch(
-        r"[\d:]+ INFO Call id=\w{16} method=Generate model=tiny status=OK bytes=\d+ requests=1 "
-        r"input_tokens=\d+ output_tokens=3 queue_ms=[\d.]+ first_token_ms=[\d.]+ total_ms=[\d.]+",
+        r"[\d:]+ INFO Call id=\w{16} method=Generate model=tiny status=OK finish_reason=length "
+        r"bytes=\d+ requests=1 input_tokens=\d+ output_tokens=3 "
+        r"queue_ms=[\d.]+ first_token_ms=[\d.]+ total_ms=[\d.]+",
         line_of(server, generate(server, HOSTILE, model="tiny")),
     )
     assert "private" not in server.log
