@@ -4,6 +4,7 @@ import logging
 import math
 from collections import Counter
 from collections.abc import Collection
+from dataclasses import replace
 from itertools import islice
 
 from octavo.engine.backend import Backend
@@ -29,10 +30,16 @@ class Engine(BaseEngine[Job]):
     """Its backend's cache is already reserved."""
 
     def __init__(
-        self, backend: Backend, *, prefix_cache: bool = True, speculative_decoding: bool = True
+        self,
+        backend: Backend,
+        *,
+        prefix_cache: bool = True,
+        speculative_decoding: bool = True,
+        page_budget: int | None = None,
     ) -> None:
         super().__init__(backend)
-        self.pool = PagePool(backend.pages)
+        self.pool = PagePool(backend.pages, page_budget)
+        self.forecast = replace(self.forecast, pages=self.pool.budget)
         self.scheduler = Scheduler(
             PageTables(self.pool, backend.limits, prefix_cache), self.forecast
         )
@@ -62,7 +69,7 @@ class Engine(BaseEngine[Job]):
     @property
     def page_counts(self) -> PageCounts:
         pool = self.pool
-        return PageCounts(pool.size, pool.size - pool.available, pool.idle)
+        return PageCounts(pool.budget, pool.held, pool.idle)
 
     def size_of(self, job: Job) -> JobSize:
         decoding, source = job.decoding, len(job.source)

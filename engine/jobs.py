@@ -64,10 +64,11 @@ class Decoding:
 
 @dataclass(slots=True)
 class Progress:
-    """How far a call's jobs have come. Only the engine writes here, and the service reads."""
+    """How far a call's jobs have come. Once they are the engine's, only it writes here."""
 
     has_started: bool = False
     is_late: bool = False  # it was set aside, to run only where there is time to spare
+    is_on_trial: bool = False  # there was room, so its answer was taken to be short
     input_tokens: int = 0
     output_tokens: int = 0
 

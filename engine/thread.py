@@ -25,8 +25,9 @@ _Message = tuple[BaseEngine[Any], Callable[[Any], None], list[Any]]
 
 
 def give_way_to_event_loop() -> None:
-    """On a core that they share, calls would otherwise pile up in gRPC, unseen and unrefused."""
-    if sys.platform == "linux":  # where this applies to the calling thread alone
+    """On a single core, calls would otherwise pile up in gRPC, unseen and unrefused."""
+    # Only on Linux does niceness apply to the calling thread alone.
+    if sys.platform == "linux" and len(os.sched_getaffinity(0)) == 1:
         os.nice(_NICENESS)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sized
 from octavo.server.errors import invalid
 
 MAX_PROMPTS = 1024
-LEAST_JOBS, JOBS_PER_PLACE = 2**15, 32  # that a model's open calls may come to: the larger counts
+LEAST_JOBS, JOBS_PER_PLACE = 2**15, 32  # that one call may come to: the larger counts
 MAX_MESSAGES = 4096  # in one conversation
 MAX_CALL_MESSAGES = 2**15
 MAX_BEAMS = 64

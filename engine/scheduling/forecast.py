@@ -7,6 +7,8 @@ from octavo.engine.backend import Limits
 from octavo.engine.scheduling.costs import StepCosts
 from octavo.engine.scheduling.lengths import AnswerLengths, Bounds
 
+_EXPECTED = 0.7  # of its time, the most that a call is taken to need on an idle server
+
 
 class JobSize(NamedTuple):
     source: int
@@ -50,10 +52,10 @@ class Forecast:
         if not prompt:
             return Estimate(source, 1, 1, prefill, 0, source / self.limits.source_tokens)
         steps, most_steps = self.lengths.mean(size.answer), self.lengths.tokens_left(size.answer)
-        affordable = seconds_allowed / (costs.rates.step + costs.decode(size.width, prompt, source))
-        if most_steps > affordable:  # even alone. So its caller expects a shorter answer than most.
-            most_steps = max(affordable / 2, size.answer.least)
-            steps = min(steps, most_steps)
+        step = costs.pace * (costs.rates.step + costs.decode(size.width, prompt, source))
+        # A caller who allows little time expects a shorter answer than most.
+        most_steps = min(most_steps, max(_EXPECTED * seconds_allowed / step, size.answer.least))
+        steps = min(steps, most_steps)
         held = source + prompt - size.cached_prompt + size.width * steps / 2
         space = max(size.width / self.limits.rows, held / (self.pages * self.limits.page_size))
         decode = costs.decode(size.width, prompt + steps / 2, source)

@@ -10,6 +10,7 @@ from octavo.engine.scheduling.shares import CallShare, Flow, Shares
 MOST_BATCHES = 4  # of decoding in one flow. Past the first, only calls that are in no hurry start.
 _MARGIN = 0.03  # of a call's time, kept for answers that turn out longer than expected
 _LOST = 1.5  # a job that needs so many times the time that it has left holds up no other
+_MUCH_LONGER = 4  # nor does one hold up a job with so many times fewer steps, which costs it little
 
 
 class Pacing:
@@ -33,9 +34,10 @@ class Pacing:
         if not flow.running or not self._costs.steps:
             return False
         estimate = self._forecast.estimate(size, caller.deadline - caller.arrival)
+        steps = size.answer.least if caller.progress.is_on_trial else estimate.steps
         # Jobs like it will start while it runs, and their prompts will lengthen its steps.
-        slowing = min(WITH_PREFILL, 1 + estimate.prefill / (estimate.steps * estimate.decode))
-        needed = estimate.prefill + estimate.steps * slowing * self._step_of(flow, estimate.decode)
+        slowing = min(WITH_PREFILL, 1 + estimate.prefill / (steps * estimate.decode))
+        needed = estimate.prefill + steps * slowing * self._step_of(flow, estimate.decode)
         return self._now + self._costs.pace * needed > caller.deadline
 
     def allows(self, call: CallShare[SequenceGroup], prefill: float, decode: float) -> bool:
@@ -52,7 +54,8 @@ class Pacing:
                     return False
                 needs, caution = [*needs, self._need_of(call.next)], 2
         step, delay = caution * self._step_of(flow, decode), self._prefill + prefill
-        return all(delay + steps * step <= left for steps, left in needs)
+        much_longer = _MUCH_LONGER * self._forecast.lengths.mean(call.next.size.answer)
+        return all(delay + steps * step <= left or steps > much_longer for steps, left in needs)
 
     def count_start(self, group: SequenceGroup, prefill: float, decode: float) -> None:
         flow = self._shares.call_of(group).flow

@@ -32,16 +32,16 @@ class PageTables:
         pages = sum(1 for _ in takewhile(self.pool.__contains__, self._prefix_keys(root, prompt)))
         return len(source) if root + b"0" in self.pool else 0, pages * size
 
-    def allocate(self, group: SequenceGroup, most_encoded: float) -> list[int] | None:
+    def allocate(
+        self, group: SequenceGroup, most_encoded: float, is_alone: bool
+    ) -> list[int] | None:
         """Pages for every token that it has, if there are enough. Returns what must be encoded."""
         pool, pages_for = self.pool, self._limits.pages_for
         source_keys = self._find_cached(group) if self._prefix_cache else []
         to_encode = [] if group.source_pages else group.source
         missing = [pages_for(len(s.tokens)) - len(s.pages) for s in group.sequences]
-        if (
-            pages_for(len(to_encode)) + sum(missing) > pool.available
-            or len(to_encode) > most_encoded
-        ):
+        needed = pages_for(len(to_encode)) + sum(missing)
+        if not pool.has_room(needed, is_alone) or len(to_encode) > most_encoded:
             self.release(group)
             return None
         if to_encode:
@@ -52,7 +52,9 @@ class PageTables:
             sequence.pages += [pool.take() for _ in range(count)]
         return to_encode
 
-    def grow(self, group: SequenceGroup, copies: dict[SequenceGroup, list[PageCopy]]) -> bool:
+    def grow(
+        self, group: SequenceGroup, copies: dict[SequenceGroup, list[PageCopy]], is_alone: bool
+    ) -> bool:
         """Gives each sequence a page of its own for its next token. False if the pages ran out."""
         pool, size = self.pool, self._limits.page_size
         for sequence in group.sequences:
@@ -60,7 +62,7 @@ class PageTables:
             is_new = index == len(sequence.pages)
             if not is_new and pool.holders(sequence.pages[index]) == 1:
                 continue
-            if not pool.available:
+            if not pool.has_room(1, is_alone):
                 return False
             page = pool.take()
             if is_new:

@@ -8,10 +8,12 @@ class PagePool:
 
     Where a page takes memory only once it is used, lower `idle_limit`. Past that many, idle pages
     are evicted before a new one is used. It rises when an evicted key is asked for again.
+    Pages past `budget` are used only by a job that runs alone, and cannot do without them.
     """
 
-    def __init__(self, size: int) -> None:
-        self.size = self.idle_limit = size
+    def __init__(self, size: int, budget: int | None = None) -> None:
+        self.size = size
+        self.budget = self.idle_limit = min(size, budget or size)
         self._holders: list[int] = []  # grows as pages are first used
         self._free: list[int] = []
         self._idle: OrderedDict[int, None] = OrderedDict()  # least recently used first
@@ -25,12 +27,19 @@ class PagePool:
         return key in self._page_by_key
 
     @property
+    def held(self) -> int:
+        return len(self._holders) - len(self._free) - len(self._idle)
+
+    @property
     def available(self) -> int:
-        return self.size - len(self._holders) + len(self._free) + len(self._idle)
+        return max(0, self.budget - self.held)
 
     @property
     def idle(self) -> int:
         return len(self._idle)
+
+    def has_room(self, pages: int, is_alone: bool) -> bool:
+        return pages <= (self.size - self.held if is_alone else self.available)
 
     def holders(self, page: int) -> int:
         return self._holders[page]
@@ -39,8 +48,9 @@ class PagePool:
         """A page for the caller alone. Used ones come first: the rest cost no memory yet."""
         if self._free:
             page = self._free.pop()
-        elif len(self._holders) < self.size and len(self._idle) <= self.idle_limit:
+        elif not self._idle or (len(self._holders) < self.budget and self.idle <= self.idle_limit):
             page = len(self._holders)
+            assert page < self.size
             self._holders.append(0)
         else:
             page = self._evict()
@@ -92,9 +102,9 @@ class PagePool:
         page, _ = self._idle.popitem(last=False)
         key = self._key_by_page.pop(page)
         del self._page_by_key[key]
-        if len(self._holders) < self.size:  # once all are used, the limit has nothing to save
+        if len(self._holders) < self.budget:  # once all are used, the limit has nothing to save
             self._evicted[key] = self.idle_limit, self._evictions
             self._evictions += 1
-            if len(self._evicted) > self.size:
+            if len(self._evicted) > self.budget:
                 self._evicted.popitem(last=False)
         return page

@@ -101,8 +101,9 @@ class Scheduler:
         self, groups: list[SequenceGroup], drafts: Mapping[SequenceGroup, list[int]], plan: Plan
     ) -> None:
         # All pages are found first, since a group that is in the step can no longer be pre-empted.
+        running, grow = self.running, self.tables.grow
         for group in groups:
-            while group in self.running and not self.tables.grow(group, plan.copies):
+            while group in running and not grow(group, plan.copies, len(running) == 1):
                 victim = self._victim_in(self.shares.most_served()) or next(reversed(self.running))
                 self._preempt(victim)
                 plan.copies.pop(victim, None)
@@ -184,7 +185,8 @@ class Scheduler:
             return None
         most_encoded = max(0, self._limits.source_tokens - encoded) if encoded else math.inf
         has_rows = self._rows + size.width <= self._limits.rows
-        if not has_rows or (source := self.tables.allocate(group, most_encoded)) is None:
+        source = self.tables.allocate(group, most_encoded, not self.running) if has_rows else None
+        if source is None:
             if size.source <= most_encoded:
                 self._blocked = self._blocked or group
             return None

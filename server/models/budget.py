@@ -2,10 +2,10 @@
 
 import logging
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from octavo.engine.backend import Limits
 from octavo.engine.backends.cgroups import memory_limit
-from octavo.engine.backends.probe import probe_pages
 from octavo.model.manifest import WEIGHTS_FILE, Manifest
 from octavo.server.models.heap import anonymous_bytes
 from octavo.server.settings import Settings
@@ -22,8 +22,17 @@ _TOKENIZING = 96 * _MIB
 _ACTIVATIONS = 48 * _MIB
 
 
-def cpu_cache_shares(manifests: Mapping[str, Manifest], settings: Settings) -> dict[str, int]:
-    """Bytes for each model that has a cache on the CPU. The models have been opened."""
+class CacheShare(NamedTuple):
+    """In bytes."""
+
+    budget: int
+    size: int  # more only where a request that runs alone needs it, so that none is refused
+
+
+def cpu_cache_shares(
+    manifests: Mapping[str, Manifest], settings: Settings
+) -> dict[str, CacheShare]:
+    """For each model that has a cache on the CPU. The models have been opened."""
     cached = {name: m for name, m in manifests.items() if m.cache and m.device == "cpu"}
     limit, uses = memory_limit(), _uses(list(manifests.values()), settings)
     most = (settings.kv_cache_size or _MOST_CACHE) // max(1, len(cached))
@@ -33,13 +42,12 @@ def cpu_cache_shares(manifests: Mapping[str, Manifest], settings: Settings) -> d
         certain = uses["weights"] + uses["process"] + uses["steps"]
         needs = {n: min(most, max(_USEFUL_CACHE, _longest_request(m))) for n, m in cached.items()}
         for name, need in _capped(needs, limit - certain).items():
-            least = probe_pages(cached[name]) * cached[name].layout.page_bytes
-            needs[name] = min(most, max(need, least, _LEAST_CACHE))
+            needs[name] = min(most, max(need, _LEAST_CACHE))
         spare = limit - sum(uses.values()) - sum(needs.values())
         extra = _capped({name: most - need for name, need in needs.items()}, spare)
         shares = {name: needs[name] + extra[name] for name in cached}
-    _report(limit, uses | {"cache": sum(shares.values())})
-    return shares
+    _report(limit, uses | {"cache": sum(shares.values())}, settings)
+    return {name: CacheShare(budget, most) for name, budget in shares.items()}
 
 
 def _uses(manifests: list[Manifest], settings: Settings) -> dict[str, int]:
@@ -74,13 +82,14 @@ def _capped(wanted: Mapping[str, int], total: int) -> dict[str, int]:
     return given
 
 
-def _report(limit: int, uses: Mapping[str, int]) -> None:
+def _report(limit: int, uses: Mapping[str, int], settings: Settings) -> None:
     parts = ", ".join(f"{name} {size // _MIB}" for name, size in uses.items())
     logger.info("Memory budget, of %d MiB: %s", limit // _MIB, parts)
     if (total := sum(uses.values())) > limit:
         logger.warning(
             "At its fullest the server may need %d MiB, and the limit is %d. Raise the limit, "
-            "lower --kv-cache-size or --max-queue-bytes, or serve fewer models.",
+            "lower %s--max-queue-bytes, or serve fewer models.",
             total // _MIB,
             limit // _MIB,
+            "--kv-cache-size or " if settings.kv_cache_size else "",
         )

@@ -16,7 +16,7 @@ from octavo.model.bundle import Bundle
 from octavo.model.manifest import CacheLayout, Manifest
 from octavo.server.errors import StartError
 from octavo.server.models.attention_maps import AttentionMaps
-from octavo.server.models.budget import cpu_cache_shares
+from octavo.server.models.budget import CacheShare, cpu_cache_shares
 from octavo.server.models.served_model import ServedModel
 from octavo.server.settings import Settings
 
@@ -46,13 +46,14 @@ def load_models(
         manifest, backend, cache = bundle.manifest, backends[name], ""
         engine: BaseEngine[Any]
         if manifest.cache:
-            backend.reserve(_count_pages(name, manifest, shares[name]))
-            cache = f", cache of {backend.pages * backend.limits.page_size} tokens"
+            backend.reserve(_count_pages(name, manifest, shares[name].size))
             engine = Engine(
                 backend,
                 prefix_cache=settings.prefix_cache,
                 speculative_decoding=settings.speculative_decoding,
+                page_budget=max(1, shares[name].budget // manifest.layout.page_bytes),
             )
+            cache = f", cache of {engine.pool.budget * backend.limits.page_size} tokens"
             if manifest.device == "cpu":  # a GPU's cache takes all of its memory at once
                 engine.pool.idle_limit = _idle_pages(manifest.layout)
         else:
@@ -68,7 +69,9 @@ def _idle_pages(layout: CacheLayout) -> int:
     return max(_IDLE_BYTES // layout.page_bytes, _IDLE_TOKENS // layout.page_size)
 
 
-def _gpu_cache_shares(manifests: Mapping[str, Manifest], settings: Settings) -> dict[str, int]:
+def _gpu_cache_shares(
+    manifests: Mapping[str, Manifest], settings: Settings
+) -> dict[str, CacheShare]:
     names = [name for name, each in manifests.items() if each.cache and each.device != "cpu"]
     if not names:
         return {}
@@ -76,7 +79,7 @@ def _gpu_cache_shares(manifests: Mapping[str, Manifest], settings: Settings) -> 
     size = settings.kv_cache_size or int(free * GPU_CACHE_SHARE)
     if size > free:
         raise StartError(f"--kv-cache-size is {size} bytes, and the GPU has {free} free")
-    return dict.fromkeys(names, size // len(names))
+    return dict.fromkeys(names, CacheShare(size // len(names), size // len(names)))
 
 
 def _count_pages(name: str, manifest: Manifest, budget: int) -> int:

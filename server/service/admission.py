@@ -11,12 +11,13 @@ from octavo.engine.jobs import WEIGHTS, Caller
 from octavo.server.errors import CallError
 from octavo.server.service.backlog import Backlog
 from octavo.server.service.queue import FlowName
-from octavo.server.service.workload import Workload
+from octavo.server.service.workload import Cost, Workload
 
 # A call's own time is taken at its best, so that only load refuses it, and others' at their worst.
 _OWN_TRUST, _OTHERS_TRUST = 0.95, 1.3
 _FRESH_SECONDS = 3e-4  # for each open call, which keeps summing to a small share of the time
 _WANTING_SECONDS = 2
+_NO_TRIAL_SECONDS = 10  # after a call has missed its deadline
 _PUSHBACK_SECONDS = 0.05, 10.0
 _STARTED_GRACE, _WAITING_GRACE = 1, 0.85  # of a drain's time, that such calls are kept within
 _ENDINGS, _MANY_HANG_UPS = 24, 6
@@ -31,6 +32,7 @@ class Admission:
         self._backlogs: dict[FlowName, Backlog] = {}
         self._summed = -math.inf
         self._refused: dict[FlowName, float] = {}  # when it last was
+        self._missed: dict[FlowName, float] = {}  # likewise, a deadline
         self._endings: dict[str, deque[float]] = {}  # by key: the age of a hang-up, or else inf
 
     @property
@@ -47,8 +49,11 @@ class Admission:
         if self._is_fresh(now):
             self._add(self._backlogs, workload)
 
-    def leave(self, workload: Workload) -> None:
+    def leave(self, workload: Workload, now: float) -> None:
         del self._open[workload]
+        caller = workload.caller
+        if now - caller.arrival >= _OWN_TRUST * (caller.deadline - caller.arrival):
+            self._missed[_flow_of(caller)] = now
 
     def learn_patience(self, caller: Caller, hung_up: bool, now: float) -> None:
         """Where many of a key's callers hang up, the engine takes their patience as a deadline."""
@@ -91,25 +96,27 @@ class Admission:
 
         self._engine.shares.closing = now + seconds
         work = fixed = longest = 0.0
+        slowing = 1.0  # of an empty step, by the committed calls that will outlast the drain
         for workload in sorted(self._open, key=precedence) if self._costs.steps else ():
             cost, has_started = workload.cost_left(), workload.caller.progress.has_started
             own, own_fixed = cost.prefill + cost.decode, cost.fixed * cost.batches
-            needed = work + own + max(fixed + own_fixed, longest, cost.fixed)
+            needed = work + own + slowing * max(fixed + own_fixed, longest, cost.fixed)
             allowed = seconds * (_STARTED_GRACE if has_started else _WAITING_GRACE)
-            if workload in committed or self._costs.pace * needed <= allowed:
+            if self._costs.pace * needed <= allowed:
                 work, fixed, longest = work + own, fixed + own_fixed, max(longest, cost.fixed)
+            elif workload in committed:
+                slowing += cost.decode / cost.fixed
             else:
                 yield workload
 
     def _check(self, workload: Workload, backlogs: dict[FlowName, Backlog], now: float) -> None:
-        caller, cost, pace = workload.caller, workload.long_cost(), self._costs.pace
+        caller, cost = workload.caller, workload.long_cost()
         flow = _flow_of(caller)
         if caller.deadline < math.inf:
-            own = backlogs[flow].delay(cost) if flow in backlogs else 0
-            # With only half of its own work, the key that has less open is the first to get in.
-            rivalry = self._rivalry(backlogs, flow, own + cost.shared / 2, now)
-            delay = pace * _OTHERS_TRUST * (own + rivalry)
-            needed, allowed = pace * _OWN_TRUST * cost.alone + delay, caller.deadline - now
+            if self._can_spare_a_trial(backlogs, flow, now):
+                cost, caller.progress.is_on_trial = workload.short_cost(), True
+            needed, delay = self._time_for(cost, backlogs, flow, now)
+            allowed = caller.deadline - now
             about = "It would take about {:.2g} s, and its deadline is in {:.2g} s"
         else:
             needed = delay = self._wait(backlogs, flow, cost.prefill / cost.jobs, now)
@@ -120,8 +127,26 @@ class Admission:
             raise CallError(
                 "OVERLOADED",
                 f"The server is too busy for this call. {about.format(needed, max(0, allowed))}.",
-                retry_after=_pushback(min(needed - allowed, delay)),
+                # Steps get no shorter until a call ends.
+                retry_after=max(_pushback(min(needed - allowed, delay)), self.time_to_room(now)),
             )
+
+    def _time_for(
+        self, cost: Cost, backlogs: dict[FlowName, Backlog], flow: FlowName, now: float
+    ) -> tuple[float, float]:
+        """The seconds that a new call would take, and the part of them that is due to others."""
+        own = backlogs[flow].delay(cost) if flow in backlogs else 0
+        # With only half of its own work, the key that has less open is the first to get in.
+        rivalry = self._rivalry(backlogs, flow, own + cost.shared / 2, now)
+        delay = self._costs.pace * _OTHERS_TRUST * (own + rivalry)
+        return self._costs.pace * _OWN_TRUST * cost.alone + delay, delay
+
+    def _can_spare_a_trial(
+        self, backlogs: dict[FlowName, Backlog], flow: FlowName, now: float
+    ) -> bool:
+        """An answer may be far shorter than others, and only running it shows that."""
+        has_missed = now < self._missed.get(flow, -math.inf) + _NO_TRIAL_SECONDS
+        return not has_missed and all(backlog.has_room for backlog in backlogs.values())
 
     def _wait(
         self, backlogs: dict[FlowName, Backlog], flow: FlowName, prefill: float, now: float

@@ -10,6 +10,7 @@ from octavo.server.service.workload import Cost, Workload
 
 _MOST_TURNOVER = 3
 _NEARLY = 0.8
+_FEW_STEPS = 4
 
 
 class Backlog:
@@ -22,7 +23,7 @@ class Backlog:
         self._costs = costs
         self._work: list[float] = []  # of each call, in order
         self._work_steps = self._work_a_step = 0.0
-        self._running_time = self._running_space = 0.0  # in batches
+        self._running_space = self._all_jobs_time = self._first_jobs_time = 0.0  # in batches
         # Calls take turns, so these count one job of each call that waits.
         self._waiting_time = self._waiting_space = self._waiting_decode = self._short_prefill = 0.0
         self._long_prefills: list[float] = []
@@ -34,7 +35,8 @@ class Backlog:
         self._work_steps += work * cost.steps
         self._work_a_step += work / cost.steps
         if caller.progress.has_started:
-            self._running_time += min(1, cost.time_share)
+            self._all_jobs_time += cost.time_share
+            self._first_jobs_time += min(1, cost.time_share / cost.jobs)
             self._running_space += min(1, cost.space_share)
             left = workload.cost_left()
             self.fewest_steps = min(self.fewest_steps, left.steps * max(1, left.batches))
@@ -49,6 +51,19 @@ class Backlog:
             self._long_prefills.append(prefill)
         else:
             self._short_prefill += prefill
+
+    @property
+    def _running_time(self) -> float:
+        """Past one batch, a call starts only its first job."""
+        return max(self._first_jobs_time, min(1, self._all_jobs_time))
+
+    @property
+    def has_room(self) -> bool:
+        """Whether a new job would start within a few steps."""
+        batches = max(
+            self._running_time + self._waiting_time, self._running_space + self._waiting_space
+        )
+        return batches < _NEARLY and self._short_prefill < _FEW_STEPS * self._costs.step_seconds
 
     @property
     def step_seconds(self) -> float:

@@ -10,7 +10,7 @@ from octavo.engine.jobs import WEIGHTS, Priority
 from octavo.server.errors import CallError, StartError
 
 _SEPARATOR = r"\s*[\s,;:=|]\s*"
-_HEADER = re.compile(rf"name{_SEPARATOR}key({_SEPARATOR}priority)?", re.IGNORECASE)
+_HEADER = re.compile(rf"name{_SEPARATOR}key({_SEPARATOR}[\w -]+)?", re.IGNORECASE)
 _ENTRY = re.compile(
     rf"([\w.@-]{{1,64}}){_SEPARATOR}([A-Za-z0-9._~+/-]{{16,}}=*)"
     rf"(?:{_SEPARATOR}(?ai:({'|'.join(WEIGHTS)})))?"

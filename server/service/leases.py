@@ -35,6 +35,11 @@ class TaskLease:
     refusal: CallError | None = None
     _is_abandoned: bool = False
 
+    @property
+    def has_answered(self) -> bool:
+        """In part, as a stream does."""
+        return self.task.is_streamed and self.call.usage.output_tokens > 0
+
     def refuse(self, error: CallError) -> None:
         """Ends the call wherever it is. Its room in the queue is free at once."""
         if not self.refusal:

@@ -54,8 +54,9 @@ class Queue:
             )
         if self.is_full:
             raise self.no_place()
-        if self.used.jobs + jobs > self.capacity.jobs:
-            raise _full(f"{self.capacity.jobs} sequences")
+        # Small calls are bounded by their places, and the largest leaves room for one like it.
+        if jobs > JOBS_PER_PLACE and self.used.jobs + jobs > 2 * self.capacity.jobs:
+            raise _full(f"{2 * self.capacity.jobs} sequences")
         held.jobs += jobs
         self.used.jobs += jobs
         self._set_places(held, 1)

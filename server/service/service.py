@@ -181,11 +181,7 @@ class Service:
                 lease.refuse(_draining())
             return
         # What a stream has sent cannot be taken back, so a retry would not be seamless.
-        committed = {
-            workload
-            for workload, lease in self._admitted.items()
-            if lease.task.is_streamed and lease.call.usage.output_tokens
-        }
+        committed = {workload for workload, lease in self._admitted.items() if lease.has_answered}
         for admission in self.admissions.values():
             for workload in admission.drain(seconds, committed, time.monotonic()):
                 self._admitted[workload].refuse(_draining())
@@ -212,11 +208,11 @@ class Service:
             yield
             admission.learn_patience(caller, False, time.monotonic())
         except asyncio.CancelledError:
-            if not lease.refusal:
+            if not (lease.refusal or lease.has_answered):
                 admission.learn_patience(caller, True, time.monotonic())
             raise
         finally:
-            admission.leave(workload)
+            admission.leave(workload, time.monotonic())
             del self._admitted[workload]
 
     def _make_place(self, name: str, flow: FlowName) -> None:

@@ -55,6 +55,11 @@ class Workload:
             return self._cost(1, mean.most_steps, 1)
         return self.cost_left()._replace(fixed=mean.most_steps * self._forecast.costs.rates.step)
 
+    def short_cost(self) -> Cost:
+        """Likewise, if they are as short as it allows."""
+        self._estimate()
+        return self._cost(self._count, self._sample[0].answer.least, self._count)
+
     def cost_left(self) -> Cost:
         mean, progress = self._estimate(), self.caller.progress
         unread = max(0, self._count - progress.input_tokens / mean.input_tokens)

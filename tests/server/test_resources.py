@@ -51,7 +51,10 @@ def test_no_limit_stops_a_start(bundle, monkeypatch, caplog, limit, size, cache,
     (model,) = load_models({"m": bundle("llama")}, Settings(kv_cache_size=size))
     assert budget(caplog.text)["cache"] == cache
     assert ("may need" in caplog.text) == warns
-    assert model.backend.pages * model.manifest.layout.page_size >= model.manifest.context_length
+    page_bytes = model.manifest.layout.page_bytes
+    assert model.engine.pool.budget == cache * MIB // page_bytes
+    # What a request may need does not depend on the limit.
+    assert model.backend.pages == max(cache, 2048) * MIB // page_bytes
 
 
 def test_a_loaded_model_does_not_keep_every_prompt(bundle):

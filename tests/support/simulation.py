@@ -97,10 +97,11 @@ class Simulation:
                 self._pass_time(min(until, self._events[0][0]))
         return calls
 
-    def drain(self, seconds):
+    def drain(self, seconds, streams=()):
         end = self.now + seconds
-        while self._open:
-            for workload in list(self.admission.drain(end - self.now, set(), self.now)):
+        committed = {self._open[call][0] for call in streams}
+        while self._open and self.now < end + 1:
+            for workload in list(self.admission.drain(end - self.now, committed, self.now)):
                 self._end(self._calls[workload.caller], "DRAINING")
             self.run(until=self.now + 0.1)
 
@@ -165,7 +166,7 @@ class Simulation:
             for job in jobs:
                 self.engine.cancel(job)
             self.admission.learn_patience(workload.caller, status == "HUNG_UP", self.now)
-            self.admission.leave(workload)
+            self.admission.leave(workload, self.now)
 
 
 def sentence(rng, at, **how):

@@ -14,9 +14,9 @@ from octavo.engine.scheduling.pool import PagePool
 from support.token_backend import TokenBackend
 
 
-def make_engine(pages=100, prefix_cache=True, **limits):
+def make_engine(pages=100, prefix_cache=True, page_budget=None, **limits):
     backend = TokenBackend(pages, **limits)
-    return Engine(backend, prefix_cache=prefix_cache), backend
+    return Engine(backend, prefix_cache=prefix_cache, page_budget=page_budget), backend
 
 
 def finish(engine):
@@ -33,7 +33,8 @@ def check_pages(engine):
     for group in running:
         held.update(group.source_pages + [page for s in group.sequences for page in s.pages])
     assert all(engine.pool.holders(page) == count for page, count in held.items())
-    assert engine.pool.available == engine.pool.size - len(held)
+    assert engine.pool.held == len(held) <= engine.pool.size
+    assert len(held) <= engine.pool.budget or len(running) == 1
     for group in engine._by_group.keys() - running:
         assert not group.source_pages
         assert not any(sequence.pages for sequence in group.sequences)
@@ -68,9 +69,18 @@ requests = st.tuples(
     st.sampled_from([0, 6, 30]),
     st.booleans(),
     st.sampled_from([None, 0.001, 0.1]),
+    st.none() | st.integers(1, 12),
 )
 def test_every_request_ends_with_its_own_answer_and_no_page_leaks(
-    traffic, encodes, spare, budget, prefix_cache, speculation_rows, cancels_in_flight, step_seconds
+    traffic,
+    encodes,
+    spare,
+    budget,
+    prefix_cache,
+    speculation_rows,
+    cancels_in_flight,
+    step_seconds,
+    page_budget,
 ):
     arrivals, cancels, now, caller = {}, {}, 0, Caller()
     for text, max_tokens, beams, gap, cancel_after, call in traffic:
@@ -91,7 +101,7 @@ def test_every_request_ends_with_its_own_answer_and_no_page_leaks(
     pages = max(job.worst_case_pages(TokenBackend().limits) for job in arrivals) + spare
     limits = {"step_tokens": budget, "source_tokens": 20, "rows": min(budget, 8)}
     engine, backend = make_engine(
-        pages, **limits, prefix_cache=prefix_cache, speculation_rows=speculation_rows
+        pages, prefix_cache, page_budget, **limits, speculation_rows=speculation_rows
     )
 
     engine.clock = lambda: 0.5  # so a deadline of 1 is always near, and never passes
@@ -118,7 +128,7 @@ def test_every_request_ends_with_its_own_answer_and_no_page_leaks(
             engine.time_step(step_seconds, step_seconds)
 
     assert not engine.is_busy
-    assert engine.pool.available == pages
+    assert not engine.pool.held
     assert answers.keys() >= arrivals.keys() - cancels.keys()
     assert all(len(step.targets.tokens) <= budget for step in backend.steps)
     assert all(len(step.sources.tokens) <= 20 for step in backend.steps)

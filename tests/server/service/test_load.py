@@ -9,6 +9,8 @@ import pytest
 
 from octavo.proto.v1 import inference_pb2 as pb
 from octavo.proto.v1.inference_pb2_grpc import InferenceServiceStub
+from octavo.server.errors import CallError
+from octavo.server.service.queue import Queue, Share
 from support.servers import FaultyServer, refusal, wait_until
 
 KEYS = {"a": "a" * 16, "b": "b" * 16, "capped": "c" * 16}
@@ -19,7 +21,7 @@ PLACES = 8
 def running(bundle, tmp_path_factory):
     keys = tmp_path_factory.mktemp("keys") / "keys"
     keys.write_text(
-        f"name,key,priority\na,{KEYS['a']},\nb,{KEYS['b']}\ncapped,{KEYS['capped']},Low"
+        f"Name,Key,Max priority\na,{KEYS['a']},\nb,{KEYS['b']}\ncapped,{KEYS['capped']},Low"
     )
     models = f"chat={bundle('llama-long')}", f"bert={bundle('bert')}"
     flags = "--max-queue", PLACES, "--api-keys-file", keys, "--log-format", "json", "--http-api"
@@ -123,6 +125,14 @@ def test_a_large_call_leaves_places_for_others_and_is_not_refused_for_them(serve
     wait_until(lambda: server.metric("requests_waiting") + server.metric("queue_used_bytes") > 16e3)
     server.set_fault("")
     assert [len(call.result().sequences) for call in calls] == [1024, 1, 1024]
+
+
+def test_the_largest_call_locks_out_no_other():
+    queue = Queue(1024, 2**20)
+    for jobs in (100, queue.capacity.jobs, 1000, *[1] * 1000):
+        queue.take_place(Share(), jobs)
+    with pytest.raises(CallError, match="sequences is full"):
+        queue.take_place(Share(), queue.capacity.jobs)
 
 
 def test_a_key_that_has_filled_the_queue_gives_way_to_another(server, send):

@@ -90,12 +90,39 @@ def test_an_idle_server_refuses_nothing_and_stops_at_the_deadline():
     assert call.status == "LATE" and simulation.now < 11.1
 
 
-def test_a_short_deadline_is_not_refused_for_the_length_of_others_answers():
-    simulation = Simulation(CHAT)
-    essays = [Call(10 * n, 10, 800, max_tokens=1000) for n in range(3)]
-    question = Call(22, 10, 5, max_tokens=1000, timeout=2)
-    simulation.run([*essays, question])
-    assert question.status == "OK"
+@pytest.mark.parametrize("beside", [1, 12])
+def test_a_short_deadline_is_not_refused_for_the_length_of_others_answers(beside):
+    essays = [Call(at, 10, 300, max_tokens=1000) for at in [0, 0, *[10] * beside]]
+    questions = [Call(10 + t, 10, 2, max_tokens=1000, timeout=t) for t in (0.5, 1, 1.5, 2, 2.5)]
+    Simulation(CHAT).run(essays + questions)
+    assert share_with("OK", questions) == 1
+
+
+def test_calls_are_not_tried_in_case_they_are_short_once_such_calls_are_late():
+    calls = Simulation(CHAT).run(arrivals(chat, 3 * CHAT_CAPACITY, 20, timeout=1.5))
+    assert share_with("LATE", calls) < 0.05
+
+
+@pytest.mark.parametrize("slack", [0.8, 1, 1.05])
+def test_a_long_call_that_is_short_of_time_holds_up_no_short_one(slack):
+    (alone,) = warm().run([Call(10, 10, 600)])
+    short = Call(10.5, 8, 8, timeout=2)
+    warm().run([Call(10, 10, 600, timeout=slack * alone.seconds), short])
+    assert short.seconds < 0.5
+
+
+def test_several_large_calls_lock_out_no_short_one_that_has_a_deadline():
+    short = [Call(at, 8, 8, timeout=1.5) for at in (7, 8, 9)]
+    large = [Call(5, 30, 30, jobs=200) for _ in range(6)]
+    warm(TRANSLATOR, "translator").run(large + short, until=11)
+    assert share_with("OK", short) == 1
+
+
+def test_callers_who_once_hung_up_do_not_wait_for_a_large_call():
+    impatient = [Call(5 + n / 10, 10, 500, hangs_up=0.02) for n in range(8)]
+    short = Call(8, 8, 8)
+    warm().run([*impatient, Call(7, 30, 30, jobs=400), short], until=12)
+    assert short.seconds < 1
 
 
 def test_a_cached_prompt_is_not_counted_as_work():
@@ -193,6 +220,14 @@ def test_a_drain_finishes_what_it_can_and_refuses_the_rest_at_once():
     refused = [call for call in calls if call.status == "DRAINING"]
     assert sum(call.seconds < 3.3 for call in refused) > 0.9 * len(refused)
     assert not any(call.moments for call in refused)
+
+
+def test_a_stream_that_will_outlast_a_drain_gets_no_other_call_refused():
+    simulation, stream = warm(), Call(5, 10, 4000)
+    others = [Call(5.5, 10, 60) for _ in range(10)]
+    simulation.run([stream, *others], until=5.6)
+    simulation.drain(5, [stream])
+    assert share_with("OK", others) == 1
 
 
 def test_step_times_are_learned_again_when_the_device_slows_and_a_stall_is_forgotten():
