@@ -32,7 +32,7 @@ class Pacing:
     def is_hopeless(self, group: SequenceGroup, size: JobSize) -> bool:
         caller, flow = group.caller, self._shares.call_of(group).flow
         if not flow.running or not self._costs.steps:
-            return False
+            return False  # it may be misjudged, so it gets its chance where that costs no one
         estimate = self._forecast.estimate(size, caller.deadline - caller.arrival)
         steps = size.answer.least if caller.progress.is_on_trial else estimate.steps
         # Jobs like it will start while it runs, and their prompts will lengthen its steps.

@@ -141,12 +141,11 @@ class Shares(Generic[W]):
             del flow.idle[call]
             (flow.hopeless if has_deadline else flow.stale)[call] = None
             caller.progress.is_late = True
+        if flow.hopeless and not is_hopeless((newest := next(reversed(flow.hopeless))).next):
+            return newest  # the load that it was judged by has passed
         if flow.stale:
             return next(reversed(flow.stale) if patience < math.inf else iter(flow.stale))
-        if flow.busy:
-            return min(flow.busy, key=lambda call: len(call.running))
-        # It may have been misjudged, so it gets its chance where that costs no one.
-        return next(reversed(flow.hopeless)) if flow.hopeless and not flow.running else None
+        return min(flow.busy, key=lambda call: len(call.running), default=None)
 
     def taking_part(self, is_hurried: Callable[[Flow[W]], bool]) -> list[Flow[W]]:
         """The flows of the next step, least served first.
