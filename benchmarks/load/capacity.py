@@ -7,7 +7,7 @@ from benchmarks.load.calls import DEADLINE, now, offer
 from benchmarks.load.figures import heading, show
 from benchmarks.load.rig import Rig
 
-_QUEUES = (4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192)
+_QUEUES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192)
 _USUAL_LOAD, _OTHER_LOADS = 3, (1.5, 6)  # times the rough rate
 _TRIAL_SECONDS, _ROUGH_CALLS = 12, 8
 _PAST_THE_PEAK = 0.85

@@ -63,7 +63,8 @@ class Backlog:
         batches = max(
             self._running_time + self._waiting_time, self._running_space + self._waiting_space
         )
-        return batches < _NEARLY and self._short_prefill < _FEW_STEPS * self._costs.step_seconds
+        prefill = self._short_prefill + sum(self._long_prefills)
+        return batches < _NEARLY and prefill < _FEW_STEPS * self._costs.step_seconds
 
     @property
     def step_seconds(self) -> float:
