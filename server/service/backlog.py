@@ -36,7 +36,7 @@ class Backlog:
         self._work_a_step += work / cost.steps
         if caller.progress.has_started:
             self._all_jobs_time += cost.time_share
-            self._first_jobs_time += min(1, cost.time_share / cost.jobs)
+            self._first_jobs_time += min(1, cost.time_share / max(1, cost.jobs))
             self._running_space += min(1, cost.space_share)
             left = workload.cost_left()
             self.fewest_steps = min(self.fewest_steps, left.steps * max(1, left.batches))

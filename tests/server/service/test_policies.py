@@ -65,6 +65,11 @@ def test_a_device_whose_steps_cost_the_same_full_or_empty_is_filled():
     assert share_with("LATE", calls) < 0.05 and share_with("OK", calls) > 0.45
 
 
+def test_an_encoder_admits_calls_while_the_last_texts_of_another_are_in_a_step():
+    calls = [Call(5 + n / 50, 100, 1, jobs=2, timeout=5) for n in range(20)]
+    assert share_with("OK", warm(TRANSLATOR, "encoder").run(calls)) == 1
+
+
 def test_callers_who_send_no_deadline_and_hang_up_are_served_newest_first(full_speed):
     calls = Simulation(CHAT).run(arrivals(chat, 3 * CHAT_CAPACITY, SECONDS, hangs_up=5))
     assert not share_with("OVERLOADED", calls)
