@@ -110,15 +110,15 @@ class Admission:
                 yield workload
 
     def _check(self, workload: Workload, backlogs: dict[FlowName, Backlog], now: float) -> None:
-        caller, cost = workload.caller, workload.long_cost()
-        flow = _flow_of(caller)
+        caller, flow = workload.caller, _flow_of(workload.caller)
         if caller.deadline < math.inf:
-            if self._can_spare_a_trial(backlogs, flow, now):
-                cost, caller.progress.is_on_trial = workload.short_cost(), True
+            caller.progress.is_on_trial = self._can_spare_a_trial(backlogs, flow, now)
+            cost = workload.short_cost() if caller.progress.is_on_trial else workload.long_cost()
             needed, delay = self._time_for(cost, backlogs, flow, now)
             allowed = caller.deadline - now
             about = "It would take about {:.2g} s, and its deadline is in {:.2g} s"
         else:
+            cost = workload.long_cost()
             needed = delay = self._wait(backlogs, flow, cost.prefill / cost.jobs, now)
             allowed = self._max_wait or 0
             about = "It would wait about {:.2g} s, and the server's --max-wait is {:g} s"

@@ -155,6 +155,11 @@ class FaultyServer(Server):
         self._switch.with_name("next").write_text(str(fault))
         self._switch.with_name("next").replace(self._switch)
 
+    def check_recovers(self):
+        self.set_fault("")
+        self.wait_until_idle()
+        assert "Traceback" not in self.log
+
     def hang_in_a_step(self):
         """Returns once a running request's step hangs, so that no later call can be in it."""
         hung = self._switch.with_suffix(".hung")

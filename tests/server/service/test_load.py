@@ -32,9 +32,7 @@ def running(bundle, tmp_path_factory):
 @pytest.fixture
 def server(running):
     yield running
-    running.set_fault("")
-    running.wait_until_idle()
-    assert "Traceback" not in running.log
+    running.check_recovers()
 
 
 @pytest.fixture

@@ -25,9 +25,7 @@ def running(bundle):
 def server(running):
     running.set_fault(0.005)
     yield running
-    running.set_fault("")
-    running.wait_until_idle()
-    assert "Traceback" not in running.log
+    running.check_recovers()
 
 
 @pytest.fixture

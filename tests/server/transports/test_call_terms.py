@@ -42,9 +42,7 @@ def running(bundle):
 @pytest.fixture
 def server(running):
     yield running
-    running.set_fault("")
-    running.wait_until_idle()
-    assert "Traceback" not in running.log
+    running.check_recovers()
 
 
 @pytest.mark.parametrize("name", METHODS)
