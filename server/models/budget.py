@@ -20,6 +20,12 @@ _CODE = 64 * _MIB  # the libraries' pages, which are not anonymous
 _TEMPLATE_PROCESS, _MAPS_PROCESS = 24 * _MIB, 64 * _MIB
 _TOKENIZING = 96 * _MIB
 _ACTIVATIONS = 48 * _MIB
+_COPIES = 4  # of a request, while it is parsed
+
+
+def intake_bytes(settings: Settings) -> int:
+    """What may be arriving at once. A lower figure refuses nothing, and slows large requests."""
+    return min(settings.max_queue_bytes, memory_limit() // 32)
 
 
 class CacheShare(NamedTuple):
@@ -62,7 +68,8 @@ def _uses(manifests: list[Manifest], settings: Settings) -> dict[str, int]:
             for each in manifests
         ),
         "tokenizing": _TOKENIZING,
-        "queues": (len(manifests) + 1) * settings.max_queue_bytes,  # and what is being received
+        "queues": len(manifests) * settings.max_queue_bytes,
+        "receiving": _COPIES * intake_bytes(settings),
     }
 
 

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from octavo.engine.jobs import WEIGHTS, Caller, Priority
 from octavo.model.errors import BundleChangedError, InputError, quoted
 from octavo.server.errors import CallError, as_call_error, engine_down, invalid
+from octavo.server.models.budget import intake_bytes
 from octavo.server.models.served_model import ServedModel
 from octavo.server.service.admission import Admission
 from octavo.server.service.calls import Call
@@ -49,7 +50,7 @@ class Service:
         self.admissions = {
             model.name: Admission(model.engine, settings.max_wait) for model in models
         }
-        self.intake = Intake(settings.max_queue_bytes)
+        self.intake = Intake(intake_bytes(settings))
         self.lanes = Lanes()
         self.engines = Engines([model.engine for model in models], settings.stall_seconds)
         self.draining = False

@@ -38,6 +38,7 @@ def test_the_default_cache_is_what_the_limit_leaves(bundle, tmp_path):
         uses = budget(server.log)
         assert 1024 - len(uses) <= sum(uses.values()) <= 1024
         assert server.metric("kv_cache_capacity_bytes") // MIB in (uses["cache"] - 1, uses["cache"])
+        assert uses["receiving"] == 4 * 1024 // 32
         assert "WARNING" not in server.log
 
 
