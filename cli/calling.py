@@ -2,7 +2,8 @@
 
 import argparse
 import os
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,7 @@ from octavo.cli.errors import CommandError
 from octavo.proto.v1.options import OPTION_FIELDS
 
 if TYPE_CHECKING:
-    from octavo.client import Client, Tls
+    from octavo.client import CallWarning, Client, Tls
 
 # Every other generation option has a flag.
 _CLIENTS_ONLY = {
@@ -83,14 +84,15 @@ def read_tls(arguments: argparse.Namespace) -> "bool | Tls":
     return bool(arguments.tls) if files == Tls() else files
 
 
-@contextmanager
-def connect(arguments: argparse.Namespace) -> Iterator["Client"]:
+def open_client(arguments: argparse.Namespace) -> "Client":
     from octavo.client import Client
 
-    with (
-        explaining_failures(arguments),
-        Client(arguments.server, api_key=arguments.api_key, tls=read_tls(arguments)) as client,
-    ):
+    return Client(arguments.server, api_key=arguments.api_key, tls=read_tls(arguments))
+
+
+@contextmanager
+def connect(arguments: argparse.Namespace) -> Iterator["Client"]:
+    with explaining_failures(arguments), open_client(arguments) as client:
         yield client
 
 
@@ -114,6 +116,11 @@ def explaining_failures(arguments: argparse.Namespace) -> Iterator[None]:
 
 def show(text: str, end: str = "") -> None:
     print(printable(text), end=end, flush=True)
+
+
+def show_warnings(warnings: Iterable["CallWarning"]) -> None:
+    for each in warnings:
+        print(printable(f"Warning: {each.message} [{each.kind}]"), file=sys.stderr)
 
 
 def printable(text: str) -> str:

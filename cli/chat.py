@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from octavo.cli.calling import add_call_arguments, call_options, connect, show
+from octavo.cli.calling import add_call_arguments, call_options, connect, show, show_warnings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,6 +32,7 @@ def run(arguments: argparse.Namespace) -> None:
                 if searches
                 else client.stream(messages=messages, **options)
             ):
+                show_warnings(chunk.warnings)
                 show(chunk.text)
                 answer += chunk.text
             print()

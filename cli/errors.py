@@ -2,7 +2,7 @@
 
 from octavo.engine.backends.errors import DeviceError
 from octavo.export.errors import ExportError
-from octavo.model.errors import BundleError, CheckpointError, TrainingError
+from octavo.model.errors import BundleError, CheckpointError, TableError, TrainingError
 from octavo.server.errors import EngineError, StartError
 
 
@@ -15,6 +15,7 @@ EXPECTED = (
     CheckpointError,
     BundleError,
     ExportError,
+    TableError,
     TrainingError,
     DeviceError,
     StartError,

@@ -5,7 +5,7 @@ import dataclasses
 import json
 import sys
 
-from octavo.cli.calling import add_call_arguments, call_options, connect, show
+from octavo.cli.calling import add_call_arguments, call_options, connect, show, show_warnings
 from octavo.cli.errors import CommandError
 
 
@@ -22,10 +22,12 @@ def run(arguments: argparse.Namespace) -> None:
     with connect(arguments) as client:
         if arguments.stream:
             for chunk in client.stream(prompt, **call_options(arguments)):
+                show_warnings(chunk.warnings)
                 show(chunk.text)
             print()
             return
         result = client.generate(prompt, **call_options(arguments))
+    show_warnings(result.warnings)
     if arguments.json:
         print(json.dumps(dataclasses.asdict(result), ensure_ascii=False))
     else:

@@ -1,10 +1,10 @@
-"""Translate a text file on a running server, and keep its layout."""
+"""Translate a file or a folder on a running server, and keep its layout."""
 
 import argparse
-import io
 import logging
 import sys
 from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,70 +12,188 @@ from octavo.cli.calling import (
     add_option_arguments,
     add_server_arguments,
     call_options,
-    connect,
+    explaining_failures,
+    open_client,
     printable,
 )
 from octavo.cli.errors import CommandError
 
 if TYPE_CHECKING:
-    from octavo.client import Client
+    from rich.progress import Progress
+
+    from octavo.client._files.journal import Journal
+    from octavo.client._files.parts import PartTranslator
 
 logger = logging.getLogger(__name__)
 
-_CHARACTERS_A_CALL = 16_000  # about 130 sentences: a full batch, and seconds of work
+_FORMATS = "text", "markdown", "html", "srt", "vtt", "po", "json"
+_JOURNAL = ".octavo-progress"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("file", nargs="?", metavar="FILE", default="-", help="UTF-8 text (default: standard input)")
-    add("-o", "--output", type=Path, metavar="FILE", help="default: standard output")
+    about = "UTF-8 text, or a folder of such files (default: standard input)"
+    add("file", nargs="?", metavar="FILE", default="-", help=about)
+    about = "a file, or for a folder, a folder (default: standard output)"
+    add("-o", "--output", type=Path, metavar="FILE", help=about)
     add("--target", metavar="LANGUAGE", help="such as de; needed where the model has several")
     add("--source", metavar="LANGUAGE", help="needed where several lead to that target")
+    add("--format", choices=_FORMATS, type=str.lower, help="default: by the suffix, or else text")
+    add("--unwrap", action="store_true", help="join the lines of each paragraph of plain text")
+    about = "a CSV or TSV file of terms, each with the translation to use"
+    add("--glossary", type=Path, metavar="FILE", help=about)
+    add("--strict", action="store_true", help="exit with 1 if there is any warning")
+    about = "how long to wait for a server that goes away (default: 300)"
+    add("--wait", type=float, default=300, metavar="SECONDS", help=about)
     add_server_arguments(parser)
     add_option_arguments(parser, for_sentences=True)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    text, output = _read(arguments.file), arguments.output
-    if output and arguments.file != "-" and output.exists() and output.samefile(arguments.file):
-        raise CommandError(f"{output} is the input. Choose another file for the translation.")
-    if output and (output.is_dir() or not output.parent.is_dir()):
+    from octavo.cli.glossary import read_glossary
+    from octavo.client._files.journal import Journal
+    from octavo.client._files.parts import PartTranslator
+
+    fields = {name: getattr(arguments, name) for name in ("source", "target", "unwrap")}
+    fields |= call_options(arguments) | {"glossary": None}
+    with explaining_failures(arguments):
+        outputs, journal_path = _plan(arguments)
+        translator = PartTranslator(lambda: open_client(arguments), fields, arguments.wait)
+        with closing(translator), _progress(arguments) as bar:
+            first, journal = translator.start(), Journal(journal_path)
+            if arguments.glossary:
+                languages = first.source or arguments.source or "source", first.target
+                translator.fields["glossary"] = read_glossary(arguments.glossary, languages)
+                translator.start()
+            job = _Job(arguments, translator, journal, bar)
+            job.translate_all(outputs)
+    if job.failures:
+        raise CommandError(f"{job.failures} of {len(outputs)} files were not translated")
+    journal.remove()
+    if arguments.strict and job.warnings:
+        raise CommandError(f"--strict allows no warning, and there were {job.warnings}")
+
+
+def _plan(arguments: argparse.Namespace) -> tuple[dict[Path | None, Path | None], Path | None]:
+    """Each input with its output, where None is the standard one, and the journal's path."""
+    from octavo.client._files.folders import plan_folder
+
+    source, output = None if arguments.file == "-" else Path(arguments.file), arguments.output
+    if source and source.is_dir():
+        if not output:
+            raise CommandError(f"{source} is a folder. Name one for its translation with -o.")
+        outputs, skipped = plan_folder(source, output)
+        if skipped:
+            first = printable(str(skipped[0]))
+            logger.info("Skipping %d of no known format, such as %s", len(skipped), first)
+        _check_spared(arguments.glossary, *outputs.values())
+        output.mkdir(parents=True, exist_ok=True)
+        return dict(outputs.items()), output / _JOURNAL
+    if source:
+        source.stat()  # a file that is missing is named before any server is called
+    if not output:
+        return {source: None}, None
+    for each in (source or Path("/dev/stdin"), arguments.glossary):
+        _check_spared(each, output)
+    if output.is_dir() or not output.parent.is_dir():
         raise CommandError(f"{output} must name a file in a folder that exists")
-    with connect(arguments) as client:
-        parts = _translate(client, text, arguments)
-        if output:  # written at the end, so that a failure leaves an older file as it was
-            output.write_bytes("".join(parts).encode())
+    is_stream = output.exists() and (not output.is_file() or output.is_relative_to("/dev"))
+    return {source: output}, None if is_stream else output.with_name(f".{output.name}{_JOURNAL}")
+
+
+def _check_spared(source: Path | None, *outputs: Path) -> None:
+    for output in outputs:
+        if source and source.is_file() and output.exists() and output.samefile(source):
+            raise CommandError(f"{output} is the input. Choose another file for the translation.")
+
+
+@contextmanager
+def _progress(arguments: argparse.Namespace) -> Iterator["Progress"]:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    # On a terminal the translation itself shows the progress.
+    hidden = not console.is_terminal or (not arguments.output and sys.stdout.isatty())
+    with Progress(console=console, transient=True, disable=hidden, redirect_stdout=False) as bar:
+        yield bar
+
+
+class _Job:
+    def __init__(
+        self,
+        arguments: argparse.Namespace,
+        translator: "PartTranslator",
+        journal: "Journal",
+        bar: "Progress",
+    ) -> None:
+        self._format, self._translator, self._journal = arguments.format, translator, journal
+        self._is_folder = arguments.file != "-" and Path(arguments.file).is_dir()
+        self._bar, self._task = bar, bar.add_task("Translating")
+        self.warnings = self.failures = 0
+
+    def translate_all(self, outputs: dict[Path | None, Path | None]) -> None:
+        """In a folder, a file that is refused stops no other."""
+        sizes = {source: max(1, source.stat().st_size if source else 0) for source in outputs}
+        self._bar.update(self._task, total=sum(sizes.values()))
+        for number, (source, output) in enumerate(outputs.items(), 1):
+            name = printable(str(source or "Standard input"))
+            if self._is_folder:
+                self._report(f"{number} of {len(outputs)}: {name}")
+            try:
+                self._write(self._translate(source, name, sizes[source]), output)
+            except _RefusedError as error:
+                if not self._is_folder:
+                    raise CommandError(f"{name}: {error}") from error
+                self._report(f"{name}: {error}")
+                self.failures += 1
+
+    def _translate(self, source: Path | None, name: str, size: int) -> Iterator[str]:
+        import grpc
+
+        from octavo.client._files.folders import format_of
+
+        text, format = _read(source), self._format or format_of(source or Path())
+        try:
+            for part in self._translator.translate(text, format, self._journal):
+                for line, kind, message in part.warnings:
+                    self._report(f"{name}: Line {line}: {message} [{kind}]")
+                self.warnings += len(part.warnings)
+                self._bar.advance(self._task, size * part.size / max(1, len(text)))
+                yield part.text
+        except grpc.RpcError as error:
+            if error.code() not in (
+                grpc.StatusCode.INVALID_ARGUMENT,
+                grpc.StatusCode.RESOURCE_EXHAUSTED,
+            ):
+                raise
+            raise _RefusedError(printable(f"{error.code().name}: {error.details()}")) from error
+
+    def _write(self, parts: Iterator[str], output: Path | None) -> None:
+        if output:  # at the end, so that a failure leaves an older file as it was
+            data = "".join(parts).encode()
+            output.parent.mkdir(parents=True, exist_ok=True)
+            output.write_bytes(data)
             return
         for part in parts:
             shown = printable(part.replace("\r\n", "\n")) if sys.stdout.isatty() else part
             print(shown, end="", flush=True)
 
+    def _report(self, line: str) -> None:
+        print(printable(line), file=sys.stderr)  # which the progress bar makes room for
 
-def _read(file: str) -> str:
+
+class _RefusedError(Exception):
+    """Of one file."""
+
+
+def _read(source: Path | None) -> str:
     try:
-        return (sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()).decode()
+        text = (source.read_bytes() if source else sys.stdin.buffer.read()).decode()
     except UnicodeDecodeError as error:
-        name = "Standard input" if file == "-" else file
-        raise CommandError(f"{name} is not UTF-8. Save it as that. ({error})") from error
-
-
-def _translate(client: "Client", text: str, arguments: argparse.Namespace) -> Iterator[str]:
-    from rich.console import Console
-    from rich.progress import Progress
-
-    console, lines = Console(stderr=True), io.StringIO(text, newline="")
-    options = call_options(arguments) | {"source": arguments.source, "target": arguments.target}
-    client.translate("", **options)  # even an empty file is refused for a language that is lacking
-    # On a terminal the translation itself shows the progress.
-    hidden = not console.is_terminal or (not arguments.output and sys.stdout.isatty())
-    with Progress(console=console, transient=True, disable=hidden, redirect_stdout=False) as bar:
-        task, first_line = bar.add_task("Translating", total=len(text)), 1
-        while part := "".join(lines.readlines(_CHARACTERS_A_CALL)):
-            translation = client.translate(part, **options)
-            for sentence in translation.sentences:
-                if sentence.finish_reason == "length":
-                    line = first_line + part.count("\n", 0, sentence.source_start)
-                    logger.warning("Line %d: a translation was cut at its max tokens", line)
-            first_line += part.count("\n")
-            bar.advance(task, len(part))
-            yield translation.text
+        raise _RefusedError(f"it is not UTF-8. Save it as that. ({error})") from error
+    except OSError as error:
+        raise _RefusedError(error.strerror) from error
+    if 4 * text.count("\0") > len(text):  # as UTF-16 has
+        raise _RefusedError("it is not UTF-8 text. Save it as that.")
+    return text

@@ -3,11 +3,12 @@
 from octavo.client._async_client import AsyncClient
 from octavo.client._client import Client
 from octavo.client._connection import Tls
-from octavo.client._requests import Priority
+from octavo.client._requests import Format, Priority
 from octavo.client._results import (
     Alignment,
     Attention,
     AttentionMap,
+    CallWarning,
     Label,
     ModelInfo,
     Result,
@@ -24,7 +25,9 @@ __all__ = [
     "AsyncClient",
     "Attention",
     "AttentionMap",
+    "CallWarning",
     "Client",
+    "Format",
     "Label",
     "ModelInfo",
     "Priority",

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from octavo.client import _requests, _results
 from octavo.client._connection import DEFAULT_RETRIES, DEFAULT_SERVER, Tls, open_channel, open_stub
-from octavo.client._requests import Messages, Priority, Prompt
+from octavo.client._requests import Format, Messages, Priority, Prompt
 from octavo.client._results import Attention, Label, ModelInfo, Result, Sequence, Span, Translation
 from octavo.proto.v1 import inference_pb2 as pb
 from octavo.proto.v1.options import OptionArguments
@@ -87,7 +87,7 @@ class AsyncClient:
         call = self._stub.GenerateStream(pb.GenerateStreamRequest(**fields), timeout=timeout)
         try:
             async for response in call:
-                yield _results.read_sequence(response.chunk)
+                yield _results.read_sequence(response.chunk, response.warnings)
         finally:
             call.cancel()
 
@@ -97,14 +97,33 @@ class AsyncClient:
         *,
         target: str | None = None,
         source: str | None = None,
+        format: Format | None = None,
+        unwrap: bool = False,
+        glossary: abc.Mapping[str, str] | None = None,
+        part: tuple[int, int] | None = None,
         align: bool = False,
         model: str | None = None,
         timeout: float | None = None,
         priority: Priority | None = None,
         **options: Unpack[OptionArguments],
     ) -> Translation:
-        """A whole document, with its layout kept. The options apply to each sentence."""
-        request = _requests.translation(text, source, target, align, model, priority, options)
+        """A whole document, with its layout kept. The options apply to each sentence.
+
+        With `part`, only the paragraphs that start between those offsets of the text.
+        """
+        request = _requests.translation(
+            options,
+            part,
+            text=text,
+            source=source,
+            target=target,
+            format=format,
+            unwrap=unwrap,
+            glossary=glossary,
+            align=align,
+            model=model,
+            priority=priority,
+        )
         return _results.read_translation(await self._stub.Translate(request, timeout=timeout))
 
     async def attention(
@@ -185,7 +204,7 @@ class AsyncClient:
             model=model, question=question, context=context, priority=priority
         )
         response = await self._stub.Answer(request, timeout=timeout)
-        return _results.read_span(response.answer)
+        return _results.read_answer(response)
 
     async def tokenize(
         self,
@@ -201,7 +220,7 @@ class AsyncClient:
         response = await self._stub.Tokenize(
             pb.TokenizeRequest(model=model, prompts=prompts, priority=priority), timeout=timeout
         )
-        return list(response.token_ids[0].ids)
+        return _results.read_token_ids(response)
 
     async def list_models(self, *, timeout: float | None = None) -> list[ModelInfo]:
         return _results.read_models(

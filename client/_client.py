@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from octavo.client import _requests, _results
 from octavo.client._connection import DEFAULT_RETRIES, DEFAULT_SERVER, Tls, open_channel, open_stub
-from octavo.client._requests import Messages, Priority, Prompt
+from octavo.client._requests import Format, Messages, Priority, Prompt
 from octavo.client._results import Attention, Label, ModelInfo, Result, Sequence, Span, Translation
 from octavo.proto.v1 import inference_pb2 as pb
 from octavo.proto.v1.options import OptionArguments
@@ -89,7 +89,7 @@ class Client:
         call = self._stub.GenerateStream(pb.GenerateStreamRequest(**fields), timeout=timeout)
         try:
             for response in call:
-                yield _results.read_sequence(response.chunk)
+                yield _results.read_sequence(response.chunk, response.warnings)
         finally:
             call.cancel()
 
@@ -99,14 +99,33 @@ class Client:
         *,
         target: str | None = None,
         source: str | None = None,
+        format: Format | None = None,
+        unwrap: bool = False,
+        glossary: abc.Mapping[str, str] | None = None,
+        part: tuple[int, int] | None = None,
         align: bool = False,
         model: str | None = None,
         timeout: float | None = None,
         priority: Priority | None = None,
         **options: Unpack[OptionArguments],
     ) -> Translation:
-        """A whole document, with its layout kept. The options apply to each sentence."""
-        request = _requests.translation(text, source, target, align, model, priority, options)
+        """A whole document, with its layout kept. The options apply to each sentence.
+
+        With `part`, only the paragraphs that start between those offsets of the text.
+        """
+        request = _requests.translation(
+            options,
+            part,
+            text=text,
+            source=source,
+            target=target,
+            format=format,
+            unwrap=unwrap,
+            glossary=glossary,
+            align=align,
+            model=model,
+            priority=priority,
+        )
         return _results.read_translation(self._stub.Translate(request, timeout=timeout))
 
     def attention(
@@ -187,7 +206,7 @@ class Client:
             model=model, question=question, context=context, priority=priority
         )
         response = self._stub.Answer(request, timeout=timeout)
-        return _results.read_span(response.answer)
+        return _results.read_answer(response)
 
     def tokenize(
         self,
@@ -203,7 +222,7 @@ class Client:
         response = self._stub.Tokenize(
             pb.TokenizeRequest(model=model, prompts=prompts, priority=priority), timeout=timeout
         )
-        return list(response.token_ids[0].ids)
+        return _results.read_token_ids(response)
 
     def list_models(self, *, timeout: float | None = None) -> list[ModelInfo]:
         return _results.read_models(self._stub.ListModels(pb.ListModelsRequest(), timeout=timeout))

@@ -10,6 +10,7 @@ from octavo.proto.v1.options import OPTION_FIELDS, OptionArguments
 T = TypeVar("T")
 
 Priority = Literal["low", "normal", "high"]
+Format = Literal["text", "markdown", "html", "srt", "vtt", "po", "json"]
 Messages = Sequence[Mapping[str, str]]
 Prompt = str | Sequence[int] | Messages
 
@@ -36,24 +37,10 @@ def generation_fields(
 
 
 def translation(
-    text: str,
-    source: str | None,
-    target: str | None,
-    align: bool,
-    model: str | None,
-    priority: Priority | None,
-    options: OptionArguments,
+    options: OptionArguments, part: tuple[int, int] | None, **fields: Any
 ) -> pb.TranslateRequest:
-    given = _write_options(options)
-    return pb.TranslateRequest(
-        model=model,
-        text=text,
-        source=source,
-        target=target,
-        align=align,
-        options=given,
-        priority=priority,
-    )
+    start, end = part or (None, None)
+    return pb.TranslateRequest(options=_write_options(options), start=start, end=end, **fields)
 
 
 def attention(

@@ -1,6 +1,9 @@
 """What the clients return."""
 
-from dataclasses import dataclass
+import logging
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any, Literal, TypeVar
 
@@ -9,6 +12,7 @@ from numpy.typing import NDArray
 
 from octavo.proto.v1 import inference_pb2 as pb
 
+logger = logging.getLogger("octavo.client")
 T = TypeVar("T")
 
 FinishReason = Literal["stop", "length"]
@@ -16,6 +20,17 @@ _FINISH_REASONS: dict[int, FinishReason] = {
     pb.FINISH_REASON_STOP: "stop",
     pb.FINISH_REASON_LENGTH: "length",
 }
+
+
+@dataclass(frozen=True, kw_only=True)
+class CallWarning:
+    """About the caller's text from `start` to `end`."""
+
+    kind: str
+    message: str
+    input_index: int
+    start: int
+    end: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +51,7 @@ class Sequence:
     score: float | None  # from a beam search
     prompt_tokens: int
     cached_tokens: int
+    warnings: list[CallWarning] = field(default_factory=list)  # about its prompt's sequences
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,6 +131,8 @@ class Translation:
     output_tokens: int
     model: str
     digest: str
+    format: str = "text"
+    warnings: list[CallWarning] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,12 +156,26 @@ class Attention:
     maps: list[AttentionMap]
     model: str
     digest: str
+    warnings: list[CallWarning] = field(default_factory=list)
 
 
 def _copied(kind: type[T], message: object, **converted: object) -> T:
     """A record with the message's fields of the same names."""
     names = kind.__annotations__.keys() - converted.keys()
     return kind(**{name: getattr(message, name) for name in names}, **converted)
+
+
+def _read_warnings(warnings: Iterable[pb.Warning]) -> list[CallWarning]:
+    return [_copied(CallWarning, each) for each in warnings]
+
+
+def _log_warnings(response: Any) -> None:
+    """For a result that is a plain list or array, and so has no place for them."""
+    if warnings := response.warnings:
+        first = warnings[0]
+        logger.warning(
+            "Input %d: %s (%d in this call)", first.input_index, first.message, len(warnings)
+        )
 
 
 def read_translation(response: pb.TranslateResponse) -> Translation:
@@ -156,7 +188,9 @@ def read_translation(response: pb.TranslateResponse) -> Translation:
         )
         for sentence in response.sentences
     ]
-    return _copied(Translation, response, sentences=sentences)
+    return _copied(
+        Translation, response, sentences=sentences, warnings=_read_warnings(response.warnings)
+    )
 
 
 def read_attention(response: pb.AttentionResponse) -> Attention:
@@ -169,29 +203,39 @@ def read_attention(response: pb.AttentionResponse) -> Attention:
         encoder_tokens=[_copied(Token, token) for token in response.encoder_tokens],
         decoder_tokens=[_copied(Token, token) for token in response.decoder_tokens],
         maps=[_copied(AttentionMap, each, weights=weights(each)) for each in response.maps],
+        warnings=_read_warnings(response.warnings),
     )
 
 
 def read_embeddings(response: pb.EmbedResponse) -> NDArray[np.float32]:
+    _log_warnings(response)
     return np.array([list(embedding.values) for embedding in response.embeddings], np.float32)
 
 
 def read_labels(response: pb.ClassifyResponse) -> list[list[Label]]:
+    _log_warnings(response)
     return [
         [Label(label=x.label, score=x.score) for x in each.labels]
         for each in response.classifications
     ]
 
 
-def read_span(span: pb.Span) -> Span:
-    return _copied(Span, span)
+def read_answer(response: pb.AnswerResponse) -> Span:
+    _log_warnings(response)
+    return _copied(Span, response.answer)
+
+
+def read_token_ids(response: pb.TokenizeResponse) -> list[int]:
+    _log_warnings(response)
+    return list(response.token_ids[0].ids)
 
 
 def read_spans(response: pb.TagResponse) -> list[list[Span]]:
-    return [[read_span(span) for span in each.spans] for each in response.taggings]
+    _log_warnings(response)
+    return [[_copied(Span, span) for span in each.spans] for each in response.taggings]
 
 
-def read_sequence(message: pb.Sequence) -> Sequence:
+def read_sequence(message: pb.Sequence, warnings: Iterable[pb.Warning]) -> Sequence:
     return Sequence(
         index=message.index,
         text=message.text,
@@ -204,12 +248,18 @@ def read_sequence(message: pb.Sequence) -> Sequence:
         score=message.score if message.HasField("score") else None,
         prompt_tokens=message.prompt_tokens,
         cached_tokens=message.cached_tokens,
+        warnings=_read_warnings(warnings),
     )
 
 
 def read_results(response: pb.GenerateResponse) -> list[Result]:
     by_prompt = groupby(response.sequences, lambda message: message.prompt_index)
-    groups = [[read_sequence(message) for message in group] for _, group in by_prompt]
+    warnings = defaultdict(list)
+    for each in response.warnings:
+        warnings[each.input_index].append(each)
+    groups = [
+        [read_sequence(each, warnings[index]) for each in group] for index, group in by_prompt
+    ]
     return [
         Result(**vars(group[0]), sequences=group, model=response.model, digest=response.digest)
         for group in groups
@@ -223,7 +273,7 @@ def read_models(response: pb.ListModelsResponse) -> list[ModelInfo]:
             model,
             tasks=list(model.tasks),
             labels=list(model.labels),
-            defaults={field.name: value for field, value in model.defaults.ListFields()},
+            defaults={option.name: value for option, value in model.defaults.ListFields()},
             languages=[(each.source, each.target) for each in model.languages],
         )
         for model in response.models

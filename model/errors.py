@@ -18,6 +18,10 @@ class BundleChangedError(BundleError):
     """A file changed under a model that was using it, so its answers can no longer be trusted."""
 
 
+class TableError(Exception):
+    """A file of sources and their translations cannot be read, or could be read in two ways."""
+
+
 class TrainingError(Exception):
     """The text cannot be trained on, or the run cannot go on as it was asked to."""
 

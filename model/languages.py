@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import permutations
 
 from octavo.model.checkpoint import Checkpoint
 from octavo.model.errors import CheckpointError
-from octavo.model.manifest import Direction, matching_directions
+from octavo.model.language_codes import language_of, matching_directions
+from octavo.model.manifest import Direction
 from octavo.model.tokenizers import TokenizerFiles
 
 _DIRECTION = re.compile(r"([\w-]{1,32}):([\w-]{1,32})(?:=(.*))?", re.DOTALL)
@@ -33,9 +35,10 @@ def find_directions(
             raise CheckpointError(
                 f"--languages: the model has no one way to ask for {direction.target} from "
                 f"{direction.source}. Give one, as SOURCE:TARGET=PREFIX, or use its own codes: "
-                + ", ".join(f"{each.source or 'any'}:{each.target}" for each in own)
+                + ", ".join(f"{each.source or 'any'}:{each.target}" for each in own[:100])
             )
-        return found[0].model_copy(update={"source": direction.source, "target": direction.target})
+        named = {"source": direction.source, "target": direction.target, "is_default": False}
+        return found[0].model_copy(update=named)
 
     pairs = [(each.source.casefold(), each.target.casefold()) for each in given]
     if len(set(pairs)) < len(pairs):
@@ -48,17 +51,41 @@ def _own_directions(checkpoint: Checkpoint, text: TokenizerFiles) -> Iterator[Di
     if listed := config.get("languages"):
         yield from map(parse_direction, listed if isinstance(listed, list) else [listed])
     elif text.language_tags:
-        for tag in text.language_tags:
-            yield Direction(source="", target=tag[2:-2], prefix=f"{tag} ")
+        yield from _tagged_directions(text)
     elif settings.get("source_lang") and settings.get("target_lang"):
         yield Direction(source=str(settings["source_lang"]), target=str(settings["target_lang"]))
     elif str(settings.get("tokenizer_class")).startswith("MBart50"):
-        source = str(settings.get("src_lang") or "en_XX")  # the tokenizer adds its tag
-        for token, code in sorted(text.tokenizer.get_added_tokens_decoder().items()):
-            if _MBART_CODE.fullmatch(code.content) and code.content != source:
-                yield Direction(source=source, target=code.content, first_token=token)
+        yield from _mbart_directions(text)
     elif isinstance(tasks := config.get("task_specific_params"), dict):
         for name, task in tasks.items():
             if (match := _T5_TASK.fullmatch(name)) and isinstance(task, dict):
                 prefix = str(task.get("prefix") or "")
                 yield Direction(source=match[1], target=match[2], prefix=prefix)
+
+
+def _tagged_directions(text: TokenizerFiles) -> Iterator[Direction]:
+    """Marian's `source_lang` and `target_lang` may name a group, such as ROMANCE or mul."""
+    source, target = (str(text.settings.get(f"{side}_lang", "")) for side in ("source", "target"))
+    source = source if language_of(source) else ""
+    directions = [
+        Direction(source=source, target=t[2:-2], prefix=f"{t} ") for t in text.language_tags
+    ]
+    usual = matching_directions(directions, "", target) if language_of(target) else []
+    return (each.model_copy(update={"is_default": [each] == usual}) for each in directions)
+
+
+def _mbart_directions(text: TokenizerFiles) -> Iterator[Direction]:
+    """The tokenizer starts each source with the tag of `src_lang`, which any other can replace."""
+    usual = str(text.settings.get("src_lang") or "en_XX")
+    added = sorted(text.tokenizer.get_added_tokens_decoder().items())
+    tags = {code.content: token for token, code in added if _MBART_CODE.fullmatch(code.content)}
+    starts_with_tag = text.tokenizer.encode("a").ids[0] in tags.values()
+    for source, target in permutations(tags, 2):
+        if starts_with_tag or source == usual:
+            yield Direction(
+                source=source,
+                target=target,
+                first_token=tags[target],
+                source_token=tags[source] if starts_with_tag else None,
+                is_default=source == usual,
+            )

@@ -2,7 +2,6 @@
 
 import json
 import os
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -135,22 +134,8 @@ class Direction(_Record):
     target: str
     prefix: str = ""  # goes before each sentence
     first_token: NonNegativeInt | None = None  # starts each translation
-
-
-def matching_directions(
-    directions: Sequence[Direction], source: str, target: str
-) -> list[Direction]:
-    """An empty code matches any. `de` finds de_DE too, unless there is a plain `de`."""
-
-    def plain(code: str) -> str:
-        return code.casefold().replace("_", "-")
-
-    found = list(directions)
-    for side, asked in (("target", plain(target)), ("source", plain(source))):
-        codes = [(plain(getattr(each, side)), each) for each in found]
-        near = [each for code, each in codes if not asked or code.partition("-")[0] in ("", asked)]
-        found = [each for code, each in codes if asked and code == asked] or near
-    return found
+    source_token: NonNegativeInt | None = None  # takes the place of each source's first token
+    is_default: bool = False  # it is chosen where a call's languages leave a choice
 
 
 class Probe(_Record):
@@ -196,7 +181,7 @@ class Manifest(_Record):
             raise ValueError(
                 "it needs either a cache or a task, and a precision that its device has"
             )
-        firsts = [each.first_token for each in self.languages if each.first_token]
+        firsts = [t for each in self.languages for t in (each.first_token, each.source_token) if t]
         for token in (*self.generation.named_tokens(), *firsts):
             if token >= self.vocabulary_size:
                 raise ValueError(f"its generation defaults name token {token}, which it lacks")

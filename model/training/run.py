@@ -13,8 +13,8 @@ from typing import Any
 import torch
 
 from octavo.model.errors import TrainingError
+from octavo.model.parallel.headers import Pair
 from octavo.model.training.batches import Examples
-from octavo.model.training.corpus import Pair
 from octavo.model.training.folder import (
     STATE_FILE,
     Progress,

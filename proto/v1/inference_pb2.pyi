@@ -132,6 +132,20 @@ class Candidate(_message.Message):
     logprob: float
     def __init__(self, token_id: _Optional[int] = ..., logprob: _Optional[float] = ...) -> None: ...
 
+class Warning(_message.Message):
+    __slots__ = ("kind", "message", "input_index", "start", "end")
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    INPUT_INDEX_FIELD_NUMBER: _ClassVar[int]
+    START_FIELD_NUMBER: _ClassVar[int]
+    END_FIELD_NUMBER: _ClassVar[int]
+    kind: str
+    message: str
+    input_index: int
+    start: int
+    end: int
+    def __init__(self, kind: _Optional[str] = ..., message: _Optional[str] = ..., input_index: _Optional[int] = ..., start: _Optional[int] = ..., end: _Optional[int] = ...) -> None: ...
+
 class GenerateRequest(_message.Message):
     __slots__ = ("model", "prompts", "options", "priority")
     MODEL_FIELD_NUMBER: _ClassVar[int]
@@ -145,14 +159,16 @@ class GenerateRequest(_message.Message):
     def __init__(self, model: _Optional[str] = ..., prompts: _Optional[_Iterable[_Union[Prompt, _Mapping]]] = ..., options: _Optional[_Union[GenerationOptions, _Mapping]] = ..., priority: _Optional[str] = ...) -> None: ...
 
 class GenerateResponse(_message.Message):
-    __slots__ = ("model", "digest", "sequences")
+    __slots__ = ("model", "digest", "sequences", "warnings")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     DIGEST_FIELD_NUMBER: _ClassVar[int]
     SEQUENCES_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
     model: str
     digest: str
     sequences: _containers.RepeatedCompositeFieldContainer[Sequence]
-    def __init__(self, model: _Optional[str] = ..., digest: _Optional[str] = ..., sequences: _Optional[_Iterable[_Union[Sequence, _Mapping]]] = ...) -> None: ...
+    warnings: _containers.RepeatedCompositeFieldContainer[Warning]
+    def __init__(self, model: _Optional[str] = ..., digest: _Optional[str] = ..., sequences: _Optional[_Iterable[_Union[Sequence, _Mapping]]] = ..., warnings: _Optional[_Iterable[_Union[Warning, _Mapping]]] = ...) -> None: ...
 
 class GenerateStreamRequest(_message.Message):
     __slots__ = ("model", "prompts", "options", "priority")
@@ -167,17 +183,26 @@ class GenerateStreamRequest(_message.Message):
     def __init__(self, model: _Optional[str] = ..., prompts: _Optional[_Iterable[_Union[Prompt, _Mapping]]] = ..., options: _Optional[_Union[GenerationOptions, _Mapping]] = ..., priority: _Optional[str] = ...) -> None: ...
 
 class GenerateStreamResponse(_message.Message):
-    __slots__ = ("model", "digest", "chunk")
+    __slots__ = ("model", "digest", "chunk", "warnings")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     DIGEST_FIELD_NUMBER: _ClassVar[int]
     CHUNK_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
     model: str
     digest: str
     chunk: Sequence
-    def __init__(self, model: _Optional[str] = ..., digest: _Optional[str] = ..., chunk: _Optional[_Union[Sequence, _Mapping]] = ...) -> None: ...
+    warnings: _containers.RepeatedCompositeFieldContainer[Warning]
+    def __init__(self, model: _Optional[str] = ..., digest: _Optional[str] = ..., chunk: _Optional[_Union[Sequence, _Mapping]] = ..., warnings: _Optional[_Iterable[_Union[Warning, _Mapping]]] = ...) -> None: ...
 
 class TranslateRequest(_message.Message):
-    __slots__ = ("model", "text", "source", "target", "options", "align", "priority")
+    __slots__ = ("model", "text", "source", "target", "options", "align", "priority", "format", "unwrap", "glossary", "start", "end")
+    class GlossaryEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     MODEL_FIELD_NUMBER: _ClassVar[int]
     TEXT_FIELD_NUMBER: _ClassVar[int]
     SOURCE_FIELD_NUMBER: _ClassVar[int]
@@ -185,6 +210,11 @@ class TranslateRequest(_message.Message):
     OPTIONS_FIELD_NUMBER: _ClassVar[int]
     ALIGN_FIELD_NUMBER: _ClassVar[int]
     PRIORITY_FIELD_NUMBER: _ClassVar[int]
+    FORMAT_FIELD_NUMBER: _ClassVar[int]
+    UNWRAP_FIELD_NUMBER: _ClassVar[int]
+    GLOSSARY_FIELD_NUMBER: _ClassVar[int]
+    START_FIELD_NUMBER: _ClassVar[int]
+    END_FIELD_NUMBER: _ClassVar[int]
     model: str
     text: str
     source: str
@@ -192,10 +222,15 @@ class TranslateRequest(_message.Message):
     options: GenerationOptions
     align: bool
     priority: str
-    def __init__(self, model: _Optional[str] = ..., text: _Optional[str] = ..., source: _Optional[str] = ..., target: _Optional[str] = ..., options: _Optional[_Union[GenerationOptions, _Mapping]] = ..., align: _Optional[bool] = ..., priority: _Optional[str] = ...) -> None: ...
+    format: str
+    unwrap: bool
+    glossary: _containers.ScalarMap[str, str]
+    start: int
+    end: int
+    def __init__(self, model: _Optional[str] = ..., text: _Optional[str] = ..., source: _Optional[str] = ..., target: _Optional[str] = ..., options: _Optional[_Union[GenerationOptions, _Mapping]] = ..., align: _Optional[bool] = ..., priority: _Optional[str] = ..., format: _Optional[str] = ..., unwrap: _Optional[bool] = ..., glossary: _Optional[_Mapping[str, str]] = ..., start: _Optional[int] = ..., end: _Optional[int] = ...) -> None: ...
 
 class TranslateResponse(_message.Message):
-    __slots__ = ("model", "digest", "text", "source", "target", "sentences", "input_tokens", "output_tokens")
+    __slots__ = ("model", "digest", "text", "source", "target", "sentences", "input_tokens", "output_tokens", "warnings", "format")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     DIGEST_FIELD_NUMBER: _ClassVar[int]
     TEXT_FIELD_NUMBER: _ClassVar[int]
@@ -204,6 +239,8 @@ class TranslateResponse(_message.Message):
     SENTENCES_FIELD_NUMBER: _ClassVar[int]
     INPUT_TOKENS_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    FORMAT_FIELD_NUMBER: _ClassVar[int]
     model: str
     digest: str
     text: str
@@ -212,7 +249,9 @@ class TranslateResponse(_message.Message):
     sentences: _containers.RepeatedCompositeFieldContainer[Sentence]
     input_tokens: int
     output_tokens: int
-    def __init__(self, model: _Optional[str] = ..., digest: _Optional[str] = ..., text: _Optional[str] = ..., source: _Optional[str] = ..., target: _Optional[str] = ..., sentences: _Optional[_Iterable[_Union[Sentence, _Mapping]]] = ..., input_tokens: _Optional[int] = ..., output_tokens: _Optional[int] = ...) -> None: ...
+    warnings: _containers.RepeatedCompositeFieldContainer[Warning]
+    format: str
+    def __init__(self, model: _Optional[str] = ..., digest: _Optional[str] = ..., text: _Optional[str] = ..., source: _Optional[str] = ..., target: _Optional[str] = ..., sentences: _Optional[_Iterable[_Union[Sentence, _Mapping]]] = ..., input_tokens: _Optional[int] = ..., output_tokens: _Optional[int] = ..., warnings: _Optional[_Iterable[_Union[Warning, _Mapping]]] = ..., format: _Optional[str] = ...) -> None: ...
 
 class Sentence(_message.Message):
     __slots__ = ("source_start", "source_end", "start", "end", "finish_reason", "alignments")
@@ -263,18 +302,20 @@ class AttentionRequest(_message.Message):
     def __init__(self, model: _Optional[str] = ..., prompt: _Optional[_Union[Prompt, _Mapping]] = ..., target: _Optional[str] = ..., kinds: _Optional[_Iterable[str]] = ..., layers: _Optional[_Iterable[int]] = ..., heads: _Optional[_Iterable[int]] = ..., priority: _Optional[str] = ...) -> None: ...
 
 class AttentionResponse(_message.Message):
-    __slots__ = ("model", "digest", "encoder_tokens", "decoder_tokens", "maps")
+    __slots__ = ("model", "digest", "encoder_tokens", "decoder_tokens", "maps", "warnings")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     DIGEST_FIELD_NUMBER: _ClassVar[int]
     ENCODER_TOKENS_FIELD_NUMBER: _ClassVar[int]
     DECODER_TOKENS_FIELD_NUMBER: _ClassVar[int]
     MAPS_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
     model: str
     digest: str
     encoder_tokens: _containers.RepeatedCompositeFieldContainer[Token]
     decoder_tokens: _containers.RepeatedCompositeFieldContainer[Token]
     maps: _containers.RepeatedCompositeFieldContainer[AttentionMap]
-    def __init__(self, model: _Optional[str] = ..., digest: _Optional[str] = ..., encoder_tokens: _Optional[_Iterable[_Union[Token, _Mapping]]] = ..., decoder_tokens: _Optional[_Iterable[_Union[Token, _Mapping]]] = ..., maps: _Optional[_Iterable[_Union[AttentionMap, _Mapping]]] = ...) -> None: ...
+    warnings: _containers.RepeatedCompositeFieldContainer[Warning]
+    def __init__(self, model: _Optional[str] = ..., digest: _Optional[str] = ..., encoder_tokens: _Optional[_Iterable[_Union[Token, _Mapping]]] = ..., decoder_tokens: _Optional[_Iterable[_Union[Token, _Mapping]]] = ..., maps: _Optional[_Iterable[_Union[AttentionMap, _Mapping]]] = ..., warnings: _Optional[_Iterable[_Union[Warning, _Mapping]]] = ...) -> None: ...
 
 class Token(_message.Message):
     __slots__ = ("id", "text")
@@ -313,16 +354,18 @@ class EmbedRequest(_message.Message):
     def __init__(self, model: _Optional[str] = ..., texts: _Optional[_Iterable[str]] = ..., truncate: _Optional[bool] = ..., priority: _Optional[str] = ...) -> None: ...
 
 class EmbedResponse(_message.Message):
-    __slots__ = ("model", "digest", "embeddings", "input_tokens")
+    __slots__ = ("model", "digest", "embeddings", "input_tokens", "warnings")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     DIGEST_FIELD_NUMBER: _ClassVar[int]
     EMBEDDINGS_FIELD_NUMBER: _ClassVar[int]
     INPUT_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
     model: str
     digest: str
     embeddings: _containers.RepeatedCompositeFieldContainer[Embedding]
     input_tokens: int
-    def __init__(self, model: _Optional[str] = ..., digest: _Optional[str] = ..., embeddings: _Optional[_Iterable[_Union[Embedding, _Mapping]]] = ..., input_tokens: _Optional[int] = ...) -> None: ...
+    warnings: _containers.RepeatedCompositeFieldContainer[Warning]
+    def __init__(self, model: _Optional[str] = ..., digest: _Optional[str] = ..., embeddings: _Optional[_Iterable[_Union[Embedding, _Mapping]]] = ..., input_tokens: _Optional[int] = ..., warnings: _Optional[_Iterable[_Union[Warning, _Mapping]]] = ...) -> None: ...
 
 class Embedding(_message.Message):
     __slots__ = ("values",)
@@ -351,16 +394,18 @@ class ClassifyInput(_message.Message):
     def __init__(self, text: _Optional[str] = ..., text_pair: _Optional[str] = ...) -> None: ...
 
 class ClassifyResponse(_message.Message):
-    __slots__ = ("model", "digest", "classifications", "input_tokens")
+    __slots__ = ("model", "digest", "classifications", "input_tokens", "warnings")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     DIGEST_FIELD_NUMBER: _ClassVar[int]
     CLASSIFICATIONS_FIELD_NUMBER: _ClassVar[int]
     INPUT_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
     model: str
     digest: str
     classifications: _containers.RepeatedCompositeFieldContainer[Classification]
     input_tokens: int
-    def __init__(self, model: _Optional[str] = ..., digest: _Optional[str] = ..., classifications: _Optional[_Iterable[_Union[Classification, _Mapping]]] = ..., input_tokens: _Optional[int] = ...) -> None: ...
+    warnings: _containers.RepeatedCompositeFieldContainer[Warning]
+    def __init__(self, model: _Optional[str] = ..., digest: _Optional[str] = ..., classifications: _Optional[_Iterable[_Union[Classification, _Mapping]]] = ..., input_tokens: _Optional[int] = ..., warnings: _Optional[_Iterable[_Union[Warning, _Mapping]]] = ...) -> None: ...
 
 class Classification(_message.Message):
     __slots__ = ("labels",)
@@ -389,16 +434,18 @@ class TagRequest(_message.Message):
     def __init__(self, model: _Optional[str] = ..., texts: _Optional[_Iterable[str]] = ..., truncate: _Optional[bool] = ..., priority: _Optional[str] = ...) -> None: ...
 
 class TagResponse(_message.Message):
-    __slots__ = ("model", "digest", "taggings", "input_tokens")
+    __slots__ = ("model", "digest", "taggings", "input_tokens", "warnings")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     DIGEST_FIELD_NUMBER: _ClassVar[int]
     TAGGINGS_FIELD_NUMBER: _ClassVar[int]
     INPUT_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
     model: str
     digest: str
     taggings: _containers.RepeatedCompositeFieldContainer[Tagging]
     input_tokens: int
-    def __init__(self, model: _Optional[str] = ..., digest: _Optional[str] = ..., taggings: _Optional[_Iterable[_Union[Tagging, _Mapping]]] = ..., input_tokens: _Optional[int] = ...) -> None: ...
+    warnings: _containers.RepeatedCompositeFieldContainer[Warning]
+    def __init__(self, model: _Optional[str] = ..., digest: _Optional[str] = ..., taggings: _Optional[_Iterable[_Union[Tagging, _Mapping]]] = ..., input_tokens: _Optional[int] = ..., warnings: _Optional[_Iterable[_Union[Warning, _Mapping]]] = ...) -> None: ...
 
 class Tagging(_message.Message):
     __slots__ = ("spans",)
@@ -433,16 +480,18 @@ class AnswerRequest(_message.Message):
     def __init__(self, model: _Optional[str] = ..., question: _Optional[str] = ..., context: _Optional[str] = ..., priority: _Optional[str] = ...) -> None: ...
 
 class AnswerResponse(_message.Message):
-    __slots__ = ("model", "digest", "answer", "input_tokens")
+    __slots__ = ("model", "digest", "answer", "input_tokens", "warnings")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     DIGEST_FIELD_NUMBER: _ClassVar[int]
     ANSWER_FIELD_NUMBER: _ClassVar[int]
     INPUT_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
     model: str
     digest: str
     answer: Span
     input_tokens: int
-    def __init__(self, model: _Optional[str] = ..., digest: _Optional[str] = ..., answer: _Optional[_Union[Span, _Mapping]] = ..., input_tokens: _Optional[int] = ...) -> None: ...
+    warnings: _containers.RepeatedCompositeFieldContainer[Warning]
+    def __init__(self, model: _Optional[str] = ..., digest: _Optional[str] = ..., answer: _Optional[_Union[Span, _Mapping]] = ..., input_tokens: _Optional[int] = ..., warnings: _Optional[_Iterable[_Union[Warning, _Mapping]]] = ...) -> None: ...
 
 class TokenizeRequest(_message.Message):
     __slots__ = ("model", "prompts", "priority")
@@ -455,14 +504,16 @@ class TokenizeRequest(_message.Message):
     def __init__(self, model: _Optional[str] = ..., prompts: _Optional[_Iterable[_Union[Prompt, _Mapping]]] = ..., priority: _Optional[str] = ...) -> None: ...
 
 class TokenizeResponse(_message.Message):
-    __slots__ = ("model", "digest", "token_ids")
+    __slots__ = ("model", "digest", "token_ids", "warnings")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     DIGEST_FIELD_NUMBER: _ClassVar[int]
     TOKEN_IDS_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
     model: str
     digest: str
     token_ids: _containers.RepeatedCompositeFieldContainer[TokenIds]
-    def __init__(self, model: _Optional[str] = ..., digest: _Optional[str] = ..., token_ids: _Optional[_Iterable[_Union[TokenIds, _Mapping]]] = ...) -> None: ...
+    warnings: _containers.RepeatedCompositeFieldContainer[Warning]
+    def __init__(self, model: _Optional[str] = ..., digest: _Optional[str] = ..., token_ids: _Optional[_Iterable[_Union[TokenIds, _Mapping]]] = ..., warnings: _Optional[_Iterable[_Union[Warning, _Mapping]]] = ...) -> None: ...
 
 class ListModelsRequest(_message.Message):
     __slots__ = ()

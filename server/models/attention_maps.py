@@ -1,4 +1,4 @@
-"""Has attention weights computed in a process of the lowest priority, so that no step waits."""
+"""Has attention weights computed in a process, by default of the lowest priority."""
 
 import asyncio
 import math
@@ -30,14 +30,14 @@ class Wanted(NamedTuple):
 class AttentionMaps:
     """Belongs to the event loop. Its process starts when it is needed, and ends when idle."""
 
-    def __init__(self, bundle: Bundle, kernels: Kernels) -> None:
-        self._weights = bundle.weights
+    def __init__(self, bundle: Bundle, kernels: Kernels, niceness: int = 19) -> None:
+        self.kernels, self._weights = kernels, bundle.weights
         # The process opens what was verified through /proc, since the folder may be gone by then.
         graph = os.memfd_create(ATTENTION_FILE)
         weakref.finalize(self, os.close, graph)
         os.write(graph, bundle.attention_graph)
         files = (f"/proc/{os.getpid()}/fd/{each}" for each in (graph, self._weights.fileno()))
-        self._arguments = *files, kernels, str(bundle.folder / ATTENTION_FILE)
+        self._arguments = *files, kernels, str(niceness), str(bundle.folder / ATTENTION_FILE)
         self._turn = asyncio.Lock()
         # Not the loop's default threads: they are few, and /metrics would wait behind slow maps.
         self._waiter = ThreadPoolExecutor(1, thread_name_prefix="octavo-maps")

@@ -1,6 +1,6 @@
 """Runs a bundle's attention.onnx for each request, and answers with the weights as raw fp32.
 
-Its arguments are GRAPH WEIGHTS KERNELS, and a path by which `ps` tells its model.
+Its arguments are GRAPH WEIGHTS KERNELS NICENESS, and a path by which `ps` tells its model.
 """
 
 import mmap
@@ -11,7 +11,7 @@ from typing import cast
 
 
 def main() -> None:
-    os.nice(19)  # before the imports, which take more time than most maps
+    os.nice(int(sys.argv[4]))  # before the imports, which take more time than most maps
     import numpy as np
 
     from octavo.engine.backends.cpu.library import Kernels

@@ -64,7 +64,8 @@ def _uses(manifests: list[Manifest], settings: Settings) -> dict[str, int]:
         "process": _CODE + anonymous_bytes(),
         "steps": max(logits, default=0) + _ACTIVATIONS,
         "worker processes": sum(
-            _TEMPLATE_PROCESS * bool(each.chat_template) + _MAPS_PROCESS * bool(each.attention)
+            _TEMPLATE_PROCESS * bool(each.chat_template)
+            + _MAPS_PROCESS * bool(each.attention) * (1 + bool(each.languages))
             for each in manifests
         ),
         "tokenizing": _TOKENIZING,

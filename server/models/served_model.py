@@ -9,6 +9,7 @@ from octavo.server.models.attention_maps import AttentionMaps
 from octavo.server.text.grammars import Grammars
 from octavo.server.text.prompts import Prompts
 from octavo.server.text.spelling import Spelling
+from octavo.server.text.vocabulary import Vocabulary
 
 
 class ServedModel:
@@ -19,7 +20,10 @@ class ServedModel:
         self.manifest, self.tokenizer = bundle.manifest, bundle.tokenizer
         self.engine, self.backend = engine, engine.backend
         self.attention_maps = attention_maps
-        self.prompts = Prompts(bundle)
+        # A translation waits for these, so on a busy server they must not wait for idle time.
+        self.tag_maps = AttentionMaps(bundle, attention_maps.kernels, niceness=0)
+        self.vocabulary = Vocabulary(bundle.tokenizer)
+        self.prompts = Prompts(bundle, self.vocabulary)
         self.spelling = Spelling(bundle.tokenizer.output)
         self.grammars = Grammars(bundle, self.spelling)
 

@@ -14,6 +14,7 @@ from octavo.server.service.keys import ANYONE, Key
 from octavo.server.service.mailbox import Usage
 from octavo.server.service.queue import Share
 from octavo.server.text.chat import Conversation
+from octavo.server.warnings import CallWarning
 
 ID_HEADER = "x-request-id"
 _CALLERS_ID = re.compile(r"[\w.:/+=@-]{1,128}", re.ASCII)
@@ -35,6 +36,7 @@ class Call:
     prompts: Sequence[object] = ()  # for the log
     held: Share = field(default_factory=Share)
     usage: Usage = field(default_factory=Usage)
+    warnings: Sequence[CallWarning] = ()
     status: str = "OK"
     reason: str = ""
     field_name: str | None = None  # of the request, that it was refused for
@@ -73,6 +75,7 @@ class Call:
             "input_tokens": usage.input_tokens,
             "cached_tokens": usage.cached_tokens,
             "output_tokens": usage.output_tokens,
+            "warnings": len(self.warnings),
         }
         return {name: value for name, value in fields.items() if value} | {
             f"{name}_ms": round(1000 * (moment - self.arrival), 1)

@@ -48,11 +48,14 @@ class TaskLease:
             self.interruption.reschedule(0)
 
     async def prepare(self, task: Task[Any]) -> Demand:
+        # Not a closure, which an error's traceback would keep alive with the task's inputs.
+        return await self.work(partial(task.prepare, self.caller))
+
+    async def work(self, function: Callable[[], T]) -> T:
         lane = self.task.input_lane
         lane = "bulk" if lane == "worker" and self.call.size > _BULK_BYTES else lane
         try:
-            # Not a closure, which an error's traceback would keep alive with the task's inputs.
-            return await self.run_on(lane, partial(self._prepare, task))
+            return await self.run_on(lane, partial(self._interruptibly, function))
         except asyncio.CancelledError:
             self._is_abandoned = True
             raise
@@ -77,9 +80,9 @@ class TaskLease:
     def count_input(self, tokens: int) -> None:
         self.call.usage.input_tokens += tokens
 
-    def _prepare(self, task: Task[Any]) -> Demand:
+    def _interruptibly(self, function: Callable[[], T]) -> T:
         with interruptible(self._stop_if_abandoned):
-            return task.prepare(self.caller)
+            return function()
 
     def _stop_if_abandoned(self) -> None:
         """A thread goes on after its call has ended, unless it asks."""

@@ -80,6 +80,7 @@ class Service:
         has_stopped = self.engines.stop()
         for model in self.models.values():
             model.attention_maps.stop()
+            model.tag_maps.stop()
             if has_stopped:
                 model.backend.close()
         return has_stopped
@@ -162,7 +163,9 @@ class Service:
             async with lease.interruption:
                 with self._admitting(lease, await lease.prepare(task)):
                     await task.run(lease)
-                return await lease.run_on(task.output_lane, partial(_write_result, task, write))
+                reply = await lease.run_on(task.output_lane, partial(_write_result, task, write))
+                call.warnings = task.warnings
+                return reply
         except TimeoutError:
             refusal, lease.refusal = lease.refusal, None
             if not refusal:

@@ -35,6 +35,8 @@ class Answer(EncoderTask[Span]):
         self._words = words_of(self._context, context)
         if not len(question) or not self._words:
             raise invalid("context" if len(question) else "question", "is empty")
+        for number, text in enumerate((self._question, self._context)):
+            self.warnings += self.model.vocabulary.warn_of_losses([text], number)
         whole = tokenizer.join("context", [question, context])
         self._start, end = whole.last_start, whole.last_start + len(context)
         room = window - (len(whole.ids) - len(context))

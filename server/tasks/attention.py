@@ -10,7 +10,7 @@ from octavo.model.manifest import MapKind, map_name
 from octavo.proto.v1.options import Options
 from octavo.server import limits
 from octavo.server.errors import CallError, invalid
-from octavo.server.models.attention_maps import Wanted
+from octavo.server.models.attention_maps import AttentionMaps, Wanted
 from octavo.server.models.served_model import ServedModel
 from octavo.server.subprocesses import WorkerEndedError
 from octavo.server.tasks.generate import Generate
@@ -75,6 +75,7 @@ class Attend(Task[Maps]):
             ids = model.prompts.encode("prompt", self.inputs[0], room, False)
         except InputTooLongError:  # its own remedy is to truncate, which this call cannot
             raise InputTooLongError("prompt", f"has more than {room} tokens. Shorten it.") from None
+        self.warnings = model.prompts.losses(self.inputs[0], 0)
         self._source, self._decoded = (ids, []) if "encoder" in manifest.attention else ([], ids)
         if "cross" in manifest.attention:
             target = []
@@ -94,7 +95,9 @@ class Attend(Task[Maps]):
             self._decoded = decoder_inputs(self.model, piece.token_ids)
         else:
             lease.count_input(len(self._source or self._decoded))
-        self._weights = await weights_of(self.model, self._source, self._decoded, self._wanted())
+        self._weights = await weights_of(
+            self.model.attention_maps, self._source, self._decoded, self._wanted()
+        )
 
     def finish(self) -> Maps:
         maps = [
@@ -136,13 +139,13 @@ def decoder_inputs(model: ServedModel, target: list[int]) -> list[int]:
 
 
 async def weights_of(
-    model: ServedModel, source: list[int], decoded: list[int], wanted: Sequence[Wanted]
+    maps: AttentionMaps, source: list[int], decoded: list[int], wanted: Sequence[Wanted]
 ) -> list[Rows]:
     inputs = {"encoder_types": [0] * len(source)}
     for side, tokens in (("encoder", source), ("decoder", decoded)):
         inputs |= {f"{side}_tokens": tokens, f"{side}_positions": [*range(len(tokens))]}
     try:
-        return await model.attention_maps.weights(inputs, wanted)
+        return await maps.weights(inputs, wanted)
     except WorkerEndedError as error:
         raise CallError("WORKER_FAILED", "The process for attention maps ended. Retry.") from error
 

@@ -54,11 +54,12 @@ class TextsTask(EncoderTask[Result]):
         self._truncate = truncate
 
     def tokenize(self) -> list[ModelInput]:
-        encode = self.model.tokenizer.encode_texts
-        return [
-            encode(self.field_of(number), [each] if isinstance(each, str) else each, self._truncate)
-            for number, each in enumerate(self.inputs)
-        ]
+        encode, encoded = self.model.tokenizer.encode_texts, []
+        for number, each in enumerate(self.inputs):
+            texts = [each] if isinstance(each, str) else each
+            encoded.append(encode(self.field_of(number), texts, self._truncate))
+            self.warnings += self.model.vocabulary.warn_of_losses(texts, number)
+        return encoded
 
 
 class Span(NamedTuple):

@@ -16,6 +16,7 @@ from octavo.server.tasks.task import SHORT_INPUT, Demand, Lane, Lease, Task
 from octavo.server.text.chat import Conversation
 from octavo.server.text.prompts import Prompt
 from octavo.server.text.stream import TextStream
+from octavo.server.warnings import CallWarning
 
 _TOKENS_A_TURN = 500  # that are made into text before the event loop serves other calls
 _FEW_ENTRIES = 8  # sequences and log-probabilities, which are written faster than a thread wakes
@@ -35,12 +36,14 @@ class Piece:
     logprobs: list[Logprobs] = field(default_factory=list)
     finish_reason: FinishReason | None = None
     score: float | None = None
+    warnings: list[CallWarning] = field(default_factory=list)
 
 
 @dataclass(slots=True)
 class _Progress:
     text: TextStream
     generated_tokens: int = 0
+    has_lost: bool = False  # a character, by writing the unknown token
 
 
 class Generate(Task[list[Piece]]):
@@ -63,6 +66,7 @@ class Generate(Task[list[Piece]]):
         self.is_streamed = stream_to is not None
         self._sequences: list[_Progress] = []
         self._whole: list[Piece] = []
+        self._unsent: dict[int, list[CallWarning]] = {}  # by prompt, until it has a piece
         self._tokens_this_turn = 0
 
     @cached_property
@@ -92,6 +96,8 @@ class Generate(Task[list[Piece]]):
         grammar_for = structure and cache(partial(model.grammars.compile, *structure))
         for number, prompt in enumerate(self.inputs):
             ids = model.prompts.encode(self.field_of(number), prompt, room, bool(options.truncate))
+            if losses := model.prompts.losses(prompt, number):
+                self._unsent[number] = losses
             source, ids = (
                 (ids, [start]) if manifest.max_source_tokens and start is not None else ([], ids)
             )
@@ -158,6 +164,16 @@ class Generate(Task[list[Piece]]):
         piece.token_ids += output.tokens
         piece.logprobs += output.logprobs
         piece.finish_reason, piece.score = output.finish_reason, output.score
+        warnings = self._unsent.pop(piece.prompt_index, [])
+        is_hidden = self._options.skip_special_tokens is not False
+        if self.model.vocabulary.has_unknown(output.tokens) and is_hidden and not progress.has_lost:
+            progress.has_lost, message = (
+                True,
+                f"sequence {index} lacks a character that the model cannot write",
+            )
+            warnings.append(CallWarning("lost_character", message, 0, 0, piece.prompt_index))
+        piece.warnings += warnings
+        self.warnings += warnings
 
 
 def lane_to_write(pieces: Sequence[Piece]) -> Lane:

@@ -1,12 +1,13 @@
 """The one shape of a task, and what the service lends it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterable, Sequence
+from collections.abc import AsyncIterable, Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, Protocol, TypeVar
 
 from octavo.engine.jobs import Caller, EncodingJob, J, Job, Update
 from octavo.server.models.served_model import ServedModel
+from octavo.server.warnings import CallWarning
 
 Result = TypeVar("Result")
 Other = TypeVar("Other")
@@ -39,6 +40,9 @@ class Lease(Protocol):
     async def complete(self, task: "Task[Other]") -> Other:
         """Runs a part of the work that is a task itself, in this one's places and lanes."""
 
+    async def work(self, function: Callable[[], Other]) -> Other:
+        """Runs it as the task's `prepare` is run."""
+
     def count_input(self, tokens: int) -> None:
         """For input that no job carries."""
 
@@ -53,6 +57,7 @@ class Task(ABC, Generic[Result]):
     def __init__(self, model: ServedModel, inputs: Sequence[Any]) -> None:
         self.model = model
         self.inputs = inputs
+        self.warnings: list[CallWarning] = []
 
     def field_of(self, number: int) -> str:
         return f"{self.field}[{number}]"

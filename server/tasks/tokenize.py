@@ -14,6 +14,7 @@ class Tokenize(Task[list[list[int]]]):
         for number, prompt in enumerate(self.inputs):
             ids = self.model.prompts.encode(self.field_of(number), prompt, room, False)
             self._encoded.append(ids)
+            self.warnings += self.model.prompts.losses(prompt, number)
             room -= len(ids)
         return Demand()
 

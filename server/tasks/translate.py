@@ -1,26 +1,42 @@
-"""A document's translation: its sentences on the way in, and its layout on the way out."""
+"""A document's translation, from the call's fields to its reply."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from itertools import islice
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
-from octavo.engine.jobs import Caller, Decoding, FinishReason
-from octavo.model.bundle_tokenizer import MAX_CHARACTERS, ModelInput
+from octavo.engine.jobs import Caller, FinishReason
 from octavo.model.errors import InputTooLongError, quoted
-from octavo.model.manifest import Direction, matching_directions
+from octavo.model.language_codes import matching_directions
+from octavo.model.manifest import Direction
 from octavo.proto.v1.options import Options
 from octavo.server import limits
+from octavo.server.documents.blocks import Document
+from octavo.server.documents.formats import READERS
+from octavo.server.documents.passages import MARK
 from octavo.server.errors import invalid
 from octavo.server.models.served_model import ServedModel
 from octavo.server.tasks.alignment import Alignment, align_words
-from octavo.server.tasks.generate import Generate, Piece
 from octavo.server.tasks.options import STRUCTURES, choose_strategy
-from octavo.server.tasks.task import Demand, Lease, Task, sample_of
-from octavo.server.text.sentences import Place, find_sentences, halves, rejoin
+from octavo.server.tasks.sentence_model import SentenceModel
+from octavo.server.tasks.task import Demand, Lane, Lease, Task, sample_of
+from octavo.server.translation.document import DocumentSentences, Reader
+from octavo.server.translation.glossary import Glossary
+from octavo.server.translation.ways import translate_sentences
 
 _NOT_FOR_DOCUMENTS = ("logprobs", "top_logprobs", "truncate", "stop", *STRUCTURES)
-_PART = 1024  # sentences of one document that are made into jobs at once
+
+
+class Asked(NamedTuple):
+    """The request's fields of the same names."""
+
+    source: str
+    target: str
+    align: bool
+    format: str
+    unwrap: bool
+    glossary: Mapping[str, str]
+    start: int
+    end: int | None
 
 
 class Sentence(NamedTuple):
@@ -38,112 +54,106 @@ class Translated(NamedTuple):
     text: str
     source: str
     target: str
+    format: str
     sentences: list[Sentence]
 
 
 class Translate(Task[Translated]):
     name, field = "translate", "text"
 
-    def __init__(
-        self,
-        model: ServedModel,
-        text: str,
-        source: str,
-        target: str,
-        options: Options,
-        aligns: bool,
-    ) -> None:
+    def __init__(self, model: ServedModel, text: str, asked: Asked, options: Options) -> None:
         super().__init__(model, [text])
-        self._text, self._source, self._target = text, source, target
-        self._options, self._aligns = options, aligns
-        self._pieces: list[Piece] = []  # one for each sentence
-        self._alignments: dict[int, list[Alignment]] = {}  # by sentence, and from its start
+        self._text, self._asked, self._options = text, asked, options
+        self._format = asked.format.lower() or "text"
+        self._alignments: dict[int, list[Alignment]] = {}  # by sentence
+
+    @property
+    def input_lane(self) -> Lane:
+        return "worker" if self._asked.glossary or self._format != "text" else super().input_lane
 
     def prepare(self, caller: Caller) -> Demand:
-        manifest, options = self.model.manifest, self._options
+        model, asked = self.model, self._asked
+        self._check_fields()
+        self._direction = _find_direction(model.manifest.languages, asked.source, asked.target)
+        self._translator = SentenceModel(model, self._direction, self._options, asked.align)
+        languages = self._direction.source or asked.source, self._direction.target
+        most = limits.MAX_ALIGNED_SENTENCES if asked.align else limits.MAX_SENTENCES
+        self._document = DocumentSentences(
+            Document(self._text, *languages, asked.unwrap),
+            self._format,
+            (asked.start, len(self._text) if asked.end is None else asked.end),
+            Glossary(asked.glossary),
+            Reader(model.vocabulary.lost_in, self._translator.fits, most),
+        )
+        sample = sample_of([*self._translator.sources.values()])
+        jobs = self._translator.generation(sample).prepare(caller).jobs if sample else ()
+        return Demand(jobs, len(self._document.sentences))
+
+    async def run(self, lease: Lease) -> None:
+        self._translator.lease = lease
+        self._outcomes = await translate_sentences(self._document.sentences, self._translator)
+        self._written = await lease.work(partial(self._document.write, self._outcomes))
+        self.warnings = self._written.warnings
+        for number in range(len(self._outcomes) if self._asked.align else 0):
+            await self._align(number)
+
+    def finish(self) -> Translated:
+        sentences = [
+            Sentence(
+                sentence.offsets[0],
+                sentence.offsets[-1],
+                *self._written.places[number],
+                "length" if any(each.is_cut for each in self._outcomes[number].drafts) else "stop",
+                self._alignments.get(number, []),
+            )
+            for number, sentence in enumerate(self._document.sentences)
+        ]
+        source, target = self._direction.source, self._direction.target
+        return Translated(self._written.text, source, target, self._format, sentences)
+
+    def _check_fields(self) -> None:
+        options, asked, size = self._options, self._asked, len(self._text)
         refused = ["num_return_sequences"] * ((options.num_return_sequences or 1) != 1)
         if refused := refused + [name for name in _NOT_FOR_DOCUMENTS if getattr(options, name)]:
             raise invalid(refused[0], "does not apply to a document. Use Generate.")
-        choose_strategy(options, manifest.generation, streams=False)  # even for no sentence
-        if len(self._text) > MAX_CHARACTERS:
-            raise _too_long(f"{len(self._text)} characters", MAX_CHARACTERS)
-        self._direction = _find_direction(manifest.languages, self._source, self._target)
-        self._prefix = self._direction.prefix or manifest.prefix
-        # Half of the decoder's context, since a translation may be longer than its source.
-        self._room = min(manifest.max_source_tokens, manifest.context_length // 2)
-        if self._aligns:
-            self._room = min(self._room, limits.MAX_ATTENTION_TOKENS)
-        most = limits.MAX_ALIGNED_SENTENCES if self._aligns else limits.MAX_SENTENCES
-        found = find_sentences(self._text, self._direction.source or self._source)
-        if len(sentences := [*islice(found, most + 1)]) > most:
-            raise _too_long(f"more than {most} sentences", most)
-        fitted = [part for sentence in sentences for part in self._fitted(sentence)]
-        self._places, self._sources = [place for place, _ in fitted], [ids for _, ids in fitted]
-        sample = self._generate(sample_of(self._sources)).prepare(caller).jobs if fitted else ()
-        return Demand(sample, len(fitted))
-
-    async def run(self, lease: Lease) -> None:
-        for start in range(0, len(self._sources), _PART):
-            self._pieces += await lease.complete(
-                self._generate(self._sources[start : start + _PART])
+        choose_strategy(options, self.model.manifest.generation, streams=False)  # even for no text
+        if self._format not in READERS:
+            raise invalid(
+                "format", f"must be one of {', '.join(READERS)}, not {quoted(asked.format)}"
             )
-        for number, piece in enumerate(self._pieces if self._aligns else ()):
-            if piece.text.strip():
-                source = self._text[slice(*self._places[number])]
-                self._alignments[number] = await align_words(
-                    self.model, source, self._encode(source), len(self._prefix), piece.token_ids
-                )
+        if asked.align and (self._format != "text" or asked.unwrap):
+            raise invalid("align", "applies only to plain text that is not unwrapped")
+        if size > (most := limits.MAX_DOCUMENT_CHARACTERS):
+            raise InputTooLongError(
+                "text", f"has {size} characters, and the limit is {most}. Split it."
+            )
+        if not 0 <= asked.start <= size:
+            raise invalid("start", f"must be from 0 to {size}, the length of the text")
+        if asked.end is not None and not asked.start <= asked.end <= size:
+            raise invalid("end", f"must be from start to {size}, the length of the text")
 
-    def finish(self) -> Translated:
-        """Where the model wrote nothing, the source stays."""
-        parts = [
-            _one_line(piece.text) or self._text[start:end]
-            for piece, (start, end) in zip(self._pieces, self._places, strict=True)
-        ]
-        joined, places = rejoin(self._text, self._places, parts)
-        sentences = []
-        for number, piece in enumerate(self._pieces):
-            old, new = self._places[number], places[number]
-            shift = new[0] - (len(piece.text) - len(piece.text.lstrip()))
-            alignments = [each.moved(old[0], shift) for each in self._alignments.get(number, ())]
-            sentences.append(Sentence(*old, *new, piece.finish_reason, alignments))
-        return Translated(joined, self._direction.source, self._direction.target, sentences)
-
-    def _generate(self, sources: Sequence[list[int]]) -> Generate:
-        return Generate(self.model, sources, self._options, adjust=self._adjust)
-
-    def _fitted(self, place: Place) -> Iterator[tuple[Place, list[int]]]:
-        start, end = place
-        try:
-            yield place, self._encode(self._text[start:end]).ids
-        except InputTooLongError:
-            if end - start == 1:
-                raise
-            for half in halves(self._text, start, end):
-                yield from self._fitted(half)
-
-    def _encode(self, sentence: str) -> ModelInput:
-        return self.model.tokenizer.encode_texts(
-            "text", [sentence], False, self._room, self._prefix
+    async def _align(self, number: int) -> None:
+        sentence, drafts = self._document.sentences[number], self._outcomes[number].drafts
+        if not (drafts and drafts[0].text):
+            return
+        (start, end), first = self._written.places[number], sentence.offsets[0]
+        source, translation = (
+            self._text[first : sentence.offsets[-1]],
+            self._written.text[start:end],
         )
-
-    def _adjust(self, decoding: Decoding, source: list[int]) -> Decoding:
-        """An inherited maximum would cut a long sentence, and let a short one ramble."""
-        if not self._options.max_tokens:
-            wanted = max(3 * len(source) + 32, decoding.min_tokens)
-            decoding = replace(
-                decoding, max_tokens=min(wanted, self.model.manifest.context_length - 1)
-            )
-        if (first := self._direction.first_token) is not None:
-            decoding = replace(decoding, forced_first_token=first)
-        return decoding
+        whole = None if MARK.search(sentence.text) else drafts[0]
+        if attention := await self._translator.align(source, translation, whole):
+            self._alignments[number] = [*align_words(attention, first, start)]
 
 
 def _find_direction(directions: Sequence[Direction], source: str, target: str) -> Direction:
     found = matching_directions(directions, source, target)
-    if len(found) == 1:
-        return found[0]
-    known = ", ".join(f"{each.source or 'any'} to {each.target}" for each in directions[:100])
+    usual = [each for each in found if each.is_default]
+    if len(found) == 1 or len(usual) == 1:
+        return (usual or found)[0]
+    known = ", ".join(f"{each.source or 'any'} to {each.target}" for each in directions)
+    if len(directions) > 100:
+        known = "among " + ", ".join(dict.fromkeys(each.target for each in directions))[:1000]
     if found:
         field = "source" if len({each.target for each in found}) == 1 else "target"
         raise invalid(field, f"must be named. The model translates {known}.")
@@ -151,12 +161,3 @@ def _find_direction(directions: Sequence[Direction], source: str, target: str) -
         ("source", source) if matching_directions(directions, "", target) else ("target", target)
     )
     raise invalid(field, f"the model lacks {quoted(asked)}. It translates {known}.")
-
-
-def _one_line(text: str) -> str:
-    """A line end would change the document's layout. No offset moves."""
-    return text.strip().replace("\n", " ").replace("\r", " ")
-
-
-def _too_long(size: str, limit: int) -> InputTooLongError:
-    return InputTooLongError("text", f"has {size}, and the limit is {limit}. Send it in parts.")

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from itertools import accumulate, product
-from typing import Any
+from typing import Any, get_args
 
 from prometheus_client import (
     CollectorRegistry,
@@ -28,6 +28,7 @@ from octavo.server.models.served_model import ServedModel
 from octavo.server.service.admission import Admission
 from octavo.server.service.queue import Queue
 from octavo.server.service.service import Service
+from octavo.server.warnings import WarningKind
 
 _COUNTERS: dict[str, tuple[str, Callable[[stats.Stats], int]]] = {
     "input_tokens": ("Prompt tokens of the requests that started.", lambda s: s.input_tokens),
@@ -106,6 +107,12 @@ class Metrics(Collector):
             ["model", "reason"],
             registry=self.registry,
         )
+        self._warnings = Counter(
+            "octavo_warnings",
+            "Warnings in the replies of calls that succeeded, by kind.",
+            ["model", "kind"],
+            registry=self.registry,
+        )
         self._durations = Histogram(
             "octavo_request_duration_seconds",
             "From arrival to the last byte, of the calls that succeeded.",
@@ -121,6 +128,9 @@ class Metrics(Collector):
         for model, (reason, status) in product(self._models, STATUSES.items()):
             if status == "UNAVAILABLE":
                 self._refusals.labels(model.name, reason)
+        for model, kind in product(self._models, get_args(WarningKind)):
+            if kind == "lost_character" or "translate" in model.tasks:
+                self._warnings.labels(model.name, kind)
         for model, (method, task) in product(self._models, tasks_by_method.items()):
             if task in model.tasks:
                 for status in ("OK", "UNAVAILABLE", "DEADLINE_EXCEEDED", "INTERNAL"):
@@ -134,6 +144,9 @@ class Metrics(Collector):
 
     def count_refusal(self, model: str, reason: str) -> None:
         self._refusals.labels(model, reason).inc()
+
+    def count_warnings(self, model: str, kind: str, count: int) -> None:
+        self._warnings.labels(model, kind).inc(count)
 
     def collect(self) -> Iterator[Metric]:
         for name, (about, count) in _COUNTERS.items():

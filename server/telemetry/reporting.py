@@ -1,6 +1,7 @@
 """Reports each call that ends: to the metrics, to the log, and to its trace."""
 
 import logging
+from collections import Counter
 from typing import TYPE_CHECKING
 
 from octavo.server.errors import StartError
@@ -35,6 +36,10 @@ class Reporter:
         self._metrics.count_call(model, call.method, call.status, call.end - call.arrival)
         if call.status == "UNAVAILABLE":
             self._metrics.count_refusal(model, call.reason)
+        for kind, count in (
+            Counter(each.kind for each in call.warnings).items() if call.warnings else ()
+        ):
+            self._metrics.count_warnings(model, kind, count)
         trace_id = self._tracing and self._tracing.record(call)
         if not logger.isEnabledFor(logging.INFO):
             return

@@ -8,6 +8,8 @@ from octavo.model.errors import InputTooLongError, quoted
 from octavo.model.token_windows import tokenize
 from octavo.server.errors import invalid
 from octavo.server.text.chat import ChatTemplate, Conversation, TemplateError
+from octavo.server.text.vocabulary import Vocabulary
+from octavo.server.warnings import CallWarning
 
 Prompt = str | Sequence[int] | Conversation
 
@@ -15,7 +17,8 @@ Prompt = str | Sequence[int] | Conversation
 class Prompts:
     """Threads may share it."""
 
-    def __init__(self, bundle: Bundle) -> None:
+    def __init__(self, bundle: Bundle, vocabulary: Vocabulary) -> None:
+        self._vocabulary = vocabulary
         self._tokenizer, self._manifest = bundle.tokenizer, bundle.manifest
         template, special_tokens = bundle.manifest.chat_template, bundle.manifest.special_tokens
         self._template = ChatTemplate(template, special_tokens) if template else None
@@ -30,6 +33,12 @@ class Prompts:
             own = tokenizer.split(field, self._render(field, prompt), room, truncate)
             return tokenizer.checked(field, own.ids)
         return tokenizer.fit_ids(field, prompt, room, truncate)
+
+    def losses(self, prompt: Prompt, index: int) -> list[CallWarning]:
+        """The offsets of a conversation are in the message that first loses a character."""
+        if isinstance(prompt, Conversation):
+            return self._vocabulary.warn_of_losses((m["content"] for m in prompt.messages), index)
+        return self._vocabulary.warn_of_losses([prompt], index) if isinstance(prompt, str) else []
 
     def encode_target(self, field: str, text: str, room: int) -> list[int]:
         """The tokens that a decoder would have chosen to write this, less its end token."""

@@ -6,10 +6,13 @@ from collections.abc import Iterator, Sequence
 
 import sentencex
 
+from octavo.model.language_codes import language_of
+from octavo.server.text.abbreviations import ends_in_abbreviation
+
 Place = tuple[int, int]
 
 _RUN = re.compile(r"[^\n\r\t\v\f\x85\u2028\u2029]+")  # a sentence crosses no line end and no tab
-_LETTER = re.compile(r"[^\W\d_]")
+LETTER = re.compile(r"[^\W\d_]")
 _WINDOW = 2000  # characters that the splitter sees at once: on some text its time is quadratic
 _NUMBERING = re.compile(r"(?<!\S)\d{1,3}[.)]\s+")
 # The splitter would leave a whole quotation as one sentence, so it is not shown these.
@@ -25,13 +28,13 @@ _BREAKS = (
 
 def find_sentences(text: str, language: str) -> Iterator[Place]:
     """What lies between them is layout: spaces, bullets, emoji, and text without a letter."""
-    language = re.split("[-_]", language.lower())[0]
+    language = language_of(language)
     for run in _RUN.finditer(text):
         start, end = run.span()
         if numbering := _NUMBERING.match(text, end - len(run[0].lstrip()), end):
             start = numbering.end()
         for first, last in _split_run(text, start, end, language):
-            if _LETTER.search(text, first, last):
+            if LETTER.search(text, first, last):
                 yield trimmed(text, first, last)
 
 
@@ -40,7 +43,7 @@ def halves(text: str, start: int, end: int) -> list[Place]:
     quarter = (end - start) // 4
     cut = _nearest_break(text, start + quarter, end - quarter, (start + end) // 2)
     parts = (start, cut), (cut, end)
-    return [trimmed(text, *part) for part in parts if _LETTER.search(text, *part)]
+    return [trimmed(text, *part) for part in parts if LETTER.search(text, *part)]
 
 
 def trimmed(text: str, start: int, end: int) -> Place:
@@ -63,7 +66,7 @@ def rejoin(text: str, places: Sequence[Place], parts: Sequence[str]) -> tuple[st
     for (start, end), part in zip(places, parts, strict=True):
         gap = text[previous:start]
         if joined and gap in ("", " "):
-            gap = "" if _is_unspaced(joined[-1][-1]) else " "
+            gap = "" if is_unspaced(joined[-1][-1]) else " "
         joined += gap, part
         length, previous = length + len(gap) + len(part), end
         new_places.append((length - len(part), length))
@@ -93,6 +96,8 @@ def _find_cuts(text: str, language: str) -> Iterator[int]:
         if text[cut : cut + 1].strip():  # with no space after them, some marks open the next
             while cut > end and unicodedata.category(text[cut - 1]) not in ("Pe", "Pf"):
                 cut -= 1
+        if cut == end and ends_in_abbreviation(masked, cut, language):
+            continue
         if cut == end or not masked[cut:].lstrip()[:1].islower():  # "Why?" he asked.
             yield cut
 
@@ -115,7 +120,7 @@ def _is_emoji(character: str) -> bool:
     return is_picture or character in "\u200d\ufe0f"
 
 
-def _is_unspaced(character: str) -> bool:
+def is_unspaced(character: str) -> bool:
     """Chinese and Japanese put no space after it."""
     is_wide = unicodedata.east_asian_width(character) in "WF"
     return is_wide and not unicodedata.name(character, "").startswith("HANGUL")

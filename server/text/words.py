@@ -37,7 +37,10 @@ def words_of(text: str, encoding: Tokens | Placed, shift: int = 0) -> list[Word]
             end += 1
         # SentencePiece's words end only at spaces, so punctuation and Chinese are split here.
         joins = (
-            word_id == previous_id and start and _in_word(text[start - 1]) and _in_word(text[start])
+            word_id == previous_id
+            and start
+            and is_in_word(text[start - 1])
+            and is_in_word(text[start])
         )
         if words and (start < words[-1].end or (joins and start == words[-1].end)):
             words[-1].end = max(end, words[-1].end)
@@ -47,7 +50,7 @@ def words_of(text: str, encoding: Tokens | Placed, shift: int = 0) -> list[Word]
     return words
 
 
-def _in_word(character: str) -> bool:
+def is_in_word(character: str) -> bool:
     return (
         unicodedata.category(character)[0] in "LMN"
         and unicodedata.east_asian_width(character) != "W"

@@ -11,10 +11,11 @@ from octavo.server.tasks.attention import MapChoice, Maps
 from octavo.server.tasks.encoder_task import Span
 from octavo.server.tasks.generate import Piece
 from octavo.server.tasks.options import INHERITED, default_max_tokens, input_room
-from octavo.server.tasks.translate import Translated
+from octavo.server.tasks.translate import Asked, Translated
 from octavo.server.text.chat import Conversation
 from octavo.server.text.prompts import Prompt
 from octavo.server.transports.converted import Converted
+from octavo.server.warnings import CallWarning
 
 _FINISH_REASONS = {
     None: pb.FINISH_REASON_UNSPECIFIED,
@@ -29,9 +30,10 @@ def read_generation(
     return read_prompts(request.prompts), _read_options(request.options)
 
 
-def read_translation(request: pb.TranslateRequest) -> tuple[str, str, str, Options, bool]:
-    options = _read_options(request.options)
-    return request.text, request.source, request.target, options, request.align
+def read_translation(request: pb.TranslateRequest) -> tuple[str, Asked, Options]:
+    asked = Asked(*(getattr(request, name) for name in Asked._fields))
+    asked = asked if request.HasField("end") else asked._replace(end=None)
+    return request.text, asked, _read_options(request.options)
 
 
 def read_attention(request: pb.AttentionRequest) -> tuple[Prompt, str | None, MapChoice]:
@@ -81,7 +83,13 @@ def write_sequences(pieces: list[Piece]) -> pb.GenerateResponse:
 
 
 def write_chunk(piece: Piece) -> pb.GenerateStreamResponse:
-    return pb.GenerateStreamResponse(chunk=_write_sequence(piece))
+    return pb.GenerateStreamResponse(
+        chunk=_write_sequence(piece), warnings=write_warnings(piece.warnings)
+    )
+
+
+def write_warnings(warnings: Sequence[CallWarning]) -> list[pb.Warning]:
+    return [pb.Warning(**each._asdict()) for each in warnings]
 
 
 def _write_sequence(piece: Piece) -> pb.Sequence:
@@ -107,7 +115,10 @@ def _write_sequence(piece: Piece) -> pb.Sequence:
 
 def write_translation(translated: Translated) -> pb.TranslateResponse:
     reply = pb.TranslateResponse(
-        text=translated.text, source=translated.source, target=translated.target
+        text=translated.text,
+        source=translated.source,
+        target=translated.target,
+        format=translated.format,
     )
     for sentence in translated.sentences:
         converted = {

@@ -1,6 +1,7 @@
 """The service's methods, from a protobuf request to its reply. Both transports use this table."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from google.protobuf.message import Message
@@ -83,7 +84,7 @@ def list_models(service: Service) -> Message:
 async def answer(service: Service, call: Call, request: Awaitable[Any]) -> Message:
     """For a method that has one reply."""
     task = _make_task(service, call, await request)
-    reply = await service.run(call, task, METHODS[call.method].write)
+    reply = await service.run(call, task, partial(_write_reply, METHODS[call.method], task))
     for name in _USAGE_FIELDS:
         if name in reply.DESCRIPTOR.fields_by_name:
             setattr(reply, name, getattr(call.usage, name))
@@ -108,6 +109,13 @@ def _make_task(service: Service, call: Call, request: Any, **more: Any) -> Task[
     method = METHODS[call.method]
     model = service.route(call, request.model, method.task, request.priority)
     return method.task(model, *method.read(request), **more)
+
+
+def _write_reply(method: Method, task: Task[Any], result: Any) -> Message:
+    reply: Any = method.write(result)
+    reply.warnings.extend(messages.write_warnings(task.warnings))
+    written: Message = reply
+    return written
 
 
 def _with_model_and_digest(reply: Any, call: Call) -> Message:

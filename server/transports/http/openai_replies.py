@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from octavo.engine.jobs import FinishReason
 from octavo.server.tasks.generate import Piece
@@ -71,7 +71,13 @@ class ChatDelta(BaseModel):
     finish_reason: FinishReason | None
 
 
-class Reply(BaseModel):
+class Warned(BaseModel):
+    """Our own addition, which is left out where there is none."""
+
+    warnings: list[dict[str, str | int]] = Field(default=[], exclude_if=lambda given: not given)
+
+
+class Reply(Warned):
     id: str
     created: int
     model: str
@@ -105,7 +111,7 @@ class EmbeddingUsage(BaseModel):
     total_tokens: int
 
 
-class Vectors(BaseModel):
+class Vectors(Warned):
     object: Literal["list"] = "list"
     model: str
     data: list[Vector]

@@ -57,7 +57,9 @@ async def _generate(
 
     def reply(pieces: list[Piece], has_usage: bool | None = True) -> bytes:
         written = [write(choices, piece) for piece in pieces]
-        return to_json(kind(**head, choices=written, usage=choices.usage() if has_usage else None))
+        usage = choices.usage() if has_usage else None
+        warnings = [each._asdict() for piece in pieces for each in piece.warnings]
+        return to_json(kind(**head, choices=written, usage=usage, warnings=warnings))
 
     async def send_piece(piece: Piece) -> None:
         work = partial(reply, [piece], wanted.continuous_usage_stats)
@@ -90,7 +92,8 @@ async def _embed(exchange: Exchange) -> None:
         data = [replies.Vector(index=i, embedding=packed(each)) for i, each in enumerate(vectors)]
         count = call.usage.input_tokens
         usage = replies.EmbeddingUsage(prompt_tokens=count, total_tokens=count)
-        return to_json(replies.Vectors(model=model.name, data=data, usage=usage))
+        warnings = [each._asdict() for each in task.warnings]
+        return to_json(replies.Vectors(model=model.name, data=data, usage=usage, warnings=warnings))
 
     task = Embed(model, texts, bool(body.truncate))
     await exchange.send(await service.run(call, task, write))

@@ -78,6 +78,8 @@ def as_json(message: Message) -> bytes:
 
 def _kind_of(field: Any) -> Any:
     kind: Any
+    if field.message_type and field.message_type.GetOptions().map_entry:
+        return dict[str, str]
     if field.message_type:
         kind = body_of(field.message_type)
     elif field.enum_type:

@@ -1,5 +1,6 @@
 import csv
 import io
+import json
 import random
 
 import pytest
@@ -38,6 +39,12 @@ FORMS = {
     "regions in another order": table([["zh_CN", "en-US"], *SWAPPED], "\t"),
     "short names in another order": table([["tgt", "src"], *SWAPPED], "\t"),
     "three letters in another order": table([["cmn", "eng"], *SWAPPED], "\t"),
+    "names in another language": table([["Chinesisch", "英语"], *SWAPPED], ";"),
+    "names among words": table([["Chinese sentence", "English sentence"], *SWAPPED], ","),
+    "JSON Lines": "".join(json.dumps({"id": 1, "zh": b, "en": a}) + "\n" for a, b in PAIRS),
+    "nested JSON Lines": "\n\n".join(
+        json.dumps({"translation": {"en": a, "zh": b}}) for a, b in PAIRS
+    ),
     "codes in another order": table([["ZH", "en"], *SWAPPED], ","),
     "names in another order": table(
         [["id", "Chinese", "English"], *([1, *p] for p in SWAPPED)], ","
@@ -48,6 +55,18 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_a_table_is_read_however_it_was_saved(tmp_path, form):
     assert read(tmp_path, FORMS[form]) == PAIRS
+
+
+@pytest.mark.parametrize(
+    "pairs",
+    [
+        [('"Go."', '"走。"'), ("Stay.", "留下。")],
+        [('"Go, now."', "走"), ("Stay, then.", "留下。")],
+        [("Go", '"走'), ('home"', "回家"), ("Stay.", "留下。")],
+    ],
+)
+def test_the_quotation_marks_of_a_corpus_stay(tmp_path, pairs):
+    assert read(tmp_path, "".join(f"{a}\t{b}\n" for a, b in pairs)) == pairs
 
 
 def test_columns_are_chosen_by_name_or_number(tmp_path):
@@ -71,6 +90,8 @@ def test_two_files_may_differ_in_their_line_ends(tmp_path):
         (["1.24\ta\tx\ns7\tb\ty\n0.9\tc\tz\n"], "numbers or ids"),
         (["Hanzi\tEnglish\n好\tgood\n"], "names only one side"),
         (["a\rb\nc\n", "x\ny\nz\n"], "has 2 lines, and"),
+        (["Deutsch;Englisch\ngut;good\n"], "names other languages than en and zh"),
+        (['{"en": "a", "zh": "x"}\n{"en": "b",\n'], "line 2 is not one JSON object"),
         ([""], "no text"),
         (["one\ntwo\n"], "has one column"),
         (["\n", "\n"], "no text"),

@@ -1,16 +1,20 @@
 import json
 import re
 import subprocess
+from functools import partial
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from tokenizers import Tokenizer
+from tokenizers.processors import TemplateProcessing
 
 from octavo.export.bundle import Customization, write_bundle
+from octavo.export.verify.checked_export import export_checked
 from octavo.model.checkpoint import Checkpoint
 from octavo.model.errors import CheckpointError
+from octavo.model.language_codes import matching_directions
 from octavo.model.languages import parse_direction
-from octavo.model.manifest import matching_directions
 from octavo.server.text.sentences import find_sentences, halves, rejoin
 from support.checkpoints import T5_SMALL, bart, edit_json
 from support.servers import OCTAVO, Server, assert_fails, octavo, refusal
@@ -114,6 +118,20 @@ def test_quotations_and_brackets_are_split_too(sentences):
     assert sentences_of((" " if sentences[0].isascii() else "").join(sentences)) == sentences
 
 
+@pytest.mark.parametrize(
+    ("language", "sentences"),
+    [
+        (
+            "en",
+            ["The price incl. VAT is 40 euros.", "It is approx. 4 km.", "Ask Max.", "He knows."],
+        ),
+        ("deu", ["Am 3. Oktober kam Dr. Weber bzw. sein Sohn.", "Es kostet inkl. Porto 5 Euro."]),
+    ],
+)
+def test_an_abbreviation_ends_no_sentence(language, sentences):
+    assert sentences_of(" ".join(sentences), language) == sentences
+
+
 def test_emoji_that_touch_a_sentence_stay_out_of_it():
     assert sentences_of("🎂Bring plates👍🏽") == ["Bring plates"]
 
@@ -138,6 +156,7 @@ def test_every_letter_is_in_one_sentence(unit, times):
     ("added", "settings", "named", "expected"),
     [
         ([">>it<<"], {}, [], [("", "it", ">>it<< ", None)]),
+        ([">>it<<"], {"source_lang": "mul"}, [], [("", "it", ">>it<< ", None)]),
         (
             [">>it<<"],
             {},
@@ -159,7 +178,7 @@ def test_directions_come_from_the_tokenizer(tmp_path, added, settings, named, ex
     edit_json(folder / "tokenizer_config.json", **settings)
     given = Customization("m", languages=[*map(parse_direction, named)])
     manifest = write_bundle(Checkpoint(folder), tmp_path / "bundle", "fp32", given)
-    assert [tuple(each.model_dump().values()) for each in manifest.languages] == expected
+    assert [tuple(each.model_dump().values())[:4] for each in manifest.languages] == expected
 
 
 def test_a_direction_that_the_model_could_not_be_asked_for_is_not_exported(checkpoint, tmp_path):
@@ -175,6 +194,51 @@ def test_an_exact_code_wins_over_a_regional_one():
         own[1:],
         own,
     ]
+
+
+@pytest.mark.parametrize(
+    ("asked", "found"),
+    [
+        ("zh", "cmn_Hans"),
+        ("zho", "cmn_Hans"),
+        ("zh-TW", "cmn_Hant"),
+        ("ger", "de_DE"),
+        ("pt-BR", "por"),
+        ("de-CH", None),
+        ("sr-Latn", None),
+    ],
+)
+def test_a_language_is_found_by_any_of_its_codes(asked, found):
+    own = [
+        parse_direction(f"eng:{code}")
+        for code in ("cmn_Hans", "cmn_Hant", "yue", "de_DE", "por", "sr")
+    ]
+    assert [each.target for each in matching_directions(own, "en", asked)] == [found] * bool(found)
+    assert not matching_directions(own, "fr", asked)
+
+
+def test_many_languages_are_served_from_one_export(tmp_path):
+    for name, added, settings in (
+        ("marian", [">>cmn_Hans<<", ">>yue<<"], {"source_lang": "eng", "target_lang": "zho"}),
+        ("mbart", ["de_DE", "en_XX", "fr_XX"], {"tokenizer_class": "MBart50Tokenizer"}),
+    ):
+        bart(folder := tmp_path / name, vocab_size=270)
+        tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+        tokenizer.add_special_tokens(added)
+        if name == "mbart":
+            tags = [(each, tokenizer.token_to_id(each)) for each in added]
+            tokenizer.post_processor = TemplateProcessing("en_XX $A", "$A $B", special_tokens=tags)
+        tokenizer.save(str(folder / "tokenizer.json"))
+        edit_json(folder / "tokenizer_config.json", **settings)
+        export_checked(Checkpoint(folder), tmp_path / f"{name}.bundle", "fp32", Customization(name))
+    with Server(tmp_path / "marian.bundle", tmp_path / "mbart.bundle") as server:
+        translate = partial(server.client().translate, "Hello there", max_tokens=8)
+        for target in ("zh", "zho", None):
+            assert translate(model="marian", source="en", target=target).target == "cmn_Hans"
+        assert "lacks 'fr'" in refusal(translate, model="marian", source="fr")[2]
+        usual, french = (translate(model="mbart", source=s, target="de") for s in (None, "fra"))
+        assert (usual.source, french.source) == ("en_XX", "fr_XX") and usual.text != french.text
+        assert translate(model="mbart", source="fr", target="en").target == "en_XX"
 
 
 def test_the_command_translates_files_and_standard_input(server, client, tmp_path):

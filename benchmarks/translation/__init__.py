@@ -1,0 +1,1 @@
+"""Measures what protecting spans, terms and formats keeps, and what it costs."""

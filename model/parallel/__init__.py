@@ -1,0 +1,1 @@
+"""Tables with a column for each language: a corpus to train on, or a glossary."""

@@ -1,0 +1,1 @@
+"""File formats. Each finds the text that a reader sees, and writes a translation in its place."""
