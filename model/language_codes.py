@@ -24,6 +24,13 @@ def language_of(code: str) -> str:
     return language if language != "und" and language in get_global("likely_subtags") else ""
 
 
+def locale_of(code: str) -> str:
+    """As gettext spells it: pt_BR for pt-br, and zh_Hant for cmn_Hant."""
+    language, script, others = _parse(code[:_LONGEST_CODE])
+    regions = [each.upper() for each in sorted(others) if len(each) == 2]
+    return "_".join(filter(None, [language, script.title(), *regions]))
+
+
 def matching_directions(
     directions: Sequence[Direction], source: str, target: str
 ) -> list[Direction]:

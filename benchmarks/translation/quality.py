@@ -25,6 +25,8 @@ class Lines(NamedTuple):
     source: list[str]
     references: list[str]
     files: list[Path]
+    model: str
+    other: str | None  # an `octavo` program
 
     def translate(self, lines: Sequence[str], **fields: Any) -> tuple[list[str], int]:
         """With the number of lines that took the last resort."""

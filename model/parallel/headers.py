@@ -9,62 +9,60 @@ from octavo.model.language_codes import language_of
 
 Pair = tuple[str, str]
 
-_SIDES = {"source", "src", "term", "original"}, {"target", "tgt", "trg", "translation"}
-_HEADER_LANGUAGES = "en", "de", "es", "fr"  # that a header may be in, beside the table's own two
-_FILLERS = {"language", "phrase", "segment", "sentence", "sentences", "text", "term", "word"}
+_SIDES = {"source", "src"}, {"target", "tgt", "trg"}
+_SYNONYMS = {"input", "original", "term"}, {"output", "translation"}
+# That a header may be in, beside the table's own two.
+_HEADER_LANGUAGES = "de", "en", "es", "fr", "it", "ja", "ko", "nl", "pl", "pt", "ru", "tr", "zh"
+_FILLERS = {"language", "phrase", "segment", "sentence", "sentences", "text", "word"}
 
 
 class Headers:
+    """Its searches give the indices of the cells that name each side."""
+
     def __init__(self, languages: Pair) -> None:
         self._codes = languages
+        self._exact = [side | _codes_of(code) for side, code in zip(_SIDES, languages, strict=True)]
         spoken = {*_HEADER_LANGUAGES, *map(language_of, languages)}
         self._names = {
             plain(name): code
             for each in sorted(filter(localedata.exists, spoken - {""}))
             for code, name in Locale(each).languages.items()
         }
-        self._wanted = [
-            side
-            | _codes_of(code)
-            | {n for n, own in self._names.items() if own == language_of(code)}
-            for side, code in zip(_SIDES, languages, strict=True)
+        self._loose = [
+            exact | synonyms | {name for name, code in self._names.items() if code in exact}
+            for exact, synonyms in zip(self._exact, _SYNONYMS, strict=True)
         ]
 
     def find(self, cells: list[str]) -> list[list[int]]:
-        """The indices of the cells that name each side."""
-        spelled = [{plain(cell), _without_region(cell)} for cell in cells]
-        found = [[i for i, cell in enumerate(spelled) if cell & names] for names in self._wanted]
+        """By a code, an English name, `source` or `target`."""
+        found = _naming([{plain(cell), _without_region(cell)} for cell in cells], self._exact)
         if all(found) and found[0] == found[1]:  # two regions of one language
-            return [
-                [i for i, c in enumerate(cells) if plain(c) == plain(code)] for code in self._codes
-            ]
-        return found if all(found) else self._find_among_words(cells) or found
+            return _naming([{plain(cell)} for cell in cells], [{plain(c)} for c in self._codes])
+        return found
+
+    def find_loosely(self, cells: list[str]) -> list[list[int]] | None:
+        """Also `Deutsch`, `German (Austria)` and `German sentence`, which a row of text may be."""
+        bare = [{plain(re.sub(r"\s*\([^()]*\)$", "", cell))} for cell in cells]
+        if all(found := _naming(bare, self._loose)) and found[0] != found[1]:
+            return found
+        words = [_words(cell) if cell[-1:] not in ".!?" else set() for cell in cells]
+        words = [each - {"term"} if len(each) <= 3 else set() for each in words]
+        if not all(found := _naming(words, self._loose)) or found[0] == found[1]:
+            return None
+        first, second = (words[own[0]] - self._loose[side] for side, own in enumerate(found))
+        return found if first == second else None
 
     def names_languages(self, cells: list[str]) -> bool:
         """Whether two different ones head it, be they the table's or not."""
-        words = (set(re.findall(r"[^\W_]+", cell.casefold())) - _FILLERS for cell in cells)
-        return len({self._names.get("-".join(each)) for each in words} - {None}) > 1
+        return len({self._names.get("-".join(_words(cell))) for cell in cells} - {None}) > 1
 
-    def _find_among_words(self, cells: list[str]) -> list[list[int]] | None:
-        """As in `German sentence,English sentence`, where the other words must be alike."""
-        words = [set(re.findall(r"[^\W_]+", cell.casefold())) for cell in cells]
-        is_short = [
-            len(w) <= 3 and cell[-1:] not in ".!?" for w, cell in zip(words, cells, strict=True)
-        ]
-        found = [
-            [
-                i
-                for i, own in enumerate(words)
-                if is_short[i] and own & names - _FILLERS and not own & other - _FILLERS
-            ]
-            for names, other in (self._wanted, self._wanted[::-1])
-        ]
-        if not all(found):
-            return None
-        rests = [
-            words[own[0]] - names - _FILLERS for own, names in zip(found, self._wanted, strict=True)
-        ]
-        return found if rests[0] == rests[1] else None
+
+def _naming(cells: list[set[str]], sides: list[set[str]]) -> list[list[int]]:
+    return [[index for index, cell in enumerate(cells) if cell & names] for names in sides]
+
+
+def _words(cell: str) -> set[str]:
+    return set(re.findall(r"[^\W_]+", cell.casefold())) - _FILLERS
 
 
 def plain(name: str) -> str:
@@ -83,4 +81,6 @@ def _codes_of(code: str) -> set[str]:
         known = Lang(language)
         names += filter(None, [known.name, known.pt1, known.pt2b, known.pt3])
         names += [each.pt3 for each in known.individuals()]  # such as cmn, for zh
+        if macro := known.macro():  # such as Norwegian, for nb
+            names.append(macro.name)
     return set(map(plain, names))

@@ -33,8 +33,8 @@ def read_text(path: Path) -> str:
     return text.replace("\r\n", "\n").replace("\r", " " if "\n" in text else "\n")
 
 
-def is_json_lines(text: str) -> bool:
-    return bool(_JSON_LINE.match(text))
+def is_json_lines(path: Path, text: str) -> bool:
+    return path.suffix.lower() in (".json", ".jsonl", ".ndjson") or bool(_JSON_LINE.match(text))
 
 
 def json_rows(path: Path, text: str) -> list[Row]:
@@ -115,4 +115,8 @@ def _is_from_spreadsheet(text: str) -> bool:
 
         return "\n".join("\t".join(map(spelled, row)) for row in rows).rstrip("\n")
 
-    return any(saved(re.compile(rule)) == text.rstrip("\n") for rule in _QUOTED_CELLS)
+    # A header may have been typed above the rows.
+    first, _, rest = (text := text.rstrip("\n")).partition("\n")
+    forms = (saved(re.compile(rule)) for rule in _QUOTED_CELLS)
+    may_differ = '"' not in first and rest.count("\n")
+    return any(each == text or (may_differ and each.endswith("\n" + rest)) for each in forms)

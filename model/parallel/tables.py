@@ -24,11 +24,13 @@ def read_table(path: Path, languages: Pair, remedy: str, columns: Pair | None = 
     """`columns` has two names, or two numbers from 1. `remedy` says how else to choose them."""
     if not (text := read_text(path)).strip():
         return []
-    has_keys = is_json_lines(text)
+    has_keys = is_json_lines(path, text)
     rows = json_rows(path, text) if has_keys else separated_rows(path, text)
+    if not columns and (tagged := _tagged_rows(rows, languages)):
+        return tagged
     first, indices = _find_columns(path, rows, languages, columns, remedy)
     if has_keys and not first:
-        if len(rows[0].cells) != 2 and not columns:
+        if not columns:
             raise TableError(f"{path}: no two keys name the source and the target. {remedy}")
         first = 1
     header = rows[first - 1].cells if first else None
@@ -46,6 +48,19 @@ def read_table(path: Path, languages: Pair, remedy: str, columns: Pair | None = 
     ]
 
 
+def _tagged_rows(rows: list[Row], languages: Pair) -> list[Row]:
+    """Those of these languages, if each row ends in its two codes, as in DeepL's glossaries."""
+    codes = [row.cells[2:] for row in rows]
+    if not all(
+        len(pair) == 2 and all(len(c) <= 7 and language_of(c) for c in pair) for pair in codes
+    ):
+        return []
+    wanted = [*map(language_of, languages)]
+    return [
+        Row(line, cells[:2]) for line, cells in rows if [*map(language_of, cells[2:])] == wanted
+    ]
+
+
 def _find_columns(
     path: Path, rows: list[Row], languages: Pair, columns: Pair | None, remedy: str
 ) -> tuple[int, list[int]]:
@@ -60,6 +75,8 @@ def _find_columns(
             found = [[i for i, cell in enumerate(cells) if plain(cell) == plain(n)] for n in names]
         else:
             found = headers.find(cells)
+            if index == top and not all(found):
+                found = headers.find_loosely(cells) or found
         if all(found):
             if not numbers and max(map(len, found)) > 1:
                 raise TableError(f"{path}: line {line} names a side twice. {remedy}")

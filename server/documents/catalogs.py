@@ -9,7 +9,8 @@ from babel.messages.plurals import PLURALS, get_plural
 from babel.messages.pofile import PoFileError, PoFileParser, normalize
 
 from octavo.model.errors import InputError, quoted
-from octavo.model.language_codes import language_of
+from octavo.model.language_codes import language_of, locale_of
+from octavo.server.documents.access_keys import signs_in_use, with_access_key, without_access_key
 from octavo.server.documents.blocks import LINE_END, Block, Document
 from octavo.server.documents.passages import Passage, PassageBuilder
 from octavo.server.warnings import CallWarning
@@ -20,7 +21,8 @@ _ENTRY = re.compile(
     rf"\s*msgid(?P<singular>{_STRINGS})\s*(?:msgid_plural(?P<plural>{_STRINGS})\s*)?"
     rf'(?P<target>(?:\s*+msgstr(?:\[\d\])?{_STRINGS})++)(?![ \t]*[^\s#]|\s*")'
 )
-_PIECE = re.compile(r"[^\\]+|\\[0-7]{1,3}|\\x[0-9a-fA-F]{2}|\\[abfnrtv\\\"]|(?P<unknown>\\.)")
+_BYTE = r"\\[0-3]?[0-7]{1,2}|\\x[0-9a-fA-F]{2}"
+_PIECE = re.compile(rf'[^\\]+|(?:{_BYTE})+|\\[abfnrtv\\"]|(?P<unknown>\\.)')
 _PRINTF_FLAG = re.compile(r"(c|objc|python|php|perl|javascript|awk|ruby|lua|go|java-printf)-format")
 _BRACE_FLAG = re.compile(r"(python-brace|csharp|rust|c\+\+)-format")
 _PRINTF = r"%(?:\([^()]*\))?[-+ #'*$.\d]*+(?:hh|ll|[hlLqjzt])?(?:<\w+>|\{\w+\}|.)"
@@ -52,14 +54,14 @@ def read_po(document: Document) -> Iterator[Block]:
     is_begun = any(message.id and any(message.string or ()) for message, _ in entries)
     filled = _fill_header(document, fields, is_begun)
     forms = int(stated[1]) if (stated := _FORMS.search(filled)) else 2
-    previous_end = 0
+    previous_end, access_signs = 0, signs_in_use(message.id for message, _ in entries)
     for message, entry in entries:
         if header and message is header[0] and filled != fields:
             yield _header_block(entry, filled)
         elif message.id and not any(message.string or ()):
             # The parser's own flags are guesses, by which "50% done" has a placeholder.
             lines = _FLAGS.findall(document.text, previous_end, entry.start())
-            yield _block(document, entry, re.split(r"[,\s]+", " ".join(lines)), forms)
+            yield _block(document, entry, re.split(r"[,\s]+", " ".join(lines)), forms, access_signs)
         previous_end = entry.end()
 
 
@@ -100,10 +102,15 @@ def _decode(document: Document, start: int, end: int) -> Passage:
         for piece in _PIECE.finditer(document.text, string.start() + 1, string.end() - 1):
             if piece["unknown"]:
                 raise document.malformed(piece.start(), f"gettext has no escape {quoted(piece[0])}")
-            is_escape = piece[0].startswith("\\")
-            builder.add(
-                piece[0].encode().decode("unicode_escape") if is_escape else piece[0], piece.end()
-            )
+            text = piece[0]
+            if text.startswith("\\"):  # escapes spell bytes
+                text = (
+                    text.encode()
+                    .decode("unicode_escape")
+                    .encode("latin-1")
+                    .decode(errors="replace")
+                )
+            builder.add(text, piece.end())
     return builder.passage()
 
 
@@ -123,7 +130,7 @@ def _fill_header(document: Document, fields: str, is_begun: bool) -> str:
     if not re.search(r"charset=utf-?8", given("Content-Type"), re.IGNORECASE):
         changes["Content-Type"] = "text/plain; charset=UTF-8"
     if target and stated != target:
-        changes["Language"] = target
+        changes["Language"] = locale_of(document.target)
     if not _FORMS.search(given("Plural-Forms")) or (stated and stated != target and not is_begun):
         changes["Plural-Forms"] = get_plural(target if target in PLURALS else "en").plural_forms
     for name, value in changes.items():
@@ -137,20 +144,24 @@ def _header_block(entry: re.Match[str], fields: str) -> Block:
     return Block(*entry.span("target"), [], lambda _: written, is_target=True)
 
 
-def _block(document: Document, entry: re.Match[str], flags: list[str], forms: int) -> Block:
+def _block(
+    document: Document, entry: re.Match[str], flags: list[str], forms: int, access_signs: str
+) -> Block:
     # A program would take a sign that the model wrote for a placeholder's.
     is_printf, is_brace = (any(map(each.fullmatch, flags)) for each in (_PRINTF_FLAG, _BRACE_FLAG))
     doubled = str.maketrans({sign: 2 * sign for sign in "%" * is_printf + "{}" * is_brace})
     pattern = "|".join([_PRINTF] * is_printf + [_BRACES] * is_brace) or "(?!)"
-    passages = []
+    passages, keys = [], []
     for name in ("singular", "plural")[forms != 2 and bool(entry["plural"]) :]:
         if entry[name]:
-            passage = _decode(document, *entry.span(name))
+            passage, key = without_access_key(_decode(document, *entry.span(name)), access_signs)
+            keys.append(key)
             found = (passage.span(*each.span()) for each in re.finditer(pattern, passage.text))
             passages.append(passage.marked(found))
 
     def write(texts: Sequence[str]) -> str:
         line_end = _line_end(entry)
+        texts = [*map(with_access_key, texts, keys)]
         written = [p.expand(t.translate(doubled)) for p, t in zip(passages, texts, strict=True)]
         if not entry["plural"]:
             return _spell("msgstr", written[0], line_end)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,11 +23,15 @@ _OPTIONS = (
     | Options.ENABLE_STRIKETHROUGH
     | Options.ENABLE_TASKLISTS
     | Options.ENABLE_HEADING_ATTRIBUTES
-    | Options.ENABLE_YAML_STYLE_METADATA_BLOCKS
-    | Options.ENABLE_PLUSES_DELIMITED_METADATA_BLOCKS
     | Options.ENABLE_MATH
     | Options.ENABLE_GFM
 )
+# The parser's own option would also take any two rules further down for front matter.
+_FRONT_MATTER = re.compile(
+    r"(---|\+\+\+)[ \t]*\r?\n(?=.*\S)(?s:.*?)^(?:\1|\.\.\.)[ \t\r]*$", re.MULTILINE
+)
+# Not CommonMark: the admonitions of MkDocs and Docusaurus, and the lines of a template.
+_DIRECTIVE = re.compile(r":::|!!! |\?\?\?\+? |=== |\{%.*%\}$|\{\{[<%].*\}\}$")
 _PAIRS = {"Emphasis": 1, "Strong": 2, "Strikethrough": 1, "Link": 1, "Image": 2}  # opening lengths
 _SPANS = "Code", "InlineMath", "DisplayMath", "FootnoteReference"
 _INLINE = {"Text", "SoftBreak", "HardBreak", "InlineHtml", *_SPANS, *_PAIRS}
@@ -50,7 +55,7 @@ def read_markdown(document: Document) -> Iterator[Block]:
     holder, quotes = "", 0
     for event in _events(document):
         if event.name in _INLINE:
-            if holder not in ("CodeBlock", "MetadataBlock", "HtmlBlock"):
+            if holder not in ("CodeBlock", "HtmlBlock"):
                 run.append(event)
             continue
         if any(each.name == "Text" for each in run):
@@ -65,7 +70,9 @@ def read_markdown(document: Document) -> Iterator[Block]:
 
 
 def _events(document: Document) -> Iterator[_Event]:
-    text, shift = document.text[document.start :], document.start
+    front = _FRONT_MATTER.match(document.text, document.start)
+    shift = front.end() if front else document.start
+    text = document.text[shift:]
     # The parser counts bytes. Each that continues a character is one too many.
     extra = np.flatnonzero(np.frombuffer(text.encode(), np.uint8) >> 6 == 2)
     for event, place in pyromark.events_with_range(text, options=_OPTIONS):
@@ -96,6 +103,7 @@ class _Inline:
         builder, passage = self._builder, self._builder.passage()
         line_break = passage.offsets[builder.line_breaks[0]] if builder.line_breaks else None
         wrapping = wrapping_of(self._file, builder.start, builder.end, line_break)
+        passage = passage.marked(self._directives(passage))
 
         def write(texts: Sequence[str]) -> str | None:
             text = self._escape(passage, texts[0])
@@ -107,6 +115,19 @@ class _Inline:
             return None
 
         return Block(builder.start, builder.end, [passage], write)
+
+    def _directives(self, passage: Passage) -> Iterator[tuple[int, int, Mark]]:
+        """Each such line is kept, with the line ends around it."""
+        done = 0
+        for before, after in pairwise([-1, *self._builder.line_breaks, len(passage.text)]):
+            line = passage.text[before + 1 : after]
+            if _DIRECTIVE.match(line) and not MARK.search(line):
+                start, done = max(done, before), min(after + 1, len(passage.text))
+                yield (
+                    start,
+                    done,
+                    Mark("break", self._file[passage.offsets[start] : passage.offsets[done]]),
+                )
 
     def _add(self, event: _Event, following: _Event | None) -> None:
         builder, file, (side, name, value, start, end) = self._builder, self._file, event
@@ -121,6 +142,10 @@ class _Inline:
             return
         if name == "Text":
             builder.add(value, end)
+        elif name == "InlineMath" and (
+            file[start - 1 : start].isalnum() or file[end : end + 1].isdigit()
+        ):
+            builder.add(written, end)  # prices, as in US$5 or 10$
         elif name == "SoftBreak":
             builder.add_line_break(end, file[end : end + 1])
         elif name == "HardBreak":
@@ -171,7 +196,7 @@ class _Inline:
         return sorted(
             repr((side, name, value | {"link_type": ""} if isinstance(value, dict) else value))
             for side, name, value in events
-            if name not in ("Text", "SoftBreak")
+            if name not in ("Text", "SoftBreak", "InlineMath")
         )
 
 

@@ -3,37 +3,19 @@
 import html
 import re
 from collections.abc import Iterator, Sequence
-from html.parser import HTMLParser
 from itertools import pairwise
-from typing import NamedTuple
 
 from octavo.server.documents.blocks import LINE_END, Block, Document
+from octavo.server.documents.html_events import Event, read_events
 from octavo.server.documents.passages import MARKS, Mark, Passage, PassageBuilder, Role
-from octavo.server.documents.tags import CODE_ELEMENTS, INLINE_ELEMENTS, NOT_TO_TRANSLATE, TagPairs
+from octavo.server.documents.tags import TagPairs, is_inline, says_not_to_translate
 from octavo.server.documents.wrapping import wrapping_of
 
-_END = "<!---->"  # it is parsed only if nothing is left open
-_VOID = frozenset(
-    [
-        "area",
-        "base",
-        "br",
-        "col",
-        "embed",
-        "hr",
-        "img",
-        "input",
-        "link",
-        "meta",
-        "source",
-        "track",
-        "wbr",
-    ]
-)
 _PIECE = re.compile(
     r"(?P<space>[ \t\f\r\n]{2,}|[\t\f\r\n])|&#?\w{1,32};?|(?:[^& \t\f\r\n]| (?!\s))++|."
 )
 _ATTRIBUTE = re.compile(r"""([^\s/>=]++)\s*+(?:=\s*+("[^"]*+"|'[^']*+'|[^\s>]++))?""")
+_TAG = re.compile(r"""<(?:[^>"']++|"[^"]*+"|'[^']*+')*+>""")
 _READ_ATTRIBUTES = "alt", "aria-label", "placeholder", "title"
 _BUTTON = re.compile(
     r"""<input\s.*\btype=["']?(submit|button|reset)\b""", re.IGNORECASE | re.DOTALL
@@ -46,44 +28,6 @@ _CHARSET = re.compile(r"""<meta\s[^<>]{0,200}charset=["']?([\w-]+)""", re.IGNORE
 _SLOT = re.compile(r"\0(\d+)\0")  # in a tag's text, where an attribute's translation goes
 
 
-class _Event(NamedTuple):
-    start: int
-    kind: str
-    name: str = ""
-
-
-class _Events(HTMLParser):
-    """Notes where each thing starts, and so where the one before it ends."""
-
-    def __init__(self, text: str, shift: int) -> None:
-        super().__init__()
-        self.found: list[_Event] = []
-        self._lines = [shift, *(shift + each.end() for each in re.finditer("\n", text))]
-
-    @property
-    def position(self) -> int:
-        line, column = self.getpos()
-        return self._lines[line - 1] + column
-
-    def handle_starttag(self, tag: str, attrs: object) -> None:
-        self.found.append(_Event(self.position, "void" if tag in _VOID else "start", tag))
-
-    def handle_startendtag(self, tag: str, attrs: object) -> None:
-        self.found.append(_Event(self.position, "void", tag))
-
-    def handle_endtag(self, tag: str) -> None:
-        self.found.append(_Event(self.position, "end", tag))
-
-    def handle_data(self, data: str) -> None:
-        if not self.found or self.found[-1].kind != "text":
-            self.found.append(_Event(self.position, "text"))
-
-    def handle_comment(self, data: str) -> None:
-        self.found.append(_Event(self.position, "other"))
-
-    handle_decl = handle_pi = unknown_decl = handle_comment  # type: ignore[assignment]
-
-
 def read_html(document: Document) -> Iterator[Block]:
     document.check_markup("<")
     return read_html_between(document, document.start, len(document.text))
@@ -93,47 +37,24 @@ def read_html_between(document: Document, start: int, end: int) -> Iterator[Bloc
     """It raises before it gives a block."""
     declared = _CHARSET.search(document.text, start, min(end, start + 4096))
     keeps_to_ascii = bool(declared and declared[1].lower() not in ("utf-8", "utf8"))
-    return _blocks(document.text, _parse(document, start, end), keeps_to_ascii)
+    return _blocks(document.text, read_events(document, start, end), keeps_to_ascii)
 
 
-def _parse(document: Document, start: int, end: int) -> list[_Event]:
-    text = document.text[start:end]
-    if "\0" in text:
-        raise document.malformed(start + text.index("\0"), "HTML may hold no NUL character")
-    parser = _Events(text, start)
-    try:
-        parser.feed(text + _END)
-    except (AssertionError, ValueError) as error:  # its ways to refuse `<![` and a huge `&#`
-        raise document.malformed(parser.position, "this is not HTML") from error
-    if not parser.found or parser.found[-1] != _Event(end, "other"):
-        position = parser.position if parser.position < end else parser.found[-1].start
-        raise document.malformed(position, "a tag, comment, script or style is never closed")
-    return parser.found
-
-
-def _blocks(file: str, events: list[_Event], keeps_to_ascii: bool) -> Iterator[Block]:
+def _blocks(file: str, events: list[Event], keeps_to_ascii: bool) -> Iterator[Block]:
     run = _Run(file, events[0].start, keeps_to_ascii)
-    skipped, depth = "", 0  # the element whose content is left alone
     for (start, kind, name), (end, *_) in pairwise(events):
-        is_inline = kind in ("text", "other") or name in INLINE_ELEMENTS or name == "br"
-        if not depth and not is_inline:
+        if is_apart := bool(name) and not is_inline(name):
             yield from run.block()
             run = _Run(file, start, keeps_to_ascii)
-        is_kept = name in CODE_ELEMENTS or (name and NOT_TO_TRANSLATE.search(file, start, end))
-        if depth:
-            depth += (name == skipped) * {"start": 1, "end": -1}.get(kind, 0)
-            if not depth:
-                run.add_kept(end, "span" if skipped in INLINE_ELEMENTS else "break")
-        elif kind == "start" and is_kept and name != "textarea":
-            skipped, depth = name, 1
-        elif kind == "text":
+        if kind == "text":
             run.add_text(end)
         elif kind == "other":
             run.add_kept(end, "span" if file.startswith("<?", start) else "break")
+        elif kind == "kept" and name != "textarea":
+            run.add_kept(end, "break" if is_apart else "span")
         else:
-            run.add_tag(end, is_inline, has_text=not is_kept or name == "textarea")
-            skipped, depth = name, int(kind == "start" and name == "textarea")
-        if not depth and not is_inline:
+            run.add_tag(end, is_paired=not is_apart)
+        if is_apart:
             yield from run.block()
             run = _Run(file, end, keeps_to_ascii)
     yield from run.block()
@@ -154,9 +75,9 @@ class _Run:
     def add_kept(self, end: int, role: Role) -> None:
         self._builder.add_mark(Mark(role, self._file[self._builder.end : end]), end)
 
-    def add_tag(self, end: int, is_inline: bool, has_text: bool) -> None:
+    def add_tag(self, end: int, is_paired: bool) -> None:
         file, pieces, done = self._file, list[str](), self._builder.end
-        for first, last in _read_attributes(file, done, end) if has_text else ():
+        for first, last in _read_attributes(file, done, end):
             quote = file[first] if file[first] in "\"'" else ""
             value = PassageBuilder(first + len(quote), file)
             _add_text(value, file, last - len(quote))
@@ -164,7 +85,7 @@ class _Run:
             self._attributes.append((value.passage(), quote or '"'))
             done = last
         character = self._builder.add_mark(Mark("break", "".join(pieces) + file[done:end]), end)
-        if is_inline:
+        if is_paired:
             self._pairs.note(character)
 
     def block(self) -> Iterator[Block]:
@@ -215,7 +136,8 @@ def _add_text(builder: PassageBuilder, file: str, end: int) -> None:
 
 def _read_attributes(file: str, start: int, end: int) -> Iterator[tuple[int, int]]:
     """Where a tag has values that are shown, with their quotation marks."""
-    names = [*_READ_ATTRIBUTES]
+    end = tag.end() if (tag := _TAG.match(file, start, end)) else end  # a textarea's text follows
+    names = [] if says_not_to_translate(file[start:end]) else [*_READ_ATTRIBUTES]
     names += ["value"] * bool(_BUTTON.match(file, start, end))
     names += ["content"] * bool(_SUMMARY.match(file, start, end))
     for attribute in _ATTRIBUTE.finditer(file, start, end):

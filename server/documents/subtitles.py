@@ -11,6 +11,7 @@ from octavo.server.documents.passages import Mark, Passage, PassageBuilder
 from octavo.server.documents.tags import TagPairs
 from octavo.server.documents.wrapping import Wrapping
 from octavo.server.text.sentences import is_unspaced
+from octavo.server.warnings import CallWarning
 
 _LINE = re.compile(r"[^\r\n]+")
 _PIECES = {
@@ -19,6 +20,7 @@ _PIECES = {
 }
 _NOT_A_CUE = re.compile(r"(?:NOTE|STYLE|REGION)(?:\s|$)")
 _NEW_SPEAKER = re.compile(r"(?:<[^<>]*>)*[-\u2010-\u2015♪]|<v[ .]|>>|&gt;&gt;|[A-Z][A-Z ]+: ")
+_TIMED_WORD = re.compile(r"<\d+:[\d:.]+>")
 _TIMING = {"srt": "00:01:02,500 --> 00:01:04,000", "vtt": "01:02.500 --> 01:04.000"}
 
 
@@ -28,7 +30,7 @@ def read_srt(document: Document) -> Iterator[Block]:
 
 
 def read_vtt(document: Document) -> Iterator[Block]:
-    for number, lines in enumerate(_groups(document)):
+    for number, lines in enumerate(_vtt_groups(document)):
         if not number and not lines[0][0].startswith("WEBVTT"):
             raise document.malformed(lines[0].start(), "WebVTT starts with the line WEBVTT")
         if number and not _NOT_A_CUE.match(lines[0][0]):
@@ -50,6 +52,22 @@ def _groups(document: Document) -> Iterator[list[re.Match[str]]]:
         yield group
 
 
+def _vtt_groups(document: Document) -> list[list[re.Match[str]]]:
+    """A line of spaces ends no cue here, unless another cue follows."""
+    groups: list[list[re.Match[str]]] = []
+    for lines in _groups(document):
+        gap = document.text[groups[-1][-1].end() : lines[0].start()] if groups[1:] else ""
+        if (
+            gap
+            and all(LINE_END.split(gap)[1:-1])
+            and not any("-->" in line[0] for line in lines[:2])
+        ):
+            groups[-1] += lines
+        else:
+            groups.append(lines)
+    return groups
+
+
 def _count_cues(lines: Sequence[str], kind: str) -> int:
     """A cue at a time, since the library passes over what it cannot read, and keeps no places."""
     return len(pysubs2.SSAFile.from_string("\n".join(lines), format_=kind))
@@ -68,13 +86,20 @@ def _cue(document: Document, lines: list[re.Match[str]], kind: str) -> Iterator[
     if not body:
         return
     builder = _read_lines(document.text, body, kind)
-    passage, line_end = builder.passage(), document.text[lines[timing].end() : body[0].start()]
+    passage, line_end = (
+        builder.passage(),
+        LINE_END.findall(document.text, lines[timing].end(), body[0].start())[0],
+    )
     wrapped = len(body) - sum(mark.name == "line" for mark in passage.marks.values())
 
     def write(texts: Sequence[str]) -> str:
         return _balanced(passage, _escape(texts[0], kind), wrapped, line_end)
 
-    yield Block(builder.start, builder.end, [passage], write)
+    warnings = []
+    if _TIMED_WORD.search(document.text, builder.start, builder.end):
+        problem = "a cue was translated in pieces, between the timings of its words"
+        warnings.append(CallWarning("last_resort", problem, builder.start, builder.end))
+    yield Block(builder.start, builder.end, [passage], write, warnings=warnings)
 
 
 def _read_lines(file: str, lines: list[re.Match[str]], kind: str) -> PassageBuilder:

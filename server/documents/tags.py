@@ -50,7 +50,10 @@ INLINE_ELEMENTS = frozenset(
 CODE_ELEMENTS = frozenset(
     ["code", "kbd", "math", "pre", "samp", "script", "style", "svg", "textarea", "tt", "var"]
 )
-NOT_TO_TRANSLATE = re.compile(r"""\stranslate\s*=\s*["']?no\b|\bnotranslate\b""", re.IGNORECASE)
+_NOT_TO_TRANSLATE = re.compile(
+    r"""\stranslate\s*=\s*["']?no\b|\sclass\s*=\s*(?:["'][^"'=]*\s|["'])?notranslate(?![\w-])""",
+    re.IGNORECASE,
+)
 _BLOCK_ELEMENTS = re.compile(r"br|hr|p|div|[ou]l|li|h\d|t[dhr]|table|v|\d+")  # and WebVTT's own
 _NAME = re.compile(r"</?(\w[\w-]*)")
 
@@ -71,7 +74,9 @@ class TagPairs:
         if mark.text.startswith("</"):
             self.close(character, name)
             return
-        is_element = _BLOCK_ELEMENTS.fullmatch(name) or name in INLINE_ELEMENTS - {"img", "wbr"}
+        is_element = _BLOCK_ELEMENTS.fullmatch(name) or (
+            name in INLINE_ELEMENTS and name not in ("img", "wbr")
+        )
         mark.role = "break" if is_element else "span"  # as <file> is
         if not mark.text.endswith("/>"):
             self.open(character, name)
@@ -93,5 +98,18 @@ class TagPairs:
                 return
 
 
+def is_inline(name: str) -> bool:
+    return name in INLINE_ELEMENTS or name == "br" or may_stand_alone(name)
+
+
+def may_stand_alone(name: str) -> bool:
+    """It may be a part of a sentence, or an entry of a menu, as may any custom element."""
+    return name in ("a", "button", "label") or "-" in name
+
+
+def says_not_to_translate(tag: str) -> bool:
+    return bool(_NOT_TO_TRANSLATE.search(tag))
+
+
 def holds_code(tag: Mark) -> bool:
-    return tag.name in CODE_ELEMENTS or bool(NOT_TO_TRANSLATE.search(tag.text))
+    return tag.name in CODE_ELEMENTS or says_not_to_translate(tag.text)

@@ -17,7 +17,7 @@ UNKNOWN = "\ufffd"  # in a text, where the model wrote its unknown token
 # Normalizing these changes the meaning: 10² becomes 102.
 _MEANINGFUL_FORMS = "<super>", "<sub>", "<fraction>", "<circle>", "<square>"
 _REST_OF_WORD = re.compile(rf"(?<!\w){UNKNOWN}([^\W\d_]+)")
-_SURE_LETTERS = 3
+_SURE_LETTERS = 4
 
 
 class Vocabulary:
@@ -78,7 +78,7 @@ class Vocabulary:
 
     def _starts_token(self, word: str) -> bool:
         offsets = self._output.encode(word, add_special_tokens=False).offsets
-        return any(start == 0 and end >= _SURE_LETTERS for start, end in offsets)
+        return bool(offsets[0][1] >= _SURE_LETTERS)
 
     def _try(self, cluster: str) -> bool:
         character = cluster[-1]

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from octavo.server.documents.passages import MARK, MARKS, Passage
+from octavo.server.documents.tags import may_stand_alone
 from octavo.server.text.sentences import LETTER, Place, find_sentences, halves, trimmed
 
 _AFTER_SENTENCE = re.compile(rf"(?<=[.!?。])[{MARKS}]+(?=\s|$)")  # as a footnote's number is
@@ -69,7 +70,11 @@ class Segmenter:
         """A menu is links with no word between them, and each is a sentence of its own."""
         cuts, done, marks = list[int](), start, self._passage.marks
         for index, partner in self._tags(start, end):
-            if index < partner and index >= done and marks[self._passage.text[index]].name == "a":
+            if (
+                index < partner
+                and index >= done
+                and may_stand_alone(marks[self._passage.text[index]].name)
+            ):
                 if LETTER.search(self._shown, done, index):
                     return []
                 cuts += index, partner

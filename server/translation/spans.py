@@ -17,14 +17,24 @@ _PATH = rf"(?:{_NAME}|[./\\*:=])"
 _PLAIN = rf"[^{{}}\n{MARKS}]"
 _VALUE = rf"""(?:"[^"<{MARKS}]*+"|'[^'<{MARKS}]*+'|[^\s<>{MARKS}]++)"""
 _ATTRIBUTES = rf"(?:\s+[\w:@.-]+={_VALUE}(?:\s+[a-z]+(?![\w=-]))*)*+"
+_SUFFIXES = "csv|docx?|exe|gif|html?|jpe?g|json|mp[34]|pdf|png|pptx?|txt|xlsx?|xml|zip"
+
+
+def _braces(depth: int) -> str:
+    inner = f"|{_braces(depth - 1)}" if depth > 1 else ""
+    return rf"\{{(?:{_PLAIN}++{inner})*+\}}"
+
+
 # Each starts only where a word does, or is bounded, so the time is linear.
 _KINDS = {
     "tag": [rf"</?[A-Za-z0-9][\w:-]{{0,40}}+{_ATTRIBUTES}\s?/?>"],
     "placeholder": [
-        rf"[$%#]?\{{(?:{_PLAIN}|\{{(?:{_PLAIN}|\{{{_PLAIN}{{0,200}}+\}}){{0,200}}+\}}){{0,400}}+\}}",
+        # Anything in braces, but not {several plain words}.
+        rf"[$%#]?(?!\{{[^\W\d_]++(?: [^\W\d_]++){{2,}}+\}}){_braces(6)}",
+        rf"<%[^%{MARKS}]{{1,200}}+%>|\x1b\[[\d;]{{0,32}}m|(?<![^\s(\"']):[a-z_]{{2,40}}+:?(?!\w)",
         r"(?<![\d%])%(?:\(\w{1,64}\)|\d{1,2}\$)?[-+#0]?(?:\d{1,3}|\*)?(?:\.\d{1,2})?"
         r"(?:hh|ll|[hlz])?[A-Za-z@](?![a-z]{3})",
-        r"%%|(?<!\d)%\d\b|\$[A-Z_][A-Z\d_]+\b|&(?:#\d{1,7}|#x\w{1,6}|[a-zA-Z]{2,8});",
+        r"%%|(?<!\d)%\d\b|(?<!\w)\$(?:t\([\w.:]++\)|[A-Za-z_]\w*+\$?)|&(?:#\d{1,7}|#x\w{1,6}|[a-zA-Z]{2,8});",
         rf"\[\[[^\[\]\n{MARKS}]{{1,200}}\]\]|\[\^\w{{1,40}}\]",
     ],
     "address": [
@@ -33,10 +43,10 @@ _KINDS = {
         rf"(?<!{_NAME})(?<!\.)(?:{_W}|[.+%-])*+@{_W}(?:{_W}|[-.](?={_W}))*+",
         r"(?<![\w.])\d{1,3}(?:\.\d{1,3}){3}(?::\d+)?(?!\.?\d)",
         # A path from its root, and a name with a suffix: Report.PDF, but not rained.We or e.g.
-        rf"(?<![^\s(\"'“„{_WIDE}{MARKS}])(?:~?/|\.\.?/|[A-Z]:\\|\\\\|\*?\.(?=[a-z]))\.?{_W}{_PATH}*(?<![.:*])",
+        rf"(?<![^\s(\"'“„{_WIDE}{MARKS}])(?:~?/|\.\.?/|[A-Z]:\\|\\\\|\*?\.(?=[a-z]|[A-Z]{{2}}))\.?{_W}{_PATH}*(?<![.:*])",
         rf"(?<!{_NAME})(?<![./\\])(?:{_NAME}++[./\\])*{_NAME}++\."
-        rf"(?:[a-z][a-z\d_]++|[A-Z][A-Z\d]{{1,4}}+|7z|(?<=[a-z_]{{2}}\.)[ch])(?!{_W})"
-        rf"(?:\(\)|(?:/|:\d){_URL}*(?<![.,;:!?'\u2019]))?",
+        rf"(?:[a-z][a-z\d_]++|[A-Z][A-Z\d]{{1,4}}+|7z|(?i:{_SUFFIXES})|(?<=[a-z_]{{2}}\.)[chR])(?!{_W})"
+        rf"(?:\(\)|(?:/|:\d|\?\w+=){_URL}*(?<![.,;:!?'\u2019]))?",
     ],
     "code": [
         rf"(?<!`)(?P<ticks>`{{1,3}}+)[^`\n{MARKS}]{{1,1000}}+(?P=ticks)",
@@ -45,7 +55,7 @@ _KINDS = {
     ],
 }
 _SPAN = re.compile("|".join(f"(?P<{kind}>{'|'.join(each)})" for kind, each in _KINDS.items()))
-_MAY_HAVE_SPAN = re.compile(r"[<{%$&\[/@\\`_]|\.\w|--|\(\)|mailto:")
+_MAY_HAVE_SPAN = re.compile(r"[<{%$&\[/@\\`_]|\.\w|--|\(\)|mailto:|:[a-z]|\x1b")
 
 
 def protect_syntax(passage: Passage) -> Passage:

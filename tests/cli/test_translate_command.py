@@ -59,6 +59,9 @@ def test_a_glossary_file_is_obeyed(translate, tmp_path):
     "text",
     [
         "cart,Korb\ncheck out,zur Kasse",
+        "cart,Korb,en,de\ncart,panier,en,fr\ncheck out,zur Kasse,EN,DE",
+        "Tedesco (Germania);Inglese\nKorb;cart\nzur Kasse;check out",
+        'source\ttarget\tterm\n"cart"\t"Korb"\t"a"\n"check out"\t"zur Kasse"\t"b"',
         "\ufeffOur terms\r\n\r\nTerm;Translation;Note\r\n"
         "cart;Korb;\r\n;;\r\ncheck out;zur Kasse;a verb\r\n",
         "DE\tEN\nKorb\tcart\nzur Kasse\tcheck out\nKorb\tcart\n",

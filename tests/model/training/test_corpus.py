@@ -69,6 +69,11 @@ def test_the_quotation_marks_of_a_corpus_stay(tmp_path, pairs):
     assert read(tmp_path, "".join(f"{a}\t{b}\n" for a, b in pairs)) == pairs
 
 
+def test_a_row_of_text_that_names_languages_is_no_header(tmp_path):
+    pairs = [("Translation", "翻译"), *PAIRS, ("English", "中文"), ("In English", "In Chinese")]
+    assert read(tmp_path, table(pairs, ",")) == pairs
+
+
 def test_columns_are_chosen_by_name_or_number(tmp_path):
     assert read(tmp_path, table([["b", "a"], *SWAPPED], ","), columns=("A", "B")) == PAIRS
     assert read(tmp_path, table(SWAPPED, ","), columns=("2", "1")) == PAIRS
@@ -92,6 +97,7 @@ def test_two_files_may_differ_in_their_line_ends(tmp_path):
         (["a\rb\nc\n", "x\ny\nz\n"], "has 2 lines, and"),
         (["Deutsch;Englisch\ngut;good\n"], "names other languages than en and zh"),
         (['{"en": "a", "zh": "x"}\n{"en": "b",\n'], "line 2 is not one JSON object"),
+        (['{"id": "a1", "text": "Hello"}'], "no two keys name"),
         ([""], "no text"),
         (["one\ntwo\n"], "has one column"),
         (["\n", "\n"], "no text"),

@@ -51,6 +51,14 @@ def capitals(text):
         ("html", '<ul>\n  <li>\n    <a href="a">\n      §Home§\n    </a>\n  </li>\n</ul>\n'),
         ("html", '<img alt="§a cat§" src=a><input type=submit value="§go§"><input value="a">'),
         ("html", '<textarea placeholder="§type§">a <b></textarea><p><b><i>§c§</b></i>'),
+        ("markdown", "§One§\n\n---\n§Two§\n\n§Three§\n\n---\n\n§Four§"),
+        ("markdown", ":::warning\n§Do not§\n:::\n\n!!! note\n    §Do§"),
+        (
+            "html",
+            "<ul><li class='a notranslate'>a<ul><li>b</ul>c<li>§d§</ul><p translate=no>e<p>§f§",
+        ),
+        ("html", '<p>§Use§ <code>a</p><a href="/notranslate">§b§</a> <%= name %>'),
+        ("vtt", VTT + " \n§Hello§\n \n00:03.000 --> 00:04.000\n§there§"),
         ("srt", CUE + "{\\an8}<i>§Hello there.§</i>\n\n\n" + CUE + "- §Yes?§\n- §No.§\n"),
         (
             "vtt",
@@ -75,9 +83,12 @@ def test_only_what_a_reader_sees_is_translated(format, text, line_end):
     [
         ("markdown", "> One two\n> three. Four\nfive", ["One two three.", "Four five"]),
         ("markdown", "**Note.** It is *so*.", ["Note.", "It is so."]),
+        ("markdown", "It is US$5 or 10$ now", ["It is US$5 or 10$ now"]),
         ("markdown", "下雨\n了。", ["下雨了。"]),
         ("html", "<a href=a>Home</a> | <a href=b>About us</a>", ["Home", "About us"]),
         ("html", "<p>One\n  two&nbsp;three &lt; 4</p><p>Five", ["One two\xa0three < 4", "Five"]),
+        ("html", "I take <label>the</label> <x-y>terms</x-y>", ["I take the terms"]),
+        ("po", 'msgid "caf\\303\\251"\nmsgstr ""', ["café"]),
         ("srt", CUE + "<i>One two</i>\n<i>three.</i>", ["One two three."]),
         ("po", 'msgid ""\n"One "\n"two.\\n"\n"Three"\nmsgstr ""', ["One two.", "Three"]),
     ],
@@ -143,6 +154,13 @@ def test_a_catalog_has_its_empty_targets_filled():
     filled = PLURAL.replace('0] ""', '0] "ONE FILE"').replace('1] ""', '1] "%d FILES"')
     written = translated(str.upper, GERMAN + entries.format("") + PLURAL, "po")
     assert written.text == GERMAN + entries.format("OPEN %s\\n") + filled
+
+
+def test_an_access_key_is_hidden_from_the_model_and_put_back():
+    words = {"Quit": "Ende", "Print Preview": "Druckvorschau"}
+    entries = 'msgid "_Quit"\nmsgstr "{}"\nmsgid "Print Pre_view"\nmsgstr "{}"\n'
+    written = translated(words.get, entries.format("", ""), "po")
+    assert written.text == entries.format("_Ende", "Druck_vorschau")
 
 
 def test_a_template_gets_the_header_and_the_plural_forms_of_its_target():

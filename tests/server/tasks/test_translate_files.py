@@ -45,6 +45,10 @@ def test_a_character_that_the_model_cannot_write_is_shown_and_counted(server, tr
     assert server.metric("warnings_total", model="t5", kind="lost_character") == before + 1
 
 
+def test_a_capital_is_not_guessed_from_the_middle_of_a_word(translate):
+    assert "\ufffdpfel" in translate("I bought two apples.").text
+
+
 def test_markdown_keeps_its_fence_and_its_link(translate):
     text = "Read the [guide](https://example.org) before\nyou start.\n\n```sh\nmake the test\n```\n"
     translation = translate(text, format="markdown")

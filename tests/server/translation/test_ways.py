@@ -8,6 +8,15 @@ from octavo.model.errors import InputError
 from support.translators import FunctionModel, backwards, kinds, translated
 
 SPANS = [
+    *(
+        "$folder",
+        "$t(a.b)",
+        ":attribute",
+        "report.Docx",
+        "data.R",
+        ".NET",
+        "example.org?colour=blue",
+    ),
     *("https://example.org/shop?Size=42&colour=blue", "https://a.org/wiki/A_(b)", "www.a.org/b"),
     *("ann.lee+x@example.org", "@octavo", "127.0.0.1:8000", "example.org/a/b"),
     *(
@@ -58,6 +67,7 @@ def test_a_span_is_hidden_from_the_model_and_moves_as_a_word(span):
         "a < b > c",
         "He left.We stay",
         "so -- no",
+        "US$5 for {all red cars}: no",
     ],
 )
 def test_prose_is_no_span(text):
