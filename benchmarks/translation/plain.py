@@ -29,9 +29,8 @@ def plain(lines: Lines) -> None:
             same += [source] * (before == after)
             if before != after:
                 print(f"  {source}\n    - {before}\n    + {after}")
-        print(
-            f"  {len(same)} of {len(new)} are the same. BLEU {lines.bleu(old):.2f} to {lines.bleu(new):.2f}"
-        )
+        print(f"  {len(same)} of {len(new)} are the same")
+        print(f"  BLEU {lines.bleu(old):.2f} there, and {lines.bleu(new):.2f} here")
         ratios = []
         for number in range(_ROUNDS):
             seconds = {n: _time(sides[n], same[:LINES]) for n in ((0, 1), (1, 0))[number % 2]}
