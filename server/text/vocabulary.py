@@ -17,7 +17,8 @@ UNKNOWN = "\ufffd"  # in a text, where the model wrote its unknown token
 # Normalizing these changes the meaning: 10² becomes 102.
 _MEANINGFUL_FORMS = "<super>", "<sub>", "<fraction>", "<circle>", "<square>"
 _REST_OF_WORD = re.compile(rf"(?<!\w){UNKNOWN}([^\W\d_]+)")
-_SURE_LETTERS = 4
+# The letters of a token that tell a word: fewer if it starts words, as öpfe of Köpfe does not.
+_SURE_START, _SURE_PIECE = 4, 7
 
 
 class Vocabulary:
@@ -78,7 +79,8 @@ class Vocabulary:
 
     def _starts_token(self, word: str) -> bool:
         offsets = self._output.encode(word, add_special_tokens=False).offsets
-        return bool(offsets[0][1] >= _SURE_LETTERS)
+        longest = max(end for start, end in offsets if start == 0)
+        return bool(offsets[0][1] >= _SURE_START or longest >= _SURE_PIECE)
 
     def _try(self, cluster: str) -> bool:
         character = cluster[-1]

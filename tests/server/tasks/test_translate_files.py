@@ -24,6 +24,7 @@ def translate(client):
             "Go to https://example.org/shop?Size=42&colour=blue now.",
             r" https://example\.org/shop\?Size=42&colour=blue[ .]",
         ),
+        ("The change comes today.", "^Die Änderung "),
         ("Read Report.PDF first.", r"Lesen.* Report\.PDF"),
         ("Hello {name}, welcome back.", r"^Hallo \{name\}, .illkommen zurück\.$"),
         ("Delete {count} files?", r" \{count\} Dateien"),
