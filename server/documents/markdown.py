@@ -16,6 +16,8 @@ from octavo.server.documents.pages import read_html_between
 from octavo.server.documents.passages import MARK, Mark, Passage, PassageBuilder
 from octavo.server.documents.tags import TagPairs
 from octavo.server.documents.wrapping import lead_of, wrapping_of
+from octavo.server.text.sentences import LETTER
+from octavo.server.warnings import CallWarning
 
 _OPTIONS = (
     Options.ENABLE_TABLES
@@ -64,9 +66,21 @@ def read_markdown(document: Document) -> Iterator[Block]:
         if event.side:
             holder = event.name if event.side == "Start" else ""
             quotes += (event.name == "BlockQuote") * (1 if holder else -1)
-        if event[:2] == ("Start", "HtmlBlock") and not quotes:
-            with suppress(InputError):  # Markdown takes any such block, whether HTML would or not
-                yield from read_html_between(document, event.start, event.end)
+        if event[:2] == ("Start", "HtmlBlock"):
+            yield from _html_blocks(document, event.start, event.end, is_quoted=quotes > 0)
+
+
+def _html_blocks(document: Document, start: int, end: int, is_quoted: bool) -> Iterator[Block]:
+    """Markdown takes any such block, whether HTML would or not."""
+    source = document.text[start:end]
+    if not (is_quoted and LINE_END.search(source.rstrip())):  # its lines would start with >
+        with suppress(InputError):
+            return read_html_between(document, start, end)
+    if source.startswith("<!--") or not LETTER.search(re.sub("<[^<>]*>", "", source)):
+        return iter(())
+    problem = "a block of HTML is quoted or malformed, so it is kept as it was"
+    warning = CallWarning("untranslated", problem, start, end)
+    return iter([Block(start, end, [], lambda _: source, warnings=[warning])])
 
 
 def _events(document: Document) -> Iterator[_Event]:
@@ -123,11 +137,8 @@ class _Inline:
             line = passage.text[before + 1 : after]
             if _DIRECTIVE.match(line) and not MARK.search(line):
                 start, done = max(done, before), min(after + 1, len(passage.text))
-                yield (
-                    start,
-                    done,
-                    Mark("break", self._file[passage.offsets[start] : passage.offsets[done]]),
-                )
+                written = self._file[passage.offsets[start] : passage.offsets[done]]
+                yield start, done, Mark("break", written)
 
     def _add(self, event: _Event, following: _Event | None) -> None:
         builder, file, (side, name, value, start, end) = self._builder, self._file, event
@@ -193,11 +204,13 @@ class _Inline:
             rest = LINE_END.split(self._file[end : end + 200])[0]
             lines = lead_of(self._file, start).lstrip("\ufeff \t") + written + rest
         events = map(_unpack, pyromark.events(lines + self._definitions, options=_OPTIONS))
-        return sorted(
-            repr((side, name, value | {"link_type": ""} if isinstance(value, dict) else value))
-            for side, name, value in events
-            if name not in ("Text", "SoftBreak", "InlineMath")
-        )
+        found, depth = [], 0
+        for side, name, value in events:
+            depth += {"Start": 1, "End": -1}.get(side, 0)
+            if name not in ("Text", "SoftBreak", "InlineMath"):
+                value = value | {"link_type": ""} if isinstance(value, dict) else value
+                found.append(repr((depth, side, name, value)))
+        return sorted(found)
 
 
 def _spaced(passage: Passage, text: str) -> str:

@@ -11,7 +11,6 @@ from octavo.model.manifest import map_name
 from octavo.server.models.attention_maps import AttentionMaps, Wanted
 from octavo.server.models.served_model import ServedModel
 from octavo.server.tasks.attention import decoder_inputs, weights_of
-from octavo.server.text.vocabulary import UNKNOWN
 from octavo.server.text.words import Placed, Word, words_of
 from octavo.server.translation.placing import WordAttention
 
@@ -40,8 +39,8 @@ def source_side(text: str, encoded: ModelInput, prefix_length: int) -> Side:
 
 def written_side(model: ServedModel, ids: Sequence[int]) -> Side:
     """Its offsets are in the text without its leading space."""
-    texts = model.vocabulary.spell(ids)
-    text = "".join(texts).replace(UNKNOWN, "x")  # most often a letter
+    texts = model.vocabulary.spell(ids, unknown="x")  # it is most often a letter
+    text = "".join(texts)
     placed = Placed([0] * len(texts), [*pairwise([0, *accumulate(map(len, texts))])])
     return Side([*ids], words_of(text.lstrip(), placed, len(text) - len(text.lstrip())))
 

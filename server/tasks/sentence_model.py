@@ -1,6 +1,5 @@
 """A served model as a translator of sentences, in one direction and with one call's options."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -12,12 +11,13 @@ from octavo.model.errors import InputTooLongError
 from octavo.model.manifest import Direction
 from octavo.model.token_windows import tokenize
 from octavo.proto.v1.options import Options
-from octavo.server.documents.passages import MARK, MARKS, Passage
+from octavo.server.documents.passages import MARK, Passage
 from octavo.server.limits import MAX_ATTENTION_TOKENS
 from octavo.server.models.served_model import ServedModel
 from octavo.server.tasks.alignment import Side, attend_to_words, source_side, written_side
 from octavo.server.tasks.generate import Generate, Piece
 from octavo.server.tasks.task import Lease
+from octavo.server.text.vocabulary import UNKNOWN
 from octavo.server.text.words import words_of
 from octavo.server.translation.placing import WordAttention
 from octavo.server.translation.stand_ins import mask
@@ -26,8 +26,6 @@ from octavo.server.translation.ways import MOST_MARKS, Draft
 T = TypeVar("T")
 
 PART = 1024  # sentences of one document that are made into jobs at once
-# These would change the document's layout, or be taken for marks.
-_NOT_IN_A_LINE = re.compile(f"[\0-\x1f\x7f\x85\u2028\u2029{MARKS}]")
 
 
 class SentenceModel:
@@ -127,7 +125,8 @@ class SentenceModel:
         vocabulary, text = self._model.vocabulary, piece.text
         if vocabulary.has_unknown(piece.token_ids):
             text = vocabulary.restore_capitals("".join(vocabulary.spell(piece.token_ids)))
-        text = _NOT_IN_A_LINE.sub(" ", text).strip()
+        # A line end would change the document's layout. No offset moves.
+        text = MARK.sub(UNKNOWN, text).strip().replace("\n", " ").replace("\r", " ")
         return Draft(text, piece.finish_reason == "length", piece.token_ids)
 
     def _adjust(self, decoding: Decoding, source: list[int]) -> Decoding:

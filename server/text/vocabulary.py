@@ -18,7 +18,7 @@ UNKNOWN = "\ufffd"  # in a text, where the model wrote its unknown token
 _MEANINGFUL_FORMS = "<super>", "<sub>", "<fraction>", "<circle>", "<square>"
 _REST_OF_WORD = re.compile(rf"(?<!\w){UNKNOWN}([^\W\d_]+)")
 # The letters of a token that tell a word: fewer if it starts words, as öpfe of Köpfe does not.
-_SURE_START, _SURE_PIECE = 4, 7
+_SURE_START, _SURE_PIECE = 4, 5
 
 
 class Vocabulary:
@@ -51,11 +51,11 @@ class Vocabulary:
     def has_unknown(self, output: Sequence[int]) -> bool:
         return self._unknown_output in output
 
-    def spell(self, output: Sequence[int]) -> list[str]:
+    def spell(self, output: Sequence[int], unknown: str = UNKNOWN) -> list[str]:
         """What each token adds to the text, with a character for each unknown token."""
         texts = token_texts(self._output, output, skip_special=True)
         pairs = zip(output, texts, strict=True)
-        return [UNKNOWN if token == self._unknown_output else text for token, text in pairs]
+        return [unknown if token == self._unknown_output else text for token, text in pairs]
 
     def restore_capitals(self, text: str) -> str:
         """T5 lacks Ö and has öffnen, so <unk>ffnen can only be Öffnen. No offset moves."""

@@ -16,6 +16,9 @@ from octavo.server.translation.spans import protect_characters, protect_syntax
 from octavo.server.translation.ways import Outcome
 from octavo.server.warnings import CallWarning
 
+# A model may write these, and a format may take them for line ends or its own signs.
+_CONTROLS = dict.fromkeys([*range(32), 0x7F, 0x85, 0x2028, 0x2029], " ")
+
 
 class Reader(NamedTuple):
     """What the model can take."""
@@ -45,6 +48,7 @@ class DocumentSentences:
         self.sentences: list[Passage] = []
         self._document, self._glossary, self._reader = document, glossary, reader
         self._is_line_by_line = format == "text" and not document.unwraps
+        self._controls = {} if format == "text" else _CONTROLS
         self._blocks: list[tuple[Block, list[_Segmented]]] = []
         self._start, self._end = part
         for block in READERS[format](document):
@@ -63,7 +67,8 @@ class DocumentSentences:
             texts, inner = list[str](), list[Place]()
             for passage, segments in passages:
                 own = [next(unused) for _ in segments]
-                text, found = rejoin(passage.text, [s[:2] for s in segments], [o.text for o in own])
+                parts = [each.text.translate(self._controls) for each in own]
+                text, found = rejoin(passage.text, [each[:2] for each in segments], parts)
                 inner += _expanded_places(passage, text, found) if self._is_line_by_line else found
                 texts.append(_with_terms(passage, text))
                 warnings += check_spans(passage)

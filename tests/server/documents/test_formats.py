@@ -119,6 +119,12 @@ def test_plain_text_is_unwrapped_only_when_asked():
     assert unwrapped == "# Title\nthree two one\n\n- five four\n- six\n"
 
 
+@pytest.mark.parametrize("text", ["> <div>\n> Hello\n> </div>", '<div>Hello <a href="b>'])
+def test_html_that_markdown_cannot_translate_is_warned_of(text):
+    written = translated(str.upper, text, "markdown")
+    assert (written.text, kinds(written)) == (text, ["untranslated"])
+
+
 def test_a_link_that_is_named_by_its_text_keeps_its_target():
     text = "See [guide] and [more][].\n\n[guide]: /a\n[more]: /b"
     assert translated(str.upper, text, "markdown").text.startswith(

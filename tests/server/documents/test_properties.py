@@ -103,7 +103,7 @@ FILES = {
     ).map(lambda value: json.dumps(value, indent=1, ensure_ascii=False)),
 }
 SIGNS = [
-    *"\\`*_[]()<>&#|!~$%{}\"'-+=:. a1",
+    *"\\`*_[]()<>&#|!~$%{}\"'-+=:. a1\0\f",
     "<b>",
     "</p>",
     "-->",
