@@ -9,6 +9,7 @@ from octavo.server.documents.passages import Passage
 from octavo.server.limits import MAX_MARKUP
 from octavo.server.warnings import CallWarning
 
+LINE = re.compile(r"[^\r\n]+")
 LINE_END = re.compile(r"\r\n|[\r\n]")
 BOM = "\ufeff"
 

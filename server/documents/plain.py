@@ -4,17 +4,16 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from octavo.server.documents.blocks import Block, Document
+from octavo.server.documents.blocks import LINE, Block, Document
 from octavo.server.documents.passages import Passage, PassageBuilder, passage_of
 from octavo.server.documents.wrapping import wrapping_of
 
-_LINE = re.compile(r"[^\r\n]+")
 _WORD_CHARACTER = re.compile(r"\w")
 _ITEM = re.compile(r"(?:[-*+#•\u2013\u2014]+|\d{1,3}[.)])(?:\s|$)")
 
 
 def read_text(document: Document) -> Iterator[Block]:
-    lines = (line for line in _LINE.finditer(document.text) if _WORD_CHARACTER.search(line[0]))
+    lines = (line for line in LINE.finditer(document.text) if _WORD_CHARACTER.search(line[0]))
     if not document.unwraps:
         for line in lines:
             passage = passage_of(line[0], line.start())

@@ -6,14 +6,13 @@ from collections.abc import Iterator, Sequence
 
 import pysubs2
 
-from octavo.server.documents.blocks import LINE_END, Block, Document
+from octavo.server.documents.blocks import LINE, LINE_END, Block, Document
 from octavo.server.documents.passages import Mark, Passage, PassageBuilder
 from octavo.server.documents.tags import TagPairs
 from octavo.server.documents.wrapping import Wrapping
 from octavo.server.text.sentences import is_unspaced
 from octavo.server.warnings import CallWarning
 
-_LINE = re.compile(r"[^\r\n]+")
 _PIECES = {
     "srt": re.compile(r"(?P<tag></?[a-zA-Z][^<>]*>)|(?P<style>\{\\[^{}]*\})|[^<{]+|."),
     "vtt": re.compile(r"(?P<tag><[^<>]+>)|(?P<escape>&#?\w{1,32};)|[^<&]+|."),
@@ -42,7 +41,7 @@ def read_vtt(document: Document) -> Iterator[Block]:
 def _groups(document: Document) -> Iterator[list[re.Match[str]]]:
     """The lines between blank ones."""
     group: list[re.Match[str]] = []
-    for line in _LINE.finditer(document.text, document.start):
+    for line in LINE.finditer(document.text, document.start):
         if line[0].strip():
             if group and not LINE_END.fullmatch(document.text, group[-1].end(), line.start()):
                 yield group

@@ -167,10 +167,8 @@ class Generate(Task[list[Piece]]):
         warnings = self._unsent.pop(piece.prompt_index, [])
         is_hidden = self._options.skip_special_tokens is not False
         if self.model.vocabulary.has_unknown(output.tokens) and is_hidden and not progress.has_lost:
-            progress.has_lost, message = (
-                True,
-                f"sequence {index} lacks a character that the model cannot write",
-            )
+            progress.has_lost = True
+            message = f"sequence {index} lacks a character that the model cannot write"
             warnings.append(CallWarning("lost_character", message, 0, 0, piece.prompt_index))
         piece.warnings += warnings
         self.warnings += warnings

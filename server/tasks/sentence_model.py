@@ -108,8 +108,10 @@ class SentenceModel:
 
     def _sources_of(self, texts: Sequence[str]) -> list[list[int] | None]:
         def encoded(text: str) -> list[int] | None:
-            side = self._source_side(text)
-            return side.ids if side else None
+            try:
+                return self._encode(text).ids
+            except InputTooLongError:
+                return None
 
         return [self.sources.get(text) or encoded(text) for text in texts]
 
