@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from statistics import median
 from typing import Any
 from unittest.mock import patch
@@ -12,10 +13,14 @@ from benchmarks.limits import limit_of
 from benchmarks.workloads import Workload, chosen_workloads, new_parser
 from octavo.engine.backends.cpu.library import kernel_seconds
 from octavo.engine.backends.sessions import ort
+from octavo.engine.base import BaseEngine
 from octavo.engine.jobs import Caller, EncodingJob
 from octavo.export.store import BundleStore
+from octavo.model.bundle import Bundle
 from octavo.proto.v1.options import Options
-from octavo.server.models.loading import load_models
+from octavo.server.models.budget import cpu_cache_shares
+from octavo.server.models.loading import load_engines
+from octavo.server.models.placement import Placement
 from octavo.server.models.served_model import ServedModel
 from octavo.server.settings import Settings
 from octavo.server.tasks.generate import Generate
@@ -46,11 +51,15 @@ def show(name: str, workload: Workload, rounds: int) -> None:
             "speculative_decoding": workload.speculates,
         }
     )
-    (model,) = load_models({name: bundle}, settings)
+    opened = Bundle(bundle)
+    placements = [Placement([name], "cpu", has_process=False)]
+    shares = partial(cpu_cache_shares, {name: opened.manifest}, settings, placements)
+    (engine,) = load_engines({name: opened}, settings, placements[0], shares).values()
+    model = ServedModel(name, opened, engine.backend.limits, engine.backend.pages, settings.kernels)
     with Octavo(workload) as server:
         splits = []
         for _ in range(1 + rounds):
-            split = run_in_process(model, workload)
+            split = run_in_process(model, engine, workload)
             split["text and gRPC"] = server.run()[0] - sum(split.values())
             splits.append(split)
     seconds = {part: median(split[part] for split in splits[1:]) for part in splits[0]}
@@ -63,9 +72,11 @@ def show(name: str, workload: Workload, rounds: int) -> None:
             print(f"  {part:32} {1000 * spent:6.0f} ms {spent / total:5.0%}{least}")
 
 
-def run_in_process(model: ServedModel, workload: Workload) -> dict[str, float]:
+def run_in_process(
+    model: ServedModel, engine: BaseEngine[Any], workload: Workload
+) -> dict[str, float]:
     """The seconds in each part of the engine, with no text and no transport."""
-    jobs, engine, spent = make_jobs(model, workload), model.engine, Counter[str]()
+    jobs, spent = make_jobs(model, workload), Counter[str]()
 
     def timed(method: str) -> Any:
         original: Callable[..., Any] = getattr(ort.InferenceSession, method)

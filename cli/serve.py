@@ -10,8 +10,8 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic import ValidationError
 
 from octavo.cli.errors import EXPECTED, CommandError
+from octavo.server.logs import start_logging
 from octavo.server.settings import DEFAULT_MODEL, OLD_NAMES, Settings, variables_of
-from octavo.server.telemetry.logs import start_logging
 
 logger = logging.getLogger(__name__)
 

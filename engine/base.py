@@ -11,7 +11,7 @@ from octavo.engine.jobs import DeadlinePassedError, J, Update
 from octavo.engine.scheduling.costs import StepCosts
 from octavo.engine.scheduling.forecast import Forecast, JobSize
 from octavo.engine.scheduling.lengths import AnswerLengths
-from octavo.engine.scheduling.shares import Shares
+from octavo.engine.scheduling.shares import Horizon, Shares
 from octavo.engine.stats import PageCounts, Stats
 from octavo.engine.step import Step, StepResult
 
@@ -66,6 +66,10 @@ class BaseEngine(ABC, Generic[J]):
     def size_of(self, job: J) -> JobSize:
         """Any thread may ask."""
 
+    def expect(self, horizon: Horizon) -> None:
+        """Any thread may say."""
+        self.shares.patience, self.shares.closing = horizon
+
     def add(self, job: J) -> None:
         self._next_deadline = min(self._next_deadline, job.caller.deadline)
 
@@ -82,9 +86,12 @@ class BaseEngine(ABC, Generic[J]):
             self._fail(late, DeadlinePassedError())
             self._next_deadline = min((job.caller.deadline for job in self.jobs), default=math.inf)
         if self.jobs:
-            step = self._plan(now)
+            step = self._next_step(now)
             self.backend.submit(step)
             self._submitted = step
+
+    def plan_ahead(self) -> None:
+        """While a step runs, does what it can of planning the next. No answer depends on it."""
 
     def collect_step(self) -> list[Update[J]]:
         """Returns what cannot wait: the jobs that ended, and each stream's first token."""
@@ -119,7 +126,7 @@ class BaseEngine(ABC, Generic[J]):
         return self._take_updates()
 
     @abstractmethod
-    def _plan(self, now: float) -> Step: ...
+    def _next_step(self, now: float) -> Step: ...
 
     @abstractmethod
     def _record(self, step: Step, result: StepResult) -> None: ...

@@ -7,7 +7,7 @@ from octavo.engine.base import BaseEngine
 from octavo.engine.jobs import EncodingJob, Update
 from octavo.engine.scheduling.forecast import JobSize
 from octavo.engine.scheduling.shares import Shares, turn_order
-from octavo.engine.step import Packer, Step, StepResult
+from octavo.engine.step import Packer, Step, StepResult, ints
 
 
 class EncodingEngine(BaseEngine[EncodingJob]):
@@ -27,7 +27,7 @@ class EncodingEngine(BaseEngine[EncodingJob]):
         return [job for job in self._batch if job in self._jobs]
 
     def size_of(self, job: EncodingJob) -> JobSize:
-        return JobSize(len(job.tokens))
+        return JobSize.of(job)
 
     def add(self, job: EncodingJob) -> None:
         super().add(job)
@@ -39,7 +39,7 @@ class EncodingEngine(BaseEngine[EncodingJob]):
             del self._jobs[job]
             self.shares.remove(job)
 
-    def _plan(self, now: float) -> Step:
+    def _next_step(self, now: float) -> Step:
         texts, types, costs = Packer(), [], self.forecast.costs
         batch: list[EncodingJob] = []
         flows = self.shares.taking_part(is_hurried=lambda flow: False)
@@ -63,7 +63,7 @@ class EncodingEngine(BaseEngine[EncodingJob]):
         self.stats.input_tokens += len(texts.tokens)
         self.stats.step_tokens.observe(len(texts.tokens))
         self._batch, self._started = tuple(batch), now
-        return Step(sources=texts.packed(), source_types=tuple(types))
+        return Step(sources=texts.packed(), source_types=ints(types))
 
     def _record(self, step: Step, result: StepResult) -> None:
         for job, rows in zip(self._batch, result.outputs, strict=True):

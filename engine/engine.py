@@ -7,23 +7,29 @@ from collections.abc import Collection
 from dataclasses import replace
 from itertools import islice
 
+import numpy as np
+from numpy.typing import NDArray
+
 from octavo.engine.backend import Backend
 from octavo.engine.base import BaseEngine
 from octavo.engine.jobs import ConstraintError, Job, Output, Update
+from octavo.engine.scheduling.batch import Forks
 from octavo.engine.scheduling.forecast import JobSize
 from octavo.engine.scheduling.groups import SequenceGroup
-from octavo.engine.scheduling.lengths import Bounds
 from octavo.engine.scheduling.page_tables import PageTables
-from octavo.engine.scheduling.plan import Plan
+from octavo.engine.scheduling.plan import Plan, Rows
 from octavo.engine.scheduling.pool import PagePool
 from octavo.engine.scheduling.scheduler import Scheduler
-from octavo.engine.search.base import Search, SelectionBuilder
+from octavo.engine.search.base import Search
 from octavo.engine.search.beams import BeamSearch
+from octavo.engine.search.searches import Searches
 from octavo.engine.search.single import SingleSearch
 from octavo.engine.stats import PageCounts
 from octavo.engine.step import Choices, Step, StepResult
 
 logger = logging.getLogger(__name__)
+
+_PROGRESS_SECONDS = 0.02  # between counts of what each call has had, which visit every job
 
 
 class Engine(BaseEngine[Job]):
@@ -48,7 +54,11 @@ class Engine(BaseEngine[Job]):
         self._by_job: dict[Job, Search] = {}
         self._by_group: dict[SequenceGroup, Search] = {}
         self._streams: dict[Job, SingleSearch] = {}
-        self._choosing: list[Search] = []  # for each row range of the submitted step
+        self._batch = self.scheduler.batch
+        self.searches = Searches(self._batch)
+        self._rows = Rows()  # of the submitted step
+        self._ahead: Plan | None = None  # which must run, whatever ends first
+        self._progress_due = -math.inf
 
     @property
     def jobs(self) -> Collection[Job]:
@@ -72,21 +82,17 @@ class Engine(BaseEngine[Job]):
         return PageCounts(pool.budget, pool.held, pool.idle)
 
     def size_of(self, job: Job) -> JobSize:
-        decoding, source = job.decoding, len(job.source)
-        may_end = decoding.end_tokens or job.stop or job.constraint
-        least = max(1, decoding.min_tokens) if may_end else decoding.max_tokens
-        answer = Bounds(min(least, decoding.max_tokens), decoding.max_tokens, source)
         cached = self.scheduler.tables.count_cached(job.caller.owner, job.source, job.prompt)
-        return JobSize(source, len(job.prompt), decoding.num_beams, answer, *cached)
+        return JobSize.of(job, *cached)
 
     def add(self, job: Job) -> None:
         assert job.worst_case_pages(self.backend.limits) <= self.pool.size
         super().add(job)
         search: Search
         if job.decoding.num_beams > 1:
-            search = BeamSearch(job, self.size_of(job))
+            search = BeamSearch(job, self.size_of(job), self._batch)
         else:
-            search = SingleSearch(job, self.size_of(job))
+            search = SingleSearch(job, self.size_of(job), self._batch)
             if job.streams:
                 self._streams[job] = search
         self._by_job[job] = self._by_group[search.group] = search
@@ -106,86 +112,27 @@ class Engine(BaseEngine[Job]):
             self._streams[search.job] = self._streams.pop(search.job)
         return [self._update(search, [search.report()]) for search in due if search.has_news]
 
+    def plan_ahead(self) -> None:
+        # The tokens that a draft will give are not known, nor is the page that they will reach.
+        if self._by_job and not self._ahead and not self._rows.has_drafts:
+            self._ahead = self._plan({}, self.clock())
+
     def fail_running(self, error: Exception) -> list[Update[Job]]:
+        updates, self._ahead = super().fail_running(error), None
         self.pool.forget()  # the step may have left any of its pages half written
-        return super().fail_running(error)
+        return updates
 
-    def _plan(self, now: float) -> Step:
-        drafts = self._draft()
-        plan = self.scheduler.schedule(drafts, now)
-        self._count(plan, now)
-        selection = SelectionBuilder()
-        self._choosing = [self._by_group[group] for group in plan.choosing]
-        for search in self._choosing:
-            is_back = search.group in plan.admitted  # it was pre-empted after it made its draft
-            search.describe(selection, [] if is_back else drafts.get(search.group, []))
-        return plan.step(selection.build())
+    def _next_step(self, now: float) -> Step:
+        plan, self._ahead = self._ahead, None
+        step, self._rows = plan.pack() if plan else (Step(), Rows())
+        if not len(step.targets.tokens):
+            step, self._rows = self._plan(self._draft(), now).pack()
+        self.stats.step_tokens.observe(len(step.sources.tokens) + len(step.targets.tokens))
+        return step._replace(selection=self.searches.selector.select(self._rows))
 
-    def _draft(self) -> dict[SequenceGroup, list[int]]:
-        if not self._speculates or len(self._by_job) >= self.backend.limits.speculation_rows:
-            return {}
-        return {group: search.draft(self.scheduler) for group, search in self._by_group.items()}
-
-    def _record(self, step: Step, result: StepResult) -> None:
-        now, stats, choices = self.clock(), self.stats, result.choices
-        overflowed = {
-            row for row, logprobs in enumerate(choices.logprobs) if math.isnan(logprobs[0])
-        }
-        searches, self._choosing = self._choosing, []
-        previous_times = []
-        recorded, before = 0, sum([search.generated for search in searches])
-        for search, rows in zip(searches, step.row_ranges, strict=True):
-            if search.job not in self._by_job:  # it was cancelled while the step ran
-                continue
-            recorded += 1
-            if search.generated:
-                previous_times.append(search.last_token_time)
-            else:
-                search.first_token_time = now
-                stats.first_token_seconds.observe(now - search.job.caller.arrival)
-            search.last_token_time = now
-            if overflowed and not overflowed.isdisjoint(rows):
-                self._drop_overflowed(search)
-            else:
-                self._advance(search, step, rows, choices)
-        gained = sum([search.generated for search in searches]) - before
-        stats.output_tokens += gained
-        stats.token_gap_seconds.observe(0, max(0, gained - recorded))  # accepted draft tokens
-        for previous, times in Counter(previous_times).items():
-            stats.token_gap_seconds.observe(now - previous, times)
-
-    def _advance(self, search: Search, step: Step, rows: range, choices: Choices) -> None:
-        before = search.generated
-        try:
-            outputs = search.advance(step, rows, choices, self.scheduler)
-        except Exception as error:  # the step itself went well, so its other requests go on
-            if not isinstance(error, ConstraintError):
-                logger.exception("A request failed")
-            self._fail([search.job], error)
-            return
-        search.job.caller.progress.output_tokens += search.generated - before
-        if outputs is not None:
-            self._updates.append(self._update(search, outputs))
-            was_cut = outputs[0].finish_reason == "length"
-            self.forecast.lengths.record(search.group.size.answer, search.generated, was_cut)
-            self._remove(search)
-        elif search.generated == 1 and (stream := self._streams.get(search.job)):
-            self._updates.append(self._update(stream, [stream.report()]))
-
-    def _remove(self, search: Search) -> None:
-        del self._by_job[search.job], self._by_group[search.group]
-        self._streams.pop(search.job, None)
-        self.scheduler.remove(search.group)
-
-    def _drop_overflowed(self, search: Search) -> None:
-        """What it left in its pages must not be found as a prefix."""
-        self.pool.forget()
-        self._fail([search.job], FloatingPointError("The model overflowed"))
-
-    def _count(self, plan: Plan, now: float) -> None:
-        stats = self.stats
+    def _plan(self, drafts: dict[SequenceGroup, list[int]], now: float) -> Plan:
+        plan, stats = self.scheduler.schedule(drafts, now), self.stats
         stats.preemptions += plan.preempted
-        stats.step_tokens.observe(len(plan.sources.tokens) + len(plan.targets.tokens))
         for group, cached_tokens in plan.admitted.items():
             search = self._by_group[group]
             if search.cached_tokens is None:  # not one that returns from pre-emption
@@ -193,6 +140,94 @@ class Engine(BaseEngine[Job]):
                 stats.queue_seconds.observe(now - search.job.caller.arrival)
                 stats.input_tokens += search.job.input_tokens
                 stats.prefix_hit_tokens += cached_tokens
+        for group in plan.joined:
+            self.searches.add(self._by_group[group])
+        if now >= self._progress_due:
+            self._progress_due = now + _PROGRESS_SECONDS
+            for group in self.scheduler.running:
+                self._count_progress(self._by_group[group])
+        return plan
+
+    def _draft(self) -> dict[SequenceGroup, list[int]]:
+        if not self._speculates or len(self._by_job) >= self.backend.limits.speculation_rows:
+            return {}
+        return {
+            group: draft
+            for group, search in self._by_group.items()
+            if (room := self.scheduler.room_for_draft(group)) and (draft := search.draft(room))
+        }
+
+    def _record(self, step: Step, result: StepResult) -> None:
+        now, batch, rows, choices = self.clock(), self._batch, self._rows, result.choices
+        # A job may have been cancelled or pre-empted while the step ran.
+        is_awaited = batch.cached[rows.slots] == batch.lengths[rows.slots]
+        has_overflowed = np.isnan(choices.logprobs[: len(rows.slots), 0])
+        if has_overflowed.any():
+            self._drop_overflowed(has_overflowed & is_awaited)
+            is_awaited &= batch.lengths[rows.slots] > 0
+        self._time_tokens(is_awaited, now)
+        forks: list[Forks] = []
+        for search, own in self.searches.take_plain_tokens(rows, is_awaited, choices, forks):
+            self._advance(search, own, choices, forks, now)
+        if forks:
+            batch.fork(Forks(*map(np.concatenate, zip(*forks, strict=True))))
+
+    def _time_tokens(self, is_awaited: NDArray[np.bool_], now: float) -> None:
+        """Counts one for each job. A draft may add more."""
+        batch, slots = self._batch, self._rows.slots[is_awaited]
+        slots = np.unique(slots) if self._rows.has_drafts else slots
+        firsts = slots[batch.widths[slots] > 0]
+        self.stats.output_tokens += len(firsts)
+        for previous, count in Counter(batch.token_times[firsts].tolist()).items():
+            if previous < math.inf:
+                self.stats.token_gap_seconds.observe(now - previous, count)
+        batch.token_times[firsts] = now
+
+    def _advance(
+        self, search: Search, rows: range, choices: Choices, forks: list[Forks], now: float
+    ) -> None:
+        before, stats = search.generated, self.stats
+        if not before:
+            search.first_token_time = now
+            stats.first_token_seconds.observe(now - search.job.caller.arrival)
+        try:
+            outputs = search.advance(rows, choices, forks)
+        except Exception as error:  # the step itself went well, so its other requests go on
+            if not isinstance(error, ConstraintError):
+                logger.exception("A request failed")
+            self._fail([search.job], error)
+            return
+        accepted = max(0, search.generated - before - 1) if self._rows.has_drafts else 0
+        stats.output_tokens += accepted
+        stats.token_gap_seconds.observe(0, accepted)
+        if outputs is not None:
+            self._updates.append(self._update(search, outputs))
+            was_cut = outputs[0].finish_reason == "length"
+            self.forecast.lengths.record(search.group.size.answer, before + 1 + accepted, was_cut)
+            self._remove(search)
+            return
+        self.searches.put_to_sleep(search)
+        if not before and (stream := self._streams.get(search.job)):
+            self._updates.append(self._update(stream, [stream.report()]))
+
+    def _remove(self, search: Search) -> None:
+        self._count_progress(search)
+        del self._by_job[search.job], self._by_group[search.group]
+        self._streams.pop(search.job, None)
+        self.searches.remove(search)
+        self.scheduler.remove(search.group)
+
+    def _drop_overflowed(self, is_dropped: NDArray[np.bool_]) -> None:
+        """What they left in their pages must not be found as a prefix."""
+        found = self.searches.searches_of(self._rows.slots, is_dropped)
+        self._fail([search.job for search, _ in found], FloatingPointError("The model overflowed"))
+        self.pool.forget()
+
+    @staticmethod
+    def _count_progress(search: Search) -> None:
+        generated = search.generated
+        search.job.caller.progress.output_tokens += generated - search.counted_output
+        search.counted_output = generated
 
     @staticmethod
     def _update(search: Search, outputs: list[Output]) -> Update[Job]:

@@ -3,7 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, Literal, Protocol, Self, TypeVar
+from itertools import count
+from typing import Any, Generic, Literal, NamedTuple, Protocol, Self, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 from octavo.engine.backend import Limits
 
@@ -15,7 +19,15 @@ WEIGHTS: dict[Priority, int] = {"low": 1, "normal": 4, "high": 16}  # of the tim
 class StopMatcher(Protocol):
     """Follows one sequence's text, so that the engine needs no tokenizer to stop on a string."""
 
-    def stops_at(self, token: int) -> bool: ...
+    @property
+    def signatures(self) -> NDArray[np.uint64]:
+        """For each token of the model."""
+
+    @property
+    def mask(self) -> int:
+        """A token whose signature has none of these bits cannot stop it, and may be shown later."""
+
+    def stops_in(self, tokens: Sequence[int]) -> bool: ...
 
     def fork(self) -> Self: ...
 
@@ -36,8 +48,7 @@ class ConstraintError(Exception):
         self.option, self.cause = option, cause
 
 
-@dataclass(frozen=True, slots=True)
-class Decoding:
+class Decoding(NamedTuple):
     """How to choose tokens, with every default already applied.
 
     A field that has the name of a generation option gets that option's value.
@@ -73,7 +84,7 @@ class Progress:
     output_tokens: int = 0
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, slots=True, eq=False, weakref_slot=True)
 class Caller:
     """The jobs of one call have the same one, and share that call's part of the steps."""
 
@@ -83,6 +94,7 @@ class Caller:
     key: str = ""  # the name that it is given a fair share under
     priority: Priority = "normal"
     progress: Progress = field(default_factory=Progress)
+    number: int = field(default_factory=count().__next__)  # names it in another process
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -109,14 +121,12 @@ class Job:
         return pages_for(len(self.source)) + self.decoding.num_beams * pages_for(longest)
 
 
-@dataclass(frozen=True, slots=True)
-class Logprobs:
+class Logprobs(NamedTuple):
     chosen: float
     top: list[tuple[int, float]]
 
 
-@dataclass(frozen=True, slots=True)
-class Output:
+class Output(NamedTuple):
     """The tokens of a sequence that were not reported before."""
 
     tokens: list[int]
@@ -141,8 +151,7 @@ class EncodingJob:
 J = TypeVar("J", Job, EncodingJob)
 
 
-@dataclass(frozen=True)
-class Update(Generic[J]):
+class Update(NamedTuple, Generic[J]):
     job: J
     outputs: Sequence[Output] = ()  # best first
     cached_tokens: int = 0  # of the source and the prompt, found in the prefix cache

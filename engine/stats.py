@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from dataclasses import dataclass, field
+from operator import add
 from typing import NamedTuple
 
 SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60, 120)
@@ -17,6 +18,11 @@ class Histogram:
     def observe(self, value: float, times: int = 1) -> None:
         self.counts[bisect_left(self.bounds, value)] += times
         self.total += value * times
+
+    def __add__(self, other: "Histogram") -> "Histogram":
+        both = Histogram(self.bounds)
+        both.counts, both.total = [*map(add, self.counts, other.counts)], self.total + other.total
+        return both
 
 
 class PageCounts(NamedTuple):
@@ -36,3 +42,6 @@ class Stats:
     first_token_seconds: Histogram = field(default_factory=Histogram)
     token_gap_seconds: Histogram = field(default_factory=Histogram)
     step_tokens: Histogram = field(default_factory=lambda: Histogram(_TOKENS))
+
+    def __add__(self, other: "Stats") -> "Stats":
+        return Stats(*map(add, vars(self).values(), vars(other).values()))

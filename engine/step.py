@@ -1,19 +1,44 @@
-"""What passes between an engine and its backend. A step shares nothing that can change."""
+"""What passes between an engine and its backend. Nothing writes to a step once it is made."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int32]
+Floats = NDArray[np.float32]
+
+
+def ints(values: Iterable[int]) -> Ints:
+    return np.fromiter(values, np.int32)
+
+
+NO_INTS = ints(())
+NO_PAIRS, NO_COPIES = NO_INTS.reshape(0, 2), NO_INTS.reshape(0, 3)
 
 
 class Packed(NamedTuple):
     """Sequences laid end to end. The fields other than `tokens` have an entry per sequence."""
 
-    tokens: tuple[int, ...] = ()
-    counts: tuple[int, ...] = ()  # its tokens in this step
-    lengths: tuple[int, ...] = ()  # its keys in the cache, after this step
-    tables: tuple[tuple[int, ...], ...] = ()  # its block table: the pages that hold those keys
+    tokens: Ints = NO_INTS
+    counts: Ints = NO_INTS  # its tokens in this step
+    lengths: Ints = NO_INTS  # its keys in the cache, after this step
+    # [sequences, widest]. Its block table: the pages that hold those keys. A short row repeats its
+    # own first page, so that it never reads another request's.
+    tables: Ints = NO_INTS.reshape(0, 0)
 
-
-_NOTHING = Packed()
+    def followed_by(self, other: "Packed") -> "Packed":
+        if not (len(self.counts) and len(other.counts)):
+            return self if len(self.counts) else other
+        widest = max(self.tables.shape[1], other.tables.shape[1])
+        tables = np.empty((len(self.counts) + len(other.counts), widest), np.int32)
+        for rows, own in zip(np.split(tables, [len(self.counts)]), (self, other), strict=True):
+            rows[:, : own.tables.shape[1]] = own.tables
+            rows[:, own.tables.shape[1] :] = own.tables[:, :1]
+        tokens, counts, lengths = map(np.concatenate, zip(self[:3], other[:3], strict=True))
+        return Packed(tokens, counts, lengths, tables)
 
 
 class Packer:
@@ -23,25 +48,24 @@ class Packer:
 
     def __init__(self) -> None:
         self.tokens: list[int] = []
-        self._sequences: list[tuple[int, int, tuple[int, ...]]] = []
+        self._sequences: list[tuple[int, int, list[int]]] = []
 
     def add(self, tokens: Sequence[int], length: int, pages: Sequence[int] = ()) -> None:
         self.tokens += tokens
-        self._sequences.append((len(tokens), length, tuple(pages)))
+        self._sequences.append((len(tokens), length, list(pages)))
 
     def packed(self) -> Packed:
         if not self._sequences:  # as the sources of most steps are
-            return _NOTHING
-        return Packed(tuple(self.tokens), *zip(*self._sequences, strict=True))
-
-
-class PageCopy(NamedTuple):
-    source: int
-    target: int
-    filled: int
+            return Packed()
+        counts, lengths, tables = zip(*self._sequences, strict=True)
+        widest = max(map(len, tables))
+        padded = [pages + pages[:1] * (widest - len(pages)) for pages in tables]
+        return Packed(ints(self.tokens), ints(counts), ints(lengths), np.array(padded, np.int32))
 
 
 class RowSettings(NamedTuple):
+    """The columns of `Selection.settings`."""
+
     normalize: int = 0  # 1 takes the log-softmax before the penalty, and 2 after the bans as well
     penalty: float = 1.0
     temperature: float = 0.0
@@ -50,17 +74,34 @@ class RowSettings(NamedTuple):
     uniform: float = 0.0
 
 
-TokensByRow = tuple[tuple[int, frozenset[int]], ...]  # rows in order
+TokensByRow = Sequence[tuple[int, Collection[int]]]
+Masks = tuple[tuple[int, bytes], ...]
 
 
 class Selection(NamedTuple):
     """How to choose a token, for each of a step's rows."""
 
-    settings: tuple[RowSettings, ...] = ()
-    penalized: TokensByRow = ()
-    banned: TokensByRow = ()
-    masks: tuple[tuple[int, bytes], ...] = ()  # by row: not 0 for an allowed token
+    settings: Floats
+    penalized: Ints = NO_PAIRS  # [pairs, 2], of row and token, by row. A pair may repeat.
+    banned: Ints = NO_PAIRS
+    masks: Masks = ()  # by row: not 0 for an allowed token
     candidates: int = 1
+
+    @classmethod
+    def of(
+        cls,
+        settings: Sequence[RowSettings],
+        penalized: TokensByRow = (),
+        banned: TokensByRow = (),
+        masks: Masks = (),
+        candidates: int = 1,
+    ) -> "Selection":
+        def pairs(by_row: TokensByRow) -> Ints:
+            each = ((row, token) for row, tokens in by_row for token in tokens)
+            return ints(chain.from_iterable(each)).reshape(-1, 2)
+
+        table = np.array(settings, np.float32).reshape(-1, len(RowSettings._fields))
+        return cls(table, pairs(penalized), pairs(banned), masks, candidates)
 
 
 class Step(NamedTuple):
@@ -69,22 +110,24 @@ class Step(NamedTuple):
     An encoder-only model's step has only sources and their types.
     """
 
-    copies: tuple[PageCopy, ...] = ()
+    copies: Ints = NO_COPIES  # [copies, 3]: a page, the page to copy it to, and its filled slots
     sources: Packed = Packed()
-    source_types: tuple[int, ...] = ()  # for each token: which text of a pair it is in
+    source_types: Ints = NO_INTS  # for each token: which text of a pair it is in
     targets: Packed = Packed()
     cross_attention: Packed = Packed()  # the targets again, grouped by the source that they see
-    rows: tuple[int, ...] = ()  # the target tokens whose successor is wanted
-    row_ranges: tuple[range, ...] = ()  # those rows, by the job that they belong to
+    rows: Ints = NO_INTS  # the target tokens whose successor is wanted
     selection: Selection | None = None  # None asks for the model's own outputs
 
 
 class Choices(NamedTuple):
-    """By row. Column 0 is the chosen token, and the candidates follow, best first."""
+    """[rows, 1 + candidates]. Column 0 is the chosen token, and the candidates follow, best first.
 
-    tokens: Sequence[list[int]] = ()
-    scores: Sequence[list[float]] = ()  # after penalties and bans
-    logprobs: Sequence[list[float]] = ()  # the model's own
+    The backend may overwrite them in its next step.
+    """
+
+    tokens: Ints = NO_PAIRS
+    scores: Floats = np.empty((0, 2), np.float32)  # after penalties and bans
+    logprobs: Floats = np.empty((0, 2), np.float32)  # the model's own
 
 
 class StepResult(NamedTuple):

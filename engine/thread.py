@@ -1,4 +1,4 @@
-"""The one thread that owns every engine. Work reaches it as messages."""
+"""The thread that owns the engines of a process. Work reaches it as messages."""
 
 import logging
 import math
@@ -18,7 +18,9 @@ logger = logging.getLogger(__name__)
 
 # A streamed message costs about 0.1 ms of CPU, so a busy server joins tokens into fewer of them.
 _PACE_PER_STREAM = 0.003
-_SLOWEST_PACE = 0.05
+_SLOWEST_PACE = 0.04  # which with a step's length keeps chunks within 50 ms
+# With fewer jobs a step is planned in no time, and planning it early would make a new job wait.
+_OVERLAP_JOBS = 16
 _NICENESS = 5  # which leaves it a quarter of a core that the loop would take whole
 
 _Message = tuple[BaseEngine[Any], Callable[[Any], None], list[Any]]
@@ -46,7 +48,9 @@ class EngineThread:
     ) -> None:
         self.step_started = math.inf  # while it is in a step
         self._time_used = dict.fromkeys(engines, 0.0)
-        self._last_report = dict.fromkeys(engines, 0.0)
+        self._reported = dict.fromkeys(engines, 0.0)  # up to when its streams have
+        self._updates: list[Update[Any]] = []  # which may wait until the next step is under way
+        self._is_stopping = False
         self._last_turn: dict[BaseEngine[Any], float] = {}  # its end, for those that stayed busy
         self._deliver, self._give_up = deliver, give_up
         self._inbox: SimpleQueue[_Message | None] = SimpleQueue()
@@ -74,71 +78,102 @@ class EngineThread:
             self._take_turns()
         except Exception as error:
             logger.exception("The engine failed")
+            self._flush()
             self._give_up(error)
 
     def _take_turns(self) -> None:
-        while self._read_inbox():
+        while self._wait_for_work():
             engine = min((e for e in self._time_used if e.is_busy), key=self._time_used.__getitem__)
             # An idle engine saves up no time, or it would later shut the others out.
             turn = self._time_used[engine]
             self._time_used = {e: max(used, turn) for e, used in self._time_used.items()}
             weight = engine.weight
+            if not self._overlaps(engine):
+                self._flush()
             self.step_started = started = time.monotonic()
-            updates = self._step(engine)
+            self._step(engine)
             self.step_started, ended = math.inf, time.monotonic()
             self._time_used[engine] += (ended - started) / weight
-            if not engine.backend.is_asynchronous and self._due_share(engine) >= 1:
-                updates += self._report(engine, engine.stream_count)
-            if updates:
-                self._deliver(updates)
+            if not engine.backend.is_asynchronous:
+                self._report_streams(engine, all_or_none=True)
+            if not self._overlaps(engine):
+                self._flush()
             engine.time_step(ended - started, ended - self._last_turn.pop(engine, started))
             if engine.is_busy:
                 self._last_turn[engine] = ended
+        self._flush()
 
-    def _due_share(self, engine: BaseEngine[Any]) -> float:
-        """Of the streams, so that each reports once in the pace."""
-        pace = min(_SLOWEST_PACE, _PACE_PER_STREAM * max(1, engine.stream_count))
-        return min(1, (time.monotonic() - self._last_report[engine]) / pace)
+    @staticmethod
+    def _overlaps(engine: BaseEngine[Any]) -> bool:
+        return engine.backend.is_asynchronous and engine.running_count >= _OVERLAP_JOBS
 
-    def _report(self, engine: BaseEngine[Any], count: int) -> list[Update[Any]]:
-        self._last_report[engine] = time.monotonic()
-        return engine.report_streams(count)
+    def _flush(self) -> None:
+        if self._updates:
+            updates, self._updates = self._updates, []
+            self._deliver(updates)
 
-    def _read_inbox(self) -> bool:
-        """Handles every message, waiting while there is no work. False means stop."""
-        while not self._inbox.empty() or not any(engine.is_busy for engine in self._time_used):
-            message = self._inbox.get()
-            if message is None:
-                return False
-            engine, handle, jobs = message
-            for job in jobs:
-                handle(job)
-            if not engine.is_busy:
-                self._last_turn.pop(engine, None)
-        return True
+    def _report_streams(self, engine: BaseEngine[Any], all_or_none: bool) -> None:
+        """So many that each reports once in the pace."""
+        if not (streams := engine.stream_count):
+            return
+        now, pace = time.monotonic(), min(_SLOWEST_PACE, _PACE_PER_STREAM * streams)
+        count = min(streams, int(streams * (now - self._reported[engine]) / pace))
+        if count == streams:
+            self._reported[engine] = now
+        elif all_or_none:
+            return
+        else:
+            self._reported[engine] += pace * count / streams
+        self._updates += engine.report_streams(count)
 
-    def _step(self, engine: BaseEngine[Any]) -> list[Update[Any]]:
+    def _wait_for_work(self) -> bool:
+        """False means stop."""
+        self._read_inbox()
+        while not (self._is_stopping or any(engine.is_busy for engine in self._time_used)):
+            self._flush()
+            self._handle(self._inbox.get())
+            self._read_inbox()
+        return not self._is_stopping
+
+    def _read_inbox(self) -> None:
+        while not self._inbox.empty():
+            self._handle(self._inbox.get())
+
+    def _handle(self, message: _Message | None) -> None:
+        if message is None:
+            self._is_stopping = True
+            return
+        engine, handle, jobs = message
+        for job in jobs:
+            handle(job)
+        if not engine.is_busy:
+            self._last_turn.pop(engine, None)
+
+    def _step(self, engine: BaseEngine[Any]) -> None:
         try:
             engine.submit_step()
         except Exception as error:
-            return self._recover(engine, error)
-        # A few streams in each step, so that the event loop's work hides behind the device's.
-        if engine.backend.is_asynchronous:
-            count = int(self._due_share(engine) * engine.stream_count)
-            if count and (updates := self._report(engine, count)):
-                self._deliver(updates)
+            self._recover(engine, error, was_submitted=False)
+            return
+        if engine.backend.is_asynchronous:  # so the host's work hides behind the device's
+            self._report_streams(engine, all_or_none=False)
+            self._flush()
+            if self._overlaps(engine):
+                self._read_inbox()
+                engine.plan_ahead()
         try:
-            return engine.collect_step()
+            self._updates += engine.collect_step()
         except Exception as error:
-            return self._recover(engine, error)
+            self._recover(engine, error, was_submitted=True)
 
-    def _recover(self, engine: BaseEngine[Any], error: Exception) -> list[Update[Any]]:
+    def _recover(self, engine: BaseEngine[Any], error: Exception, was_submitted: bool) -> None:
         if isinstance(error, BundleChangedError):  # each later step raises too; other models go on
-            return engine.fail_all(error)
-        if not engine.running:
+            self._updates += engine.fail_all(error)
+            return
+        if not (was_submitted or engine.running):
             raise error  # no request's leaving would fix it, so it would fail for ever
         logger.error("A step failed", exc_info=error)
-        self._deliver(engine.fail_running(error))
+        self._updates += engine.fail_running(error)
+        self._flush()
         engine.backend.probe()  # no page is held now, so the probe may write to any
         logger.warning("The model passed its probe after the failed step, and serves on")
-        return []

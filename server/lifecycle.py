@@ -5,22 +5,20 @@ import gc
 import logging
 import os
 import signal
+import threading
 import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack
-from pathlib import Path
 from typing import Any, NoReturn
 
-from octavo.engine.backends.cpu.crowding import SAMPLE_SECONDS, Crowding, take_sample
-from octavo.engine.backends.cpu.library import library_path, limit_threads, resolve_kernels
+from octavo.engine.backends.cpu.library import library_path, resolve_kernels
 from octavo.engine.backends.opening import open_backend
-from octavo.engine.backends.sessions import start_threads
 from octavo.export.store import BundleStore
 from octavo.server.errors import EngineError, StartError
 from octavo.server.models.finding import find_bundles
 from octavo.server.models.heap import keep_heap_small
-from octavo.server.models.loading import OpenBackend, load_models
-from octavo.server.models.served_model import ServedModel
+from octavo.server.models.loading import OpenBackend
+from octavo.server.models.registry import Registry
 from octavo.server.service.keys import ApiKeys
 from octavo.server.service.service import Service
 from octavo.server.settings import Settings
@@ -66,17 +64,17 @@ async def _serve(settings: Settings, open_backend: OpenBackend) -> None:
         grpc_server, http_server = GrpcServer(settings), HttpServer(settings, tls, metrics)
         await http_server.start()
         try:
-            models = await _load_unless_signalled(settings, open_backend, signals)
+            stack.callback(_close, registry := Registry(settings, open_backend))
+            await _load_unless_signalled(registry, settings, signals)
             reporter = Reporter(metrics, tracing, settings.log_prompts)
-            service = Service(models, settings, keys, reporter.report)
-            stack.callback(_close, service)
+            service = Service(registry, settings, keys, reporter.report)
+            stack.callback(service.close)
         finally:
             stack.push_async_callback(http_server.stop)  # its calls end before the service does
         metrics.watch(service, {name: method.task.name for name, method in METHODS.items()})
         gc.freeze()  # collections stop every stream, so spare them all that was loaded
-        stack.callback(asyncio.create_task(keep_heap_small()).cancel)
-        if not settings.threads:
-            stack.callback(asyncio.create_task(_share_cores(start_threads())).cancel)
+        keep_heap_small(until=(has_stopped := threading.Event()))
+        stack.callback(has_stopped.set)
 
         await grpc_server.start(service)
         stack.push_async_callback(grpc_server.stop)
@@ -84,46 +82,33 @@ async def _serve(settings: Settings, open_backend: OpenBackend) -> None:
         if settings.http_api:
             logger.info("OpenAI's API is at %s/v1, and the playground at %s/", url, url)
         logger.info("Ready: gRPC on %s, metrics on %s/metrics", grpc_server.address, url)
-        await _watch(service, grpc_server, lambda: bool(signals or service.engines.failure))
+        await _watch(service, grpc_server, lambda: bool(signals or registry.failure))
         await _drain(service, grpc_server, settings.drain_seconds, signals)
-    if failure := service.engines.failure:
+    if failure := registry.failure:
         raise EngineError(f"The engine cannot go on: {failure}")
 
 
 async def _load_unless_signalled(
-    settings: Settings, open_backend: OpenBackend, signals: list[int]
-) -> list[ServedModel]:
-    """On another thread, so that the loop answers /health meanwhile."""
-    kernels = resolve_kernels(settings.kernels)
+    registry: Registry, settings: Settings, signals: list[int]
+) -> None:
+    async def load() -> None:
+        await registry.load(await asyncio.to_thread(find_bundles, settings, store))
+
+    resolve_kernels(settings.kernels)  # fails before anything is downloaded
     if not library_path():
         logger.warning(
             "The operator library was not built, so models run several times slower. "
             "Install a C++ compiler and reinstall Octavo."
         )
-    logger.info("CPU kernels: %s, on %d threads", kernels, start_threads(settings.threads))
     store = BundleStore()
-    loading = asyncio.ensure_future(
-        asyncio.to_thread(
-            lambda: load_models(find_bundles(settings, store), settings, open_backend)
-        )
-    )
+    loading = asyncio.ensure_future(load())
     await _wait_for(loading, unless=lambda: bool(signals))
     if signals:
         logger.info("Stopping, once any download has ended. A second signal does not wait.")
         closing = asyncio.ensure_future(asyncio.to_thread(store.close))
         await _wait_for(closing, unless=lambda: len(signals) > 1)
         _exit_at_once(128 + signals[0])
-    return loading.result()
-
-
-async def _share_cores(threads: int) -> None:
-    if threads == 1 or not library_path() or not Path("/proc/self/schedstat").exists():
-        return
-    crowding = Crowding(threads, take_sample(with_waits=False))
-    while True:
-        await asyncio.sleep(SAMPLE_SECONDS)
-        width = crowding.width(take_sample(with_waits=crowding.is_crowded))
-        limit_threads(width if width < threads else None)
+    loading.result()
 
 
 async def _wait_for(work: asyncio.Future[Any], unless: Callable[[], bool]) -> None:
@@ -152,19 +137,14 @@ async def _drain(
 
 
 async def _watch(service: Service, grpc_server: GrpcServer, until: Callable[[], bool]) -> None:
-    was_alive = True
     while not until():
-        is_alive = service.engines.is_alive
-        if was_alive and not is_alive and not service.engines.failure:
-            logger.error("A step has run for longer than --stall-seconds, so /health now fails")
-        service.check_bundles()
-        await grpc_server.report(serving=service.is_healthy and not service.draining)
-        was_alive = is_alive
+        service.registry.check()
+        await grpc_server.report(serving=service.registry.is_ready and not service.draining)
         await asyncio.sleep(_WATCH_SECONDS)
 
 
-def _close(service: Service) -> None:
-    if not service.close():
+def _close(registry: Registry) -> None:
+    if not registry.close():
         logger.error("A step is stuck, so the server exits without it")
         _exit_at_once(1)
 

@@ -1,5 +1,6 @@
 """The settings of `octavo serve`. Each is a flag and an OCTAVO_* variable."""
 
+import re
 import shlex
 from pathlib import Path
 from typing import Annotated, Literal
@@ -36,7 +37,16 @@ class Settings(BaseSettings):
         False, description="also serve OpenAI's API, JSON routes and a playground on the HTTP port"
     )
     device: str = Field(
-        "auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$", description="auto, cpu, cuda or cuda:N"
+        "auto",
+        pattern=r"^(auto|cpu|cuda|cuda:\d+(,cuda:\d+)*)$",
+        description="auto, cpu, cuda or cuda:N; cuda:0,cuda:1 puts a replica on each",
+    )
+    replicas: int | None = Field(
+        None,
+        ge=1,
+        le=256,
+        description="engines of each model, in processes of their own "
+        "(default: one for each GPU or each 8 cores; under 16 cores, one in the server's process)",
     )
     precision: Literal["auto", "fp32", "fp16", "bf16", "int8"] = Field(
         "auto", description="for models that are exported at start; a bundle has its own"
@@ -45,7 +55,7 @@ class Settings(BaseSettings):
         None,
         ge=1,
         le=1024,
-        description="compute threads (default: the cores that it may use and others leave)",
+        description="compute threads of a replica (default: its cores, less those that others use)",
     )
     kernels: Kernels = Field(
         "auto", description="the CPU kernels' instruction set; off runs stock ONNX operators"
@@ -53,8 +63,8 @@ class Settings(BaseSettings):
     kv_cache_size: ByteSize | None = Field(
         None,
         gt=0,
-        description="memory for keys and values, shared between the models "
-        "(default: what the memory limit leaves, up to 2GiB, or most of what is free on a GPU)",
+        description="memory for keys and values, shared between the models and CPU replicas "
+        "(default: what the memory limit leaves, up to 2GiB a replica, or most of a GPU's)",
     )
     prefix_cache: bool = Field(True, description="reuse the keys and values of earlier prompts")
     speculative_decoding: bool = Field(
@@ -108,6 +118,18 @@ class Settings(BaseSettings):
     otlp_endpoint: str | None = Field(
         None, description="send a span for every call to this OTLP/gRPC collector's URL"
     )
+
+    @property
+    def devices(self) -> list[str]:
+        return self.device.split(",")
+
+    @field_validator("device")
+    @classmethod
+    def _check_distinct(cls, value: str) -> str:
+        numbers = [int(number) for number in re.findall(r"\d+", value)]
+        if len(set(numbers)) < len(numbers):
+            raise ValueError("name each GPU once")
+        return value
 
     @field_validator("models", mode="before")
     @classmethod

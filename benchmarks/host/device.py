@@ -47,7 +47,7 @@ class SimulatedDevice(Backend):
         if len(step.cross_attention.counts):
             page_table(step.cross_attention)
         self._end = time.perf_counter() + self._step_seconds
-        kinds = (feeds["tokens"] + feeds["slots"])[np.array(step.rows, np.intp)] % _KINDS
+        kinds = (feeds["tokens"] + feeds["slots"])[step.rows] % _KINDS
         columns = slice(1 + step.selection.candidates)
         self._chosen = self._tokens[kinds, columns], self._scores[kinds, columns]
 
@@ -59,7 +59,7 @@ class SimulatedDevice(Backend):
             time.sleep(left)
         self._busy_seconds += self._step_seconds
         tokens, scores = self._chosen
-        return StepResult(Choices(tokens.tolist(), scores.tolist(), scores.tolist()))
+        return StepResult(Choices(tokens, scores, scores))
 
     def probe(self) -> None:
         pass

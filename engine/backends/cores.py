@@ -14,8 +14,13 @@ def usable_cores(system: Path = Path("/sys")) -> int:
     """
     if not hasattr(os, "sched_getaffinity"):
         return os.cpu_count() or 1
-    cores = {
-        read(system / f"devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") or str(cpu)
-        for cpu in os.sched_getaffinity(0)
-    }
-    return max(1, math.floor(min(len(cores), cpu_quota(system))))
+    return max(1, math.floor(min(len(physical_cores(system)), cpu_quota(system))))
+
+
+def physical_cores(system: Path = Path("/sys")) -> list[set[int]]:
+    """The allowed CPUs of each, in order."""
+    cores: dict[str, set[int]] = {}
+    for cpu in sorted(os.sched_getaffinity(0)):
+        siblings = read(system / f"devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
+        cores.setdefault(siblings or str(cpu), set()).add(cpu)
+    return list(cores.values())

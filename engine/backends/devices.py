@@ -35,8 +35,18 @@ def device_for(manifest: Manifest, device: str, kernels: Kernels) -> Device:
 @cache
 def open_gpu(device: str) -> CudaDevice:
     """`device` is auto, cuda or cuda:N."""
+    return _gpu(device, has_context=True)
+
+
+@cache
+def find_gpu(device: str) -> str:
+    """Its name. This takes none of its memory, which a replica's process will need."""
+    return _gpu(device, has_context=False).name
+
+
+def _gpu(device: str, has_context: bool) -> CudaDevice:
     try:
-        return CudaDevice(int(device.partition(":")[2] or 0))
+        return CudaDevice(int(device.partition(":")[2] or 0), has_context)
     except DeviceError as error:
         raise DeviceError(f"CUDA cannot be used. {error}") from error
 
@@ -54,7 +64,7 @@ def choose_device(device: str, precision: str) -> DeviceKind:
         logger.info("Device: %s, which is where %s runs", implied, precision)
         return implied
     try:
-        logger.info("Device: cuda, since there is a GPU (%s)", open_gpu(device).name)
+        logger.info("Device: cuda, since there is a GPU (%s)", find_gpu(device))
     except DeviceError as error:
         logger.info("Device: cpu. %s", error)
         return "cpu"

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from octavo.engine.backend import Backend
-from octavo.engine.step import Packed, Step
+from octavo.engine.step import Packed, Packer, Step, ints
 from octavo.model.errors import BundleChangedError, BundleError
 from octavo.model.manifest import Manifest, Probe
 
@@ -41,8 +41,8 @@ def outputs_of(
     """
     source, tokens = tuple(source), tuple(tokens)
     if manifest.task:
-        text = Packed(source, (len(source),), (len(source),))
-        return np.array(_output_of(backend, Step(sources=text, source_types=tokens)))
+        text = _alone(source, len(source), ())
+        return np.array(_output_of(backend, Step(sources=text, source_types=ints(tokens))))
     pages_for = backend.limits.pages_for
     source_pages = tuple(range(pages_for(len(source))))
     pages = tuple(len(source_pages) + page for page in range(pages_for(len(tokens))))
@@ -54,14 +54,17 @@ def outputs_of(
             sources=_alone(source, len(source), source_pages) if not start else Packed(),
             targets=_alone(fed, start + count, pages),
             cross_attention=_alone(fed, len(source), source_pages),
-            rows=tuple(range(count)),
+            rows=ints(range(count)),
         )
         parts.append(_output_of(backend, step))
     return log_softmax(np.concatenate(parts))
 
 
 def _alone(tokens: tuple[int, ...], length: int, pages: tuple[int, ...]) -> Packed:
-    return Packed(tokens, (len(tokens),), (length,), (pages,)) if length else Packed()
+    packer = Packer()
+    if length:
+        packer.add(tokens, length, pages)
+    return packer.packed()
 
 
 def _output_of(backend: Backend, step: Step) -> Rows:

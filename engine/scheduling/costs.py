@@ -1,10 +1,10 @@
 """What a step will take, learned from the steps that have run."""
 
 import math
-from operator import mul
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from octavo.engine.step import Step
 
@@ -20,6 +20,8 @@ _FIRST_STEPS = 16  # each of these is fitted at once, and whatever it took
 _MOST_SURPRISE = 4  # a later one that takes longer than predicted by more than this has stalled
 _PACE_SECONDS, _PACE_PRIOR = 2.0, 0.2
 
+Amount = TypeVar("Amount", float, NDArray[Any])
+
 
 class Rates(NamedTuple):
     """The seconds that one of each adds to a step. The defaults only give proportions to start."""
@@ -30,6 +32,9 @@ class Rates(NamedTuple):
     source_token: float = 1e-3
     key: float = 1e-6  # read from the cache
     pair: float = 5e-7  # of a query and a key
+
+
+Learned = tuple[Rates, int, float, float, float]
 
 
 class StepCosts:
@@ -45,16 +50,26 @@ class StepCosts:
         self._unfitted: list[tuple[Step, float]] = []
         self._unfitted_seconds = self._elapsed = self._predicted = self._fitted_at = 0.0
 
+    @property
+    def learned(self) -> Learned:
+        """All that predictions need, for a copy in another process."""
+        return self.rates, self.steps, self.step_seconds, self.batch_seconds, self.pace
+
+    @learned.setter
+    def learned(self, learned: Learned) -> None:
+        self.rates, self.steps, self.step_seconds, self.batch_seconds, self.pace = learned
+
     def prefill(self, source: int, start: int, end: int) -> float:
         """To encode a source of that length, and run a prompt from `start` to `end`."""
         rates = self.rates
         pairs = source * source + (end - start) * end
         return source * rates.source_token + (end - start) * rates.token + pairs * rates.pair
 
-    def decode(self, width: int, length: float, source: int) -> float:
-        """What the next token of so many sequences adds to a step."""
+    def decode(self, width: Amount, length: Amount, source: Amount) -> Amount:
+        """What the next token of so many sequences adds to a step. It takes arrays too."""
         _, token, row, _, key, pair = self.rates
-        return width * (token + row + pair * (length + source) + key * length) + key * source
+        seconds: Amount = width * (token + row + pair * (length + source) + key * length)
+        return seconds + key * source
 
     def time_to_prefill(self, decode_seconds: float, is_long: bool) -> float:
         """In a step that has so much decoding."""
@@ -108,7 +123,9 @@ class StepCosts:
 def _amounts(step: Step) -> tuple[int, ...]:
     """Of each thing that has a rate."""
     sources, targets, cross = step.sources, step.targets, step.cross_attention
-    counts = sources.counts + targets.counts + cross.counts
-    pairs = sum(map(mul, counts, sources.lengths + targets.lengths + cross.lengths))
-    keys = sum(targets.lengths + cross.lengths)
+    pairs = keys = 0
+    for packed in (sources, targets, cross):
+        if len(packed.counts):
+            pairs += int(packed.counts @ packed.lengths.astype(np.int64))
+            keys += 0 if packed is sources else int(packed.lengths.sum())
     return 1, len(targets.tokens), len(step.rows), len(sources.tokens), keys, pairs

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from octavo.engine.backend import Limits
+from octavo.engine.jobs import EncodingJob, Job
 from octavo.engine.scheduling.costs import StepCosts
 from octavo.engine.scheduling.lengths import AnswerLengths, Bounds
 
@@ -17,6 +18,20 @@ class JobSize(NamedTuple):
     answer: Bounds = Bounds()
     cached_source: int = 0  # in the prefix cache
     cached_prompt: int = 0
+
+    @classmethod
+    def of(
+        cls, job: Job | EncodingJob, cached_source: int = 0, cached_prompt: int = 0
+    ) -> "JobSize":
+        if isinstance(job, EncodingJob):
+            return cls(len(job.tokens))
+        decoding, source = job.decoding, len(job.source)
+        may_end = decoding.end_tokens or job.stop or job.constraint
+        least = max(1, decoding.min_tokens) if may_end else decoding.max_tokens
+        answer = Bounds(min(least, decoding.max_tokens), decoding.max_tokens, source)
+        return cls(
+            source, len(job.prompt), decoding.num_beams, answer, cached_source, cached_prompt
+        )
 
     @property
     def input_tokens(self) -> int:

@@ -1,5 +1,6 @@
 """The sequences that the scheduler runs."""
 
+import math
 from dataclasses import dataclass, field
 
 from octavo.engine.jobs import Caller
@@ -9,6 +10,7 @@ from octavo.engine.scheduling.forecast import JobSize
 @dataclass(slots=True, eq=False)
 class Sequence:
     tokens: list[int]
+    cost: float = 0.0  # of a beam: minus the sum of its tokens' scores
     pages: list[int] = field(default_factory=list)
     cached: int = 0
     key: bytes = b""  # names the source and every token in the full pages among the cached
@@ -16,18 +18,20 @@ class Sequence:
 
 @dataclass(slots=True, eq=False)
 class SequenceGroup:
-    """A job's sequences, which share a source, and run and are pre-empted together."""
+    """A job's sequences, which share a source, and run and are pre-empted together.
+
+    While it decodes it has `slots` in the batch, and its `sequences` are as they were on joining.
+    """
 
     sequences: list[Sequence]
     source: list[int]
     size: JobSize
     caller: Caller
     source_pages: list[int] = field(default_factory=list)
+    pages: list[int] = field(default_factory=list)  # that it holds, and none of its sequences does
+    slots: list[int] = field(default_factory=list)  # one for each beam, best first
+    last_token_time: float = math.inf
     counted_input: int = 0  # in its call's progress, which a pre-emption does not set back
-
-    @property
-    def generated(self) -> int:
-        return len(self.sequences[0].tokens) - self.size.prompt
 
     @property
     def uncached(self) -> int:

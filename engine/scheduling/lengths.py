@@ -10,6 +10,8 @@ _LONG = 0.85  # the quantile that deadlines are planned for
 _FIRST_GUESS = 64  # tokens, where there is no source to go by
 _GUESSES = 16
 
+LengthTable = tuple[list[float], list[float]]  # the recent ones in order, and their running sums
+
 
 class Bounds(NamedTuple):
     """What is known of an answer's length beforehand."""
@@ -25,7 +27,7 @@ class AnswerLengths:
     def __init__(self) -> None:
         self.count = 0
         self._recent: deque[float] = deque(maxlen=_REMEMBERED)
-        self._table: tuple[list[float], list[float]] = [], [0.0]  # in order, and their running sums
+        self.table: LengthTable = [], [0.0]
 
     def record(self, bounds: Bounds, generated: int, was_cut: bool) -> None:
         """An answer that was cut short would have been longer, and counts as twice its length."""
@@ -37,10 +39,10 @@ class AnswerLengths:
         self.count += 1
         if self.count < 32 or self.count % 16 == 0:
             ordered = sorted(self._recent)
-            self._table = ordered, [0.0, *accumulate(ordered)]
+            self.table = ordered, [0.0, *accumulate(ordered)]
 
     def mean(self, bounds: Bounds) -> float:
-        (ordered, sums), scale = self._table, bounds.source or 1
+        (ordered, sums), scale = self.table, bounds.source or 1
         if not ordered:
             return self.tokens_left(bounds)
         capped = bisect_right(ordered, bounds.most / scale)
@@ -49,7 +51,7 @@ class AnswerLengths:
 
     def tokens_left(self, bounds: Bounds, generated: int = 0) -> float:
         """Enough for most of the recent answers that came this far."""
-        (ordered, _), scale = self._table, bounds.source or 1
+        (ordered, _), scale = self.table, bounds.source or 1
         first = bisect_right(ordered, generated / scale)
         if first < len(ordered):
             length = scale * ordered[first + int(_LONG * (len(ordered) - first))]

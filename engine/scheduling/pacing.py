@@ -2,6 +2,7 @@
 
 import math
 
+from octavo.engine.scheduling.batch import Batch
 from octavo.engine.scheduling.costs import WITH_PREFILL
 from octavo.engine.scheduling.forecast import Forecast, JobSize
 from octavo.engine.scheduling.groups import SequenceGroup
@@ -16,7 +17,10 @@ _MUCH_LONGER = 4  # nor does one hold up a job with so many times fewer steps, w
 class Pacing:
     """For one step, in which it counts each job that it lets start."""
 
-    def __init__(self, shares: Shares[SequenceGroup], forecast: Forecast, now: float) -> None:
+    def __init__(
+        self, shares: Shares[SequenceGroup], forecast: Forecast, batch: Batch, now: float
+    ) -> None:
+        self._batch = batch
         self._shares, self._forecast, self._costs, self._now = shares, forecast, forecast.costs, now
         self._needs: dict[Flow[SequenceGroup], list[tuple[float, float]]] = {}
         self._prefill = 0.0
@@ -81,7 +85,7 @@ class Pacing:
         """The steps that it is likely to need, and the predicted seconds that it has for them."""
         due, arrival = self._shares.due(group.caller), group.caller.arrival
         left = (1 - _MARGIN) * (due - arrival) + arrival - self._now
-        steps = self._forecast.lengths.tokens_left(group.size.answer, group.generated)
+        steps = self._forecast.lengths.tokens_left(group.size.answer, self._batch.generated(group))
         return steps, left / self._costs.pace
 
     def _within_reach(

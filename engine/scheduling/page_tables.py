@@ -1,4 +1,4 @@
-"""Gives sequences their pages: new ones, a parent's, or those of a prefix that is cached."""
+"""Gives a group the pages that it starts with: new ones, or those of a prefix that is cached."""
 
 from array import array
 from collections.abc import Iterator
@@ -8,7 +8,6 @@ from itertools import takewhile
 from octavo.engine.backend import Limits
 from octavo.engine.scheduling.groups import Sequence, SequenceGroup
 from octavo.engine.scheduling.pool import PagePool
-from octavo.engine.step import PageCopy
 
 
 def _extend_key(key: bytes, tokens: list[int]) -> bytes:
@@ -40,7 +39,10 @@ class PageTables:
         source_keys = self._find_cached(group) if self._prefix_cache else []
         to_encode = [] if group.source_pages else group.source
         missing = [pages_for(len(s.tokens)) - len(s.pages) for s in group.sequences]
-        needed = pages_for(len(to_encode)) + sum(missing)
+        # Each of its first beams will need its own copy of the prompt's last page.
+        is_unfilled = len(group.sequences[0].tokens) % self._limits.page_size
+        spare = group.size.width - len(group.sequences) if is_unfilled else 0
+        needed = pages_for(len(to_encode)) + sum(missing) + spare
         if not pool.has_room(needed, is_alone) or len(to_encode) > most_encoded:
             self.release(group)
             return None
@@ -50,53 +52,8 @@ class PageTables:
                 pool.publish(key, page)
         for sequence, count in zip(group.sequences, missing, strict=True):
             sequence.pages += [pool.take() for _ in range(count)]
+        group.pages = [pool.take() for _ in range(spare)]
         return to_encode
-
-    def grow(
-        self, group: SequenceGroup, copies: dict[SequenceGroup, list[PageCopy]], is_alone: bool
-    ) -> bool:
-        """Gives each sequence a page of its own for its next token. False if the pages ran out."""
-        pool, size = self.pool, self._limits.page_size
-        for sequence in group.sequences:
-            index, filled = divmod(sequence.cached, size)
-            is_new = index == len(sequence.pages)
-            if not is_new and pool.holders(sequence.pages[index]) == 1:
-                continue
-            if not pool.has_room(1, is_alone):
-                return False
-            page = pool.take()
-            if is_new:
-                sequence.pages.append(page)
-            else:
-                copies.setdefault(group, []).append(PageCopy(sequence.pages[index], page, filled))
-                pool.release([sequence.pages[index]])
-                sequence.pages[index] = page
-        return True
-
-    def continue_from(self, group: SequenceGroup, parents: list[int]) -> list[Sequence]:
-        """Replaces the group's sequences with a copy of each parent, sharing its pages."""
-        unclaimed = dict(enumerate(group.sequences))
-        children = []
-        for index in parents:
-            child = unclaimed.pop(index, None)
-            if child is None:
-                parent = group.sequences[index]
-                child = Sequence(
-                    parent.tokens.copy(), parent.pages.copy(), parent.cached, parent.key
-                )
-                self.pool.share(child.pages)
-            children.append(child)
-        for sequence in unclaimed.values():
-            self.pool.release(sequence.pages)
-        group.sequences = children
-        return children
-
-    def accept_draft_token(self, group: SequenceGroup) -> None:
-        """Its last token was drafted right, and so is in the cache already."""
-        (sequence,), size = group.sequences, self._limits.page_size
-        sequence.cached += 1
-        if sequence.cached % size == 0:
-            self.publish(sequence, sequence.cached // size - 1, sequence.cached // size)
 
     def publish(self, sequence: Sequence, first: int, end: int) -> None:
         """A layer writes all of a step's keys before it reads any, so this step may share them."""
@@ -107,12 +64,25 @@ class PageTables:
             )
             self.pool.publish(sequence.key, sequence.pages[index])
 
+    def publish_answers(
+        self, group: SequenceGroup, sequences: list[Sequence], full_pages: list[list[int]]
+    ) -> None:
+        """For what the group's sequences have grown to since they were prefilled."""
+        if not self._prefix_cache:
+            return
+        start, *others = group.sequences
+        key, first = start.key, start.cached // self._limits.page_size
+        if others:  # which of them each continues is not known
+            key, first = _root_key(group.caller.owner, group.source), 0
+        for sequence, pages in zip(sequences, full_pages, strict=True):
+            self.publish(Sequence(sequence.tokens, pages=pages, key=key), first, len(pages))
+
     def release(self, group: SequenceGroup) -> None:
         for sequence in group.sequences:
             self.pool.release(sequence.pages)
             sequence.pages, sequence.cached = [], 0
-        self.pool.release(group.source_pages)
-        group.source_pages = []
+        self.pool.release(group.source_pages + group.pages)
+        group.source_pages, group.pages = [], []
 
     def _find_cached(self, group: SequenceGroup) -> list[bytes]:
         """Attaches the pages that the cache already has, and returns the source's page keys."""

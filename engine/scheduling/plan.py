@@ -1,69 +1,105 @@
-"""A step while it is being put together."""
+"""A step while it is being put together.
 
-from collections.abc import Sequence
+It may be planned while the step before it runs. So it names the sequences that decode, and their
+tokens are read only when it is packed.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
 
 from octavo.engine.backend import Limits
+from octavo.engine.scheduling.batch import NO_SLOTS, Batch, Slots
 from octavo.engine.scheduling.groups import SequenceGroup
 from octavo.engine.scheduling.page_tables import PageTables
-from octavo.engine.step import Packer, PageCopy, Selection, Step
+from octavo.engine.step import NO_INTS, Ints, Packed, Packer, Step, ints
+
+
+class Rows(NamedTuple):
+    """For each row of a step: its sequence, and the tokens that its choice will follow."""
+
+    slots: Slots = NO_SLOTS
+    lengths: Ints = NO_INTS
+    has_drafts: bool = False  # then a sequence has a row for each token of its draft as well
 
 
 class Plan:
-    def __init__(self, limits: Limits, tables: PageTables) -> None:
-        self.copies: dict[SequenceGroup, list[PageCopy]] = {}
-        self.sources, self.targets, self.cross_attention = Packer(), Packer(), Packer()
-        self.choosing: dict[SequenceGroup, range] = {}  # a row per sequence and draft token
+    def __init__(self, limits: Limits, tables: PageTables, batch: Batch) -> None:
+        self.sources = Packer()
         self.admitted: dict[SequenceGroup, int] = {}  # with the tokens that were found in the cache
+        self.joined: dict[SequenceGroup, list[int]] = {}  # with their last tokens' places in chunks
         self.preempted = 0  # for want of pages
-        self._rows: list[int] = []
-        self._limits, self._tables = limits, tables
+        self._decoding = NO_SLOTS
+        self._drafts: Mapping[SequenceGroup, list[int]] = {}
+        self._chunks, self._cross_attention = Packer(), Packer()
+        self._limits, self._tables, self._batch = limits, tables, batch
+        self.tokens_left = limits.step_tokens
 
     @property
-    def tokens_left(self) -> int:
-        return self._limits.step_tokens - len(self.targets.tokens)
+    def is_empty(self) -> bool:
+        return self.tokens_left == self._limits.step_tokens
+
+    def decode(self, slots: Slots, drafts: Mapping[SequenceGroup, list[int]]) -> None:
+        """A draft runs in the same step as the last token of its group's one sequence."""
+        self._decoding, self._drafts = slots, drafts
+        self.tokens_left -= len(slots) + sum(map(len, drafts.values()))
 
     def add_chunk(self, group: SequenceGroup, most: int) -> None:
-        # Beams are compared with each other, so their last tokens wait to run in one step.
-        self.add_next_tokens(group, (), None if group.uncached <= most else most)
+        """Adds at most so many of its uncached tokens, and counts them as cached.
 
-    def add_next_tokens(
-        self, group: SequenceGroup, draft: Sequence[int], most: int | None = None
-    ) -> None:
-        """Adds its uncached tokens, and counts them as cached. With `most`, it chooses none."""
-        size, targets, rows = self._limits.page_size, self.targets, self._rows
-        first_token, first_row = len(targets.tokens), len(rows)
-        chooses = most is None
+        They run even if the group ends first, since others in the step may share their pages.
+        """
+        size, chunks = self._limits.page_size, self._chunks
+        first_token, last_tokens = len(chunks.tokens), []
+        # Beams are compared with each other, so their last tokens wait to run in one step.
+        chooses = group.uncached <= most
         for sequence in group.sequences:
             start, end = sequence.cached, len(sequence.tokens)
-            if most is not None:
+            if not chooses:
                 end = min(end - 1, start + most)
                 most -= end - start
                 if end == start:
                     continue
-            tokens = sequence.tokens[start:end]
-            if chooses:
-                rows.append(last := len(targets.tokens) + len(tokens) - 1)
-                if draft:
-                    rows += range(last + 1, last + 1 + len(draft))
-                    tokens += draft
             # Pages that a prompt has yet to reach still hold what their last user left.
-            pages = sequence.pages if chooses else sequence.pages[: self._limits.pages_for(end)]
-            targets.add(tokens, start + len(tokens), pages)
+            pages = sequence.pages[: self._limits.pages_for(end)]
+            chunks.add(sequence.tokens[start:end], end, pages)
+            last_tokens.append(len(chunks.tokens) - 1)
             sequence.cached = end
-            if start // size < end // size:
-                self._tables.publish(sequence, start // size, end // size)
-        if group.source and (added := targets.tokens[first_token:]):
-            self.cross_attention.add(added, len(group.source), group.source_pages)
+            self._tables.publish(sequence, start // size, end // size)
+        added = chunks.tokens[first_token:]
+        self.tokens_left -= len(added)
+        if group.source and added:
+            self._cross_attention.add(added, len(group.source), group.source_pages)
         if chooses:
-            self.choosing[group] = range(first_row, len(rows))
+            self.joined[group] = last_tokens
+            self._batch.join(group)
 
-    def step(self, selection: Selection) -> Step:
-        return Step(
-            copies=tuple([copy for copies in self.copies.values() for copy in copies]),
-            sources=self.sources.packed(),
-            targets=self.targets.packed(),
-            cross_attention=self.cross_attention.packed(),
-            rows=tuple(self._rows),
-            row_ranges=tuple(self.choosing.values()),
-            selection=selection,
+    def pack(self) -> tuple[Step, Rows]:
+        """Leaves out the rows of groups that have ended since. The step lacks its selection."""
+        batch, step = self._batch, Step(sources=self.sources.packed())
+        slots = awaiting = batch.still_taken(self._decoding)
+        targets = cross_attention = Packed()
+        if len(slots):
+            step = step._replace(copies=batch.take_copies(slots))
+            targets = batch.next_tokens(slots, self._drafts)
+            if batch.source_lengths[slots[0]]:
+                cross_attention = batch.sources_seen(slots, targets)
+        rows, lengths = np.arange(len(targets.tokens), dtype=np.int32), targets.lengths
+        if self._drafts:
+            ends = targets.counts.cumsum(dtype=np.int32)
+            slots = slots.repeat(targets.counts)
+            lengths = rows + (lengths + 1 - ends).repeat(targets.counts)
+        if joined := [(group, last) for group, last in self.joined.items() if group.slots]:
+            new = np.array([slot for group, last in joined for slot in group.slots[: len(last)]])
+            places = ints(len(rows) + place for _, last in joined for place in last)
+            rows, slots = np.concatenate([rows, places]), np.concatenate([slots, new])
+            lengths = np.concatenate([lengths, batch.lengths[new]])
+            awaiting = slots
+        batch.await_tokens(awaiting)
+        step = step._replace(
+            targets=targets.followed_by(self._chunks.packed()),
+            cross_attention=cross_attention.followed_by(self._cross_attention.packed()),
+            rows=rows,
         )
+        return step, Rows(slots, lengths, bool(self._drafts))

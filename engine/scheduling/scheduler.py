@@ -1,13 +1,19 @@
 """Chooses the tokens of each step.
 
 Running jobs decode first, and prompts are prefilled in chunks in the time that is left. `Shares`
-says whose turn it is, `Pacing` whether one more job may start, and `PageTables` where it goes.
+says whose turn it is, `Pacing` whether one more job may start, and `PageTables` where it goes. Once
+its prompt is read it joins the `Batch`.
 """
 
 import math
+from bisect import bisect_right
 from collections.abc import Mapping
 from itertools import chain, islice
 
+import numpy as np
+from numpy.typing import NDArray
+
+from octavo.engine.scheduling.batch import Batch, Slots
 from octavo.engine.scheduling.costs import LONG_STEP
 from octavo.engine.scheduling.forecast import Forecast
 from octavo.engine.scheduling.groups import SequenceGroup
@@ -26,6 +32,7 @@ _Flow = Flow[SequenceGroup]
 class Scheduler:
     def __init__(self, tables: PageTables, forecast: Forecast) -> None:
         self.tables, self.shares = tables, Shares[SequenceGroup]()
+        self.batch = Batch(tables, forecast.limits)
         self.running: dict[SequenceGroup, None] = {}  # oldest first
         self._forecast, self._costs, self._limits = forecast, forecast.costs, forecast.limits
         self._prefilling: dict[SequenceGroup, None] = {}  # those of them, likewise
@@ -38,79 +45,94 @@ class Scheduler:
 
     def remove(self, group: SequenceGroup) -> None:
         if group in self.running:
-            self._stop_running(group)
+            self._stop_running(group, will_return=False)
         if group is self._blocked:
             self._blocked = None
         self.shares.remove(group)
 
     def room_for_draft(self, group: SequenceGroup) -> int:
         """A draft stays within its last page, so a wrong token leaves nothing to undo."""
-        (sequence,) = group.sequences
-        if group not in self.running or group in self._prefilling:
+        if len(group.slots) != 1:
             return 0
         rows = min(self._limits.speculation_rows, self._limits.step_tokens) // self._rows
-        return min(max(0, rows - 1), -len(sequence.tokens) % self._limits.page_size)
+        length = self.batch.lengths.item(group.slots[0])
+        return min(max(0, rows - 1), -length % self._limits.page_size)
 
     def schedule(self, drafts: Mapping[SequenceGroup, list[int]], now: float) -> Plan:
         """Plans a step and counts it as done: if it fails, so must its groups.
 
-        A draft runs in the same step as the last token of its group's one sequence.
+        The last plan has been packed. If its step is still running, there are no drafts.
         """
-        plan, shares = Plan(self._limits, self.tables), self.shares
+        plan, shares = Plan(self._limits, self.tables, self.batch), self.shares
         if len(shares.flows) == 1 and len(self.running) == shares.count and not self._prefilling:
-            self._decode(list(self.running), drafts, plan)  # there is nothing to share out
+            self._decode(self.batch.slots, drafts, plan)  # there is nothing to share out
             return plan
-        pacing = Pacing(shares, self._forecast, now)
+        pacing = Pacing(shares, self._forecast, self.batch, now)
         self._steps += 1
         if self._blocked:
             self._make_room(self._blocked)
         flows = shares.taking_part(pacing.is_hurried)
         # The step itself is run for the sake of the highest.
         max(flows, key=lambda flow: flow.rank).charge(self._costs.rates.step)
-        while not plan.targets.tokens:
-            groups, seconds = self._take_turns(flows)
-            self._decode(groups, drafts, plan)
+        while plan.is_empty:
+            slots, seconds = self._take_turns(flows)
+            self._decode(slots, drafts, plan)
             is_long = len(shares.flows) == 1 and self._suits_long_steps(flows[0], pacing)
             self._prefill(flows, self._costs.time_to_prefill(seconds, is_long), pacing, plan, now)
             # If those whose turn it was all wait for others' pages, the others run.
             flows = sorted(shares.flows, key=lambda flow: flow.served)
         return plan
 
-    def _take_turns(self, flows: list[_Flow]) -> tuple[list[SequenceGroup], float]:
-        """The groups that get their next token, and the seconds that this will take."""
-        chosen: list[SequenceGroup] = []
-        total, decode = 0.0, self._costs.decode
-        # A flow with many jobs runs them in turns, so that it does not slow the others' tokens.
-        most = self._costs.batch_seconds if len(self.shares.flows) > 1 else math.inf
+    def _take_turns(self, flows: list[_Flow]) -> tuple[Slots, float]:
+        """The sequences that get their next token, and the seconds that this will take."""
+        batch, decode = self.batch, self._costs.decode
         for flow in flows:
-            first, before, flow.decode_seconds = len(chosen), total, 0.0
-            for group in flow.running:
-                size = group.size
-                seconds = decode(size.width, len(group.sequences[0].tokens), size.source)
-                flow.decode_seconds += seconds
-                if total <= most and group not in self._prefilling:
-                    chosen.append(group)
-                    total += seconds
-            flow.charge(total - before)
-            if total > most:
-                for group in chosen[first:]:
-                    flow.running[group] = flow.running.pop(group)
-        return chosen, total
+            flow.decode_seconds = 0.0
+        for group in self._prefilling:
+            if (flow := self.shares.call_of(group).flow) in flows:
+                length = len(group.sequences[0].tokens)
+                flow.decode_seconds += decode(group.size.width, length, group.size.source)
+        if len(self.shares.flows) == 1:
+            total = float(self._decode_seconds(batch.slots).sum())
+            flows[0].decode_seconds += total
+            flows[0].charge(total)
+            return batch.slots, total
+        # A flow with many jobs runs them in turns, so that it does not slow the others' tokens.
+        chosen: list[SequenceGroup] = []
+        total, most = 0.0, self._costs.batch_seconds
+        for flow in flows:
+            groups = [group for group in flow.running if group.slots]
+            each = self._decode_seconds(np.array([group.slots[0] for group in groups], np.intp))
+            sums = [0.0, *each.cumsum().tolist()]
+            count = min(len(groups), bisect_right(sums, most - total))
+            chosen += groups[:count]
+            total += sums[count]
+            flow.decode_seconds += sums[-1]
+            flow.charge(sums[count])
+            for group in groups[:count] if total > most else ():
+                flow.running[group] = flow.running.pop(group)
+        return batch.slots_of(chosen), total
 
-    def _decode(
-        self, groups: list[SequenceGroup], drafts: Mapping[SequenceGroup, list[int]], plan: Plan
-    ) -> None:
+    def _decode_seconds(self, slots: Slots) -> NDArray[np.float64]:
+        """Of each group, at its first slot."""
+        batch = self.batch
+        sizes = batch.widths[slots], batch.lengths[slots], batch.source_lengths[slots]
+        seconds: NDArray[np.float64] = self._costs.decode(*sizes)
+        return seconds
+
+    def _decode(self, slots: Slots, drafts: Mapping[SequenceGroup, list[int]], plan: Plan) -> None:
         # All pages are found first, since a group that is in the step can no longer be pre-empted.
-        running, grow = self.running, self.tables.grow
-        for group in groups:
-            while group in running and not grow(group, plan.copies, len(running) == 1):
+        running, batch = self.running, self.batch
+        for group in batch.short_of_pages(slots):
+            while group in running and not batch.grow(group, len(running) == 1):
                 victim = self._victim_in(self.shares.most_served()) or next(reversed(self.running))
                 self._preempt(victim)
-                plan.copies.pop(victim, None)
                 plan.preempted += 1
-        for group in groups:
-            if group in self.running:
-                plan.add_next_tokens(group, drafts.get(group, ()))
+        slots = batch.still_taken(slots) if plan.preempted else slots
+        taken = slots.tolist() if drafts else ()
+        plan.decode(
+            slots, {g: draft for g, draft in drafts.items() if g.slots and g.slots[0] in taken}
+        )
 
     def _prefill(
         self, flows: list[_Flow], seconds: float, pacing: Pacing, plan: Plan, now: float
@@ -204,7 +226,7 @@ class Scheduler:
         start = sequence.cached
         affordable = max(self._costs.tokens_within(max(0, seconds), start), size.width)
         plan.add_chunk(group, int(min(before, affordable)))
-        if group in plan.choosing:
+        if group.slots:
             del self._prefilling[group]
         read = max(group.counted_input, size.source or min(sequence.cached, size.prompt))
         group.caller.progress.input_tokens += read - group.counted_input
@@ -232,10 +254,12 @@ class Scheduler:
         return None if victim is next(iter(self.running)) else victim
 
     def _preempt(self, group: SequenceGroup) -> None:
-        self._stop_running(group)
+        self._stop_running(group, will_return=True)
         self.shares.put_back(group)
 
-    def _stop_running(self, group: SequenceGroup) -> None:
+    def _stop_running(self, group: SequenceGroup, will_return: bool) -> None:
+        if group.slots:
+            self.batch.leave(group, will_return)
         del self.running[group]
         self._prefilling.pop(group, None)
         self._rows -= group.size.width

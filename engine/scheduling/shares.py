@@ -3,11 +3,18 @@
 import math
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable, Mapping
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from octavo.engine.jobs import WEIGHTS, Caller, Priority
 
 _STALE = 0.2  # of a caller's patience. A call that has waited longer gives way to newer ones.
+
+
+class Horizon(NamedTuple):
+    """What may end a call before its deadline does."""
+
+    patience: Mapping[str, float] = {}  # by key: when callers with no deadline hang up
+    closing: float = math.inf  # when a drain ends
 
 
 class Work(Protocol):
@@ -73,8 +80,7 @@ class Shares(Generic[W]):
     def __init__(self) -> None:
         self.flows: list[Flow[W]] = []  # that have calls
         self.count = 0  # of the jobs
-        self.patience: Mapping[str, float] = {}  # by key: when callers with no deadline hang up
-        self.closing = math.inf  # when a drain ends
+        self.patience, self.closing = Horizon()
         self._flows: dict[tuple[str, Priority], Flow[W]] = {}
         self._calls: dict[Caller, CallShare[W]] = {}
         self._clock = 0.0  # the most that a flow has had, so that an idle engine owes none

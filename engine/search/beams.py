@@ -3,90 +3,105 @@
 import math
 from typing import NamedTuple
 
-from octavo.engine.jobs import FinishReason, Job, Logprobs, Output, StopMatcher
+import numpy as np
+
+from octavo.engine.jobs import Job, Logprobs, Output, StopMatcher
+from octavo.engine.scheduling.batch import Batch, Forks, Slots
 from octavo.engine.scheduling.forecast import JobSize
-from octavo.engine.scheduling.scheduler import Scheduler
 from octavo.engine.search.base import FORCED, Search
-from octavo.engine.step import Choices, RowSettings, Step
+from octavo.engine.step import Choices, RowSettings, ints
 
 
 class _Beam(NamedTuple):
+    parent: int
+    token: int
     cost: float  # minus the sum of its tokens' scores
     logprobs: list[Logprobs]
     stop: StopMatcher | None
 
 
+def cheapest_beams(
+    batch: Batch, slots: Slots, rows: Slots, choices: Choices, columns: int
+) -> Forks:
+    """What `BeamSearch.advance` keeps if none ends, for many at once. All are [searches, beams]."""
+    scores = choices.scores[rows, 1 : 1 + columns]
+    costs = (batch.costs[slots][..., None] - scores).reshape(len(slots), -1)
+    best = costs.argsort(axis=1, kind="stable")[:, : slots.shape[1]]
+    parents, column = np.divmod(best, scores.shape[2])
+    searches = np.arange(len(slots))[:, None]
+    tokens = choices.tokens[rows[:, :1] + parents, 1 + column]
+    return Forks(slots, slots[searches, parents], tokens, costs[searches, best])
+
+
 class BeamSearch(Search):
-    def __init__(self, job: Job, size: JobSize) -> None:
+    def __init__(self, job: Job, size: JobSize, batch: Batch) -> None:
         decoding = job.decoding
         # Enough that one beam can supply every survivor, after those of its tokens that end it.
         ending = len(decoding.end_tokens) + (decoding.num_beams if job.stop else 0)
+        self.columns = decoding.num_beams + ending  # neighbours may ask for more
         settings = RowSettings(
             normalize=1 + decoding.renormalizes, penalty=decoding.repetition_penalty
         )
-        super().__init__(job, size, settings, decoding.num_beams + ending)
-        self._own_columns = slice(1, 1 + decoding.num_beams + ending)  # neighbours may ask for more
-        self._beams = [_Beam(0.0, [], job.stop)]  # one per sequence, best first
+        super().__init__(job, size, batch, settings, self.columns)
+        # Best first. Where it sleeps through steps, only their empty logprobs are read again.
+        self._beams = [_Beam(0, 0, 0.0, [], job.stop)]
         self._finished: list[tuple[float, Output]] = []  # best first
 
-    def advance(
-        self, step: Step, rows: range, choices: Choices, scheduler: Scheduler
-    ) -> list[Output] | None:
-        self.generated += 1
-        row, width, forced = rows[0], self.decoding.num_beams, self._forced_token()
+    @property
+    def sees_every_token(self) -> bool:
+        may_settle = len(self._finished) == self.decoding.num_beams
+        return may_settle or self.decoding.logprobs or self.job.stop is not None
+
+    def advance(self, rows: range, choices: Choices, forks: list[Forks]) -> list[Output] | None:
+        number, width = self.generated + 1, self.decoding.num_beams
+        forced = self._forced_token(number)
         beams: list[_Beam] = []
-        parents, tokens = [], []
-        for rank, (cost, parent, column) in enumerate(self._ranked(choices, row, forced)):
+        for rank, (cost, parent, column) in enumerate(self._ranked(rows, choices, forced)):
             # A banned token is taken only where there is no other.
             if len(beams) == width or (cost == math.inf and rank):
                 break
-            token = choices.tokens[row + parent][column] if forced is None else forced
-            _, logprobs, stop = self._beams[parent]
+            token = choices.tokens.item(rows[parent], column) if forced is None else forced
+            *_, logprobs, stop = self._beams[parent]
             if self.decoding.logprobs:
-                latest = self._logprobs(choices, row + parent, column) if forced is None else FORCED
+                latest = self._logprobs(choices, rows[parent], column) if forced is None else FORCED
                 logprobs = [*logprobs, latest]
             stop = stop and stop.fork()
-            stopped = stop is not None and stop.stops_at(token)
-            if not (reason := self._finish_reason(token, stopped, forced is not None)):
-                beams.append(_Beam(cost, logprobs, stop))
-                parents.append(parent)
-                tokens.append(token)
+            stopped = stop is not None and stop.stops_in([token])
+            if not (reason := self._finish_reason(number, token, stopped, forced is not None)):
+                beams.append(_Beam(parent, token, cost, logprobs, stop))
             elif rank < width:
-                self._finish(parent, token, cost, logprobs, reason)
+                tokens = [*self._batch.tokens_of(self.group, len(self.job.prompt), parent), token]
+                score = -cost / number**self.decoding.length_penalty
+                self._finished.append((score, Output(tokens, logprobs, reason, score)))
+                self._finished.sort(key=lambda entry: -entry[0])
+                del self._finished[width:]
 
-        if not beams or self._is_settled(beams[0].cost):
+        if not beams or self._is_settled(number, beams[0].cost):
             return [output for _, output in self._finished[: self.decoding.num_results]]
-        self._beams = beams
-        for sequence, token in zip(
-            scheduler.tables.continue_from(self.group, parents), tokens, strict=True
-        ):
-            sequence.tokens.append(token)
+        # Every slot runs. One that no beam needs has a cost that keeps it from being continued.
+        self._beams = beams + [beams[0]._replace(cost=math.inf)] * (width - len(beams))
+        parents, latest_tokens, costs, _, _ = zip(*self._beams, strict=True)
+        slots = np.array(self.group.slots)
+        forks.append(Forks(slots, slots[[*parents]], ints(latest_tokens), np.array(costs)))
         return None
 
     def _ranked(
-        self, choices: Choices, row: int, forced: int | None
+        self, rows: range, choices: Choices, forced: int | None
     ) -> list[tuple[float, int, int]]:
         """Every continuation as (cost, parent, column), cheapest first."""
+        costs = [*map(self._batch.costs.item, self.group.slots[: len(rows)])]
         if forced is not None:
-            return [(beam.cost, parent, 0) for parent, beam in enumerate(self._beams)]
+            return [(cost, parent, 0) for parent, cost in enumerate(costs)]
+        scores = choices.scores[rows.start : rows.stop, 1 : 1 + self.columns].tolist()
         return sorted(
             [
                 (cost - score, parent, column)
-                for parent, (cost, _, _) in enumerate(self._beams)
-                for column, score in enumerate(choices.scores[row + parent][self._own_columns], 1)
+                for parent, cost in enumerate(costs)
+                for column, score in enumerate(scores[parent], 1)
             ]
         )
 
-    def _finish(
-        self, parent: int, token: int, cost: float, logprobs: list[Logprobs], reason: FinishReason
-    ) -> None:
-        score = -cost / self.generated**self.decoding.length_penalty
-        tokens = [*self.group.sequences[parent].tokens[len(self.job.prompt) :], token]
-        self._finished.append((score, Output(tokens, logprobs, reason, score)))
-        self._finished.sort(key=lambda entry: -entry[0])
-        del self._finished[self.decoding.num_beams :]
-
-    def _is_settled(self, best_cost: float) -> bool:
+    def _is_settled(self, generated: int, best_cost: float) -> bool:
         """Whether no running beam is expected to beat a finished one."""
         decoding = self.decoding
         if len(self._finished) < decoding.num_beams:
@@ -94,5 +109,5 @@ class BeamSearch(Search):
         if decoding.early_stopping is True:
             return True
         may_grow = decoding.early_stopping == "never" and decoding.length_penalty > 0
-        length = decoding.max_tokens if may_grow else self.generated
+        length = decoding.max_tokens if may_grow else generated
         return bool(-best_cost / length**decoding.length_penalty <= self._finished[-1][0])

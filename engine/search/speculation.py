@@ -13,12 +13,15 @@ class NgramDrafter:
     def __init__(self, source: Iterable[int]) -> None:
         # A character a token, so that searching runs at the speed of C.
         self._text = "".join(map(chr, source))
-        self._source_length = len(self._text)
+        self.length = 0  # of the sequence, which follows the source
 
-    def draft(self, tokens: list[int], most: int) -> list[int]:
-        """`tokens` must only ever grow. A longer match earns a longer draft."""
-        self._text += "".join(map(chr, tokens[len(self._text) - self._source_length :]))
-        for length in range(min(_LONGEST_MATCH, len(tokens)), 0, -1):
+    def extend(self, tokens: list[int]) -> None:
+        self._text += "".join(map(chr, tokens))
+        self.length += len(tokens)
+
+    def draft(self, most: int) -> list[int]:
+        """A longer match earns a longer draft."""
+        for length in range(min(_LONGEST_MATCH, self.length), 0, -1):
             if (start := self._text.rfind(self._text[-length:], 0, -1)) >= 0:
                 count = min(most, 2 * length - 1)
                 following = self._text[start + length : start + length + count]

@@ -31,7 +31,7 @@ class AttentionMaps:
     """Belongs to the event loop. Its process starts when it is needed, and ends when idle."""
 
     def __init__(self, bundle: Bundle, kernels: Kernels, niceness: int = 19) -> None:
-        self.kernels, self._weights = kernels, bundle.weights
+        self._weights = bundle.weights
         # The process opens what was verified through /proc, since the folder may be gone by then.
         graph = os.memfd_create(ATTENTION_FILE)
         weakref.finalize(self, os.close, graph)

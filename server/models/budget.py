@@ -1,13 +1,14 @@
 """Counts what the server needs of its memory limit, and gives the CPU's caches what is left."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from octavo.engine.backend import Limits
 from octavo.engine.backends.cgroups import memory_limit
 from octavo.model.manifest import WEIGHTS_FILE, Manifest
 from octavo.server.models.heap import anonymous_bytes
+from octavo.server.models.placement import Placement
 from octavo.server.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -18,6 +19,7 @@ _USEFUL_CACHE = 48 * _MIB  # for one model, so that short requests still run in 
 _LEAST_CACHE = 16 * _MIB
 _CODE = 64 * _MIB  # the libraries' pages, which are not anonymous
 _TEMPLATE_PROCESS, _MAPS_PROCESS = 24 * _MIB, 64 * _MIB
+_REPLICA_PROCESS, _REPLICA_MODEL = 80 * _MIB, 64 * _MIB  # the second for its tokenizer and graphs
 _TOKENIZING = 96 * _MIB
 _ACTIVATIONS = 48 * _MIB
 _COPIES = 4  # of a request, while it is parsed
@@ -36,33 +38,38 @@ class CacheShare(NamedTuple):
 
 
 def cpu_cache_shares(
-    manifests: Mapping[str, Manifest], settings: Settings
+    manifests: Mapping[str, Manifest], settings: Settings, placements: Sequence[Placement]
 ) -> dict[str, CacheShare]:
-    """For each model that has a cache on the CPU. The models have been opened."""
+    """For each replica of a model that has a cache on the CPU."""
     cached = {name: m for name, m in manifests.items() if m.cache and m.device == "cpu"}
-    limit, uses = memory_limit(), _uses(list(manifests.values()), settings)
+    replicas = max(1, sum(each.device == "cpu" for each in placements))
+    limit, uses = memory_limit(), _uses(list(manifests.values()), settings, replicas)
+    if own := [len(each.models) for each in placements if each.has_process]:
+        uses["replicas"] = len(own) * _REPLICA_PROCESS + sum(own) * _REPLICA_MODEL
     most = (settings.kv_cache_size or _MOST_CACHE) // max(1, len(cached))
-    shares = dict.fromkeys(cached, most)
+    shares = dict.fromkeys(cached, most // replicas)
     if not settings.kv_cache_size:
         # A whole context comes before the reserves, which only a rare load fills.
-        certain = uses["weights"] + uses["process"] + uses["steps"]
+        certain = uses["weights"] + uses["process"] + uses["steps"] + uses.get("replicas", 0)
         needs = {n: min(most, max(_USEFUL_CACHE, _longest_request(m))) for n, m in cached.items()}
-        for name, need in _capped(needs, limit - certain).items():
+        for name, need in _capped(needs, (limit - certain) // replicas).items():
             needs[name] = min(most, max(need, _LEAST_CACHE))
-        spare = limit - sum(uses.values()) - sum(needs.values())
+        spare = (limit - sum(uses.values())) // replicas - sum(needs.values())
         extra = _capped({name: most - need for name, need in needs.items()}, spare)
         shares = {name: needs[name] + extra[name] for name in cached}
-    _report(limit, uses | {"cache": sum(shares.values())}, settings)
+    elif settings.replicas:  # replicas that no one asked for must refuse nothing that one took
+        most //= replicas
+    _report(limit, uses | {"cache": replicas * sum(shares.values())}, settings)
     return {name: CacheShare(budget, most) for name, budget in shares.items()}
 
 
-def _uses(manifests: list[Manifest], settings: Settings) -> dict[str, int]:
+def _uses(manifests: list[Manifest], settings: Settings, replicas: int) -> dict[str, int]:
     on_cpu = [each for each in manifests if each.device == "cpu"]
     logits = [4 * Limits().rows * each.vocabulary_size * bool(each.cache) for each in on_cpu]
     return {
         "weights": sum(each.file_sizes.get(WEIGHTS_FILE, 0) for each in on_cpu),
         "process": _CODE + anonymous_bytes(),
-        "steps": max(logits, default=0) + _ACTIVATIONS,
+        "steps": replicas * (max(logits, default=0) + _ACTIVATIONS),
         "worker processes": sum(
             _TEMPLATE_PROCESS * bool(each.chat_template)
             + _MAPS_PROCESS * bool(each.attention) * (1 + bool(each.languages))

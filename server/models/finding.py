@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from octavo.engine.backends.devices import choose_device, open_gpu
+from octavo.engine.backends.devices import choose_device, find_gpu
 from octavo.export.store import BundleStore, default_name
 from octavo.model.manifest import is_bundle, read_manifest
 from octavo.server.errors import StartError
@@ -14,8 +14,8 @@ _NAMED = re.compile(r"([\w.:-]+)=(.+)")
 
 def find_bundles(settings: Settings, store: BundleStore) -> dict[str, Path]:
     """Each model's folder, by its name."""
-    if settings.device.startswith("cuda"):
-        open_gpu(settings.device)  # fails before anything is downloaded
+    for device in settings.devices if settings.device.startswith("cuda") else ():
+        find_gpu(device)  # fails before anything is downloaded
     bundles: dict[str, Path] = {}
     for entry in settings.models:
         named = _NAMED.fullmatch(entry)

@@ -1,9 +1,9 @@
 """Has glibc give freed memory back, which it would keep for each thread that once used it."""
 
-import asyncio
 import ctypes
 import platform
 import re
+import threading
 import time
 from pathlib import Path
 
@@ -20,20 +20,22 @@ def anonymous_bytes() -> int:
     return 1024 * int(found[1]) if found else 0
 
 
-async def keep_heap_small() -> None:
-    """Runs until it is cancelled."""
-    if platform.libc_ver()[0] != "glibc":
-        return
+def keep_heap_small(until: threading.Event) -> None:
+    """On a thread of its own."""
+    if platform.libc_ver()[0] == "glibc":
+        threading.Thread(target=_trim, args=(until,), name="octavo-heap", daemon=True).start()
+
+
+def _trim(until: threading.Event) -> None:
     libc, least = ctypes.CDLL(None), 0
     libc.mallopt(_MMAP_THRESHOLD, _LARGE)  # so large blocks go back as they are freed
     libc.mallopt(_TRIM_THRESHOLD, 2 * _LARGE)
     grew_at = 0.0
-    while True:
-        await asyncio.sleep(_CHECK_SECONDS)
+    while not until.wait(_CHECK_SECONDS):
         size = anonymous_bytes()
         if size > least + 2 * _LARGE:
             grew_at = time.monotonic()
         # What made it grow is freed only later. A steady load is left alone.
         if time.monotonic() < grew_at + _TRIM_SECONDS:
-            await asyncio.to_thread(libc.malloc_trim, 0)
+            libc.malloc_trim(0)
             least = anonymous_bytes()

@@ -1,23 +1,23 @@
-"""Opens bundles on their devices, and shares the cache's memory between them."""
+"""Opens bundles on one device, and shares the cache's memory between them."""
 
 import logging
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 from octavo.engine.backend import Backend
+from octavo.engine.backends.cpu.library import resolve_kernels
 from octavo.engine.backends.devices import Device, device_for, open_gpu
 from octavo.engine.backends.opening import open_backend
 from octavo.engine.backends.probe import probe_pages
+from octavo.engine.backends.sessions import start_threads
 from octavo.engine.base import BaseEngine
 from octavo.engine.encoding import EncodingEngine
 from octavo.engine.engine import Engine
 from octavo.model.bundle import Bundle
 from octavo.model.manifest import CacheLayout, Manifest
 from octavo.server.errors import StartError
-from octavo.server.models.attention_maps import AttentionMaps
-from octavo.server.models.budget import CacheShare, cpu_cache_shares
-from octavo.server.models.served_model import ServedModel
+from octavo.server.models.budget import CacheShare
+from octavo.server.models.placement import Placement
 from octavo.server.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -28,20 +28,26 @@ GPU_CACHE_SHARE = 0.85  # of the free memory; captured graphs and fragmentation 
 _IDLE_BYTES, _IDLE_TOKENS = 64 * 2**20, 4096  # kept for prefix reuse, until more would have paid
 
 
-def load_models(
-    folders: Mapping[str, Path], settings: Settings, open_backend: OpenBackend = open_backend
-) -> list[ServedModel]:
+def load_engines(
+    bundles: Mapping[str, Bundle],
+    settings: Settings,
+    placement: Placement,
+    cpu_shares: Callable[[], Mapping[str, CacheShare]],
+    open_backend: OpenBackend = open_backend,
+) -> dict[str, BaseEngine[Any]]:
     """Each has passed its probe."""
-    bundles = {name: Bundle(folder) for name, folder in folders.items()}
-    # All weights are loaded first, so that the caches can share what is left of a GPU.
+    threads = start_threads(placement.threads)
+    if placement.device == "cpu":
+        logger.info("CPU kernels: %s, on %d threads", resolve_kernels(settings.kernels), threads)
+    # All weights are loaded first, so that the caches can share what memory is left.
     backends = {
-        name: open_backend(bundle, device_for(bundle.manifest, settings.device, settings.kernels))
+        name: open_backend(bundle, device_for(bundle.manifest, placement.device, settings.kernels))
         for name, bundle in bundles.items()
     }
     manifests = {name: bundle.manifest for name, bundle in bundles.items()}
-    shares = cpu_cache_shares(manifests, settings) | _gpu_cache_shares(manifests, settings)
+    shares = {**cpu_shares(), **_gpu_cache_shares(manifests, settings, placement.device)}
 
-    models = []
+    engines: dict[str, BaseEngine[Any]] = {}
     for name, bundle in bundles.items():
         manifest, backend, cache = bundle.manifest, backends[name], ""
         engine: BaseEngine[Any]
@@ -60,9 +66,8 @@ def load_models(
             engine = EncodingEngine(backend)
         backend.probe()
         logger.info("Loaded %s: %s on %s%s", name, manifest.precision, manifest.device, cache)
-        attention_maps = AttentionMaps(bundle, settings.kernels)
-        models.append(ServedModel(name, bundle, engine, attention_maps))
-    return models
+        engines[name] = engine
+    return engines
 
 
 def _idle_pages(layout: CacheLayout) -> int:
@@ -70,12 +75,12 @@ def _idle_pages(layout: CacheLayout) -> int:
 
 
 def _gpu_cache_shares(
-    manifests: Mapping[str, Manifest], settings: Settings
+    manifests: Mapping[str, Manifest], settings: Settings, device: str
 ) -> dict[str, CacheShare]:
     names = [name for name, each in manifests.items() if each.cache and each.device != "cpu"]
     if not names:
         return {}
-    free, _ = open_gpu(settings.device).memory()
+    free, _ = open_gpu(device).memory()
     size = settings.kv_cache_size or int(free * GPU_CACHE_SHARE)
     if size > free:
         raise StartError(f"--kv-cache-size is {size} bytes, and the GPU has {free} free")

@@ -1,12 +1,13 @@
-"""A bundle that is loaded and checked, with the engine that runs it."""
+"""A bundle that is loaded and checked, with all that turns its text into tokens and back."""
 
 from functools import cached_property
-from typing import Any
 
-from octavo.engine.base import BaseEngine
+from octavo.engine.backend import Limits
+from octavo.engine.backends.cpu.library import Kernels
 from octavo.model.bundle import Bundle
 from octavo.server.models.attention_maps import AttentionMaps
 from octavo.server.text.grammars import Grammars
+from octavo.server.text.pieces import Pieces
 from octavo.server.text.prompts import Prompts
 from octavo.server.text.spelling import Spelling
 from octavo.server.text.vocabulary import Vocabulary
@@ -14,17 +15,18 @@ from octavo.server.text.vocabulary import Vocabulary
 
 class ServedModel:
     def __init__(
-        self, name: str, bundle: Bundle, engine: BaseEngine[Any], attention_maps: AttentionMaps
+        self, name: str, bundle: Bundle, limits: Limits, pages: int, kernels: Kernels
     ) -> None:
         self.name, self.bundle = name, bundle
         self.manifest, self.tokenizer = bundle.manifest, bundle.tokenizer
-        self.engine, self.backend = engine, engine.backend
-        self.attention_maps = attention_maps
+        self.limits, self.pages = limits, pages  # that every replica has
+        self.attention_maps = AttentionMaps(bundle, kernels)
         # A translation waits for these, so on a busy server they must not wait for idle time.
-        self.tag_maps = AttentionMaps(bundle, attention_maps.kernels, niceness=0)
+        self.tag_maps = AttentionMaps(bundle, kernels, niceness=0)
         self.vocabulary = Vocabulary(bundle.tokenizer)
         self.prompts = Prompts(bundle, self.vocabulary)
         self.spelling = Spelling(bundle.tokenizer.output)
+        self.pieces = Pieces(bundle.tokenizer.output, self.manifest.vocabulary_size)
         self.grammars = Grammars(bundle, self.spelling)
 
     @cached_property

@@ -1,13 +1,14 @@
-"""Admits a model's calls by the time that they would take, and drops them to drain in time."""
+"""Admits a replica's calls by the time that they would take, and drops them to drain in time."""
 
 import math
 from collections import Counter, deque
 from collections.abc import Iterator
 from statistics import median
-from typing import Any
+from typing import Protocol
 
-from octavo.engine.base import BaseEngine
 from octavo.engine.jobs import WEIGHTS, Caller
+from octavo.engine.scheduling.forecast import Forecast
+from octavo.engine.scheduling.shares import Horizon
 from octavo.server.errors import CallError
 from octavo.server.service.backlog import Backlog
 from octavo.server.service.queue import FlowName
@@ -23,11 +24,20 @@ _STARTED_GRACE, _WAITING_GRACE = 1, 0.85  # of a drain's time, that such calls a
 _ENDINGS, _MANY_HANG_UPS = 24, 6
 
 
+class Scheduled(Protocol):
+    """An engine, or a replica that stands for one."""
+
+    forecast: Forecast
+
+    def expect(self, horizon: Horizon) -> None: ...
+
+
 class Admission:
     """Belongs to the event loop, though any thread may ask for the expected wait."""
 
-    def __init__(self, engine: BaseEngine[Any], max_wait: float | None) -> None:
+    def __init__(self, engine: Scheduled, max_wait: float | None) -> None:
         self._engine, self._costs, self._max_wait = engine, engine.forecast.costs, max_wait
+        self._horizon = Horizon()
         self._open: dict[Workload, None] = {}  # oldest first
         self._backlogs: dict[FlowName, Backlog] = {}
         self._summed = -math.inf
@@ -64,8 +74,9 @@ class Admission:
         endings.append(now - caller.arrival if hung_up else math.inf)
         ages = [age for age in endings if age < math.inf]
         are_many = len(ages) >= _MANY_HANG_UPS
-        shares = self._engine.shares  # whose thread reads the mapping, so it is replaced whole
-        shares.patience = {**shares.patience, caller.key: median(ages) if are_many else math.inf}
+        # The engine's thread reads the mapping, so it is replaced whole.
+        patience = {**self._horizon.patience, caller.key: median(ages) if are_many else math.inf}
+        self._expect(self._horizon._replace(patience=patience))
         if not ages:
             del self._endings[caller.key]
 
@@ -94,7 +105,7 @@ class Admission:
                 return workload not in committed, False, workload.cost_left().shared
             return True, True, -WEIGHTS[caller.priority]
 
-        self._engine.shares.closing = now + seconds
+        self._expect(self._horizon._replace(closing=now + seconds))
         work = fixed = longest = 0.0
         slowing = 1.0  # of an empty step, by the committed calls that will outlast the drain
         for workload in sorted(self._open, key=precedence) if self._costs.steps else ():
@@ -108,6 +119,11 @@ class Admission:
                 slowing += cost.decode / cost.fixed
             else:
                 yield workload
+
+    def _expect(self, horizon: Horizon) -> None:
+        if horizon != self._horizon:
+            self._horizon = horizon
+            self._engine.expect(horizon)
 
     def _check(self, workload: Workload, backlogs: dict[FlowName, Backlog], now: float) -> None:
         caller, flow = workload.caller, _flow_of(workload.caller)

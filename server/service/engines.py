@@ -1,58 +1,63 @@
-"""The event loop's side of the engine thread: jobs go in, and updates reach their mailboxes."""
+"""The event loop's side of the engines: jobs go to replicas, and updates reach their mailboxes."""
 
-import asyncio
-import time
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from octavo.engine.base import BaseEngine
-from octavo.engine.jobs import EncodingJob, J, Job, Update
-from octavo.engine.thread import EngineThread
-from octavo.server.errors import engine_down
+from octavo.engine.jobs import J, Update
+from octavo.server.errors import CallError
+from octavo.server.models.replicas.base import AnyJob, Host
 from octavo.server.service.mailbox import Mailbox
+from octavo.server.service.routing import Member, Part, Pool, by_input
+
+
+class _Route(NamedTuple):
+    mailbox: Mailbox[Any]
+    member: Member
+    work: int
 
 
 class Engines:
-    def __init__(self, engines: Sequence[BaseEngine[Any]], stall_seconds: float) -> None:
-        self.failure: Exception | None = None  # what ended the thread
-        self._stall_seconds = stall_seconds
-        self._mailboxes: dict[Job | EncodingJob, Mailbox[Any]] = {}
-        loop = asyncio.get_running_loop()
-        self._thread = EngineThread(
-            engines,
-            lambda updates: loop.call_soon_threadsafe(self._dispatch, updates),
-            lambda failure: loop.call_soon_threadsafe(self._give_up, failure),
-        )
-        self._thread.start()
+    def __init__(self) -> None:
+        self._routes: dict[AnyJob, _Route] = {}
 
-    @property
-    def is_alive(self) -> bool:
-        step_seconds = time.monotonic() - self._thread.step_started
-        return not self.failure and step_seconds < self._stall_seconds
-
-    def stop(self) -> bool:
-        """False if a step is stuck, and the thread is still running."""
-        return self._thread.stop(self._stall_seconds)
-
-    def submit(self, engine: BaseEngine[J], jobs: list[J], mailbox: Mailbox[J]) -> None:
-        if self.failure:
-            raise engine_down()
+    def submit(self, pool: Pool, parts: Sequence[Part], jobs: list[J], mailbox: Mailbox[J]) -> None:
+        """Each goes to the part whose replica then has least to do."""
+        if not (up := [part for part in parts if part.member.replica.host.is_up]):
+            raise parts[0].member.replica.host.refusal()
         mailbox.unfinished.update(jobs)
-        self._mailboxes.update(dict.fromkeys(jobs, mailbox))
-        self._thread.submit(engine, jobs)
+        waves: dict[Part, list[J]] = {}
+        if len(pool.members) == 1:
+            waves[up[0]] = jobs
+            self._routes.update(dict.fromkeys(jobs, _Route(mailbox, up[0].member, 0)))
+        for own in by_input(jobs) if len(pool.members) > 1 else ():
+            works = {part: part.member.work_of(own[0]) for part in up}
+            part = min(up, key=lambda part: part.member.load + works[part])
+            waves.setdefault(part, []).extend(own)
+            part.member.load += works[part] * len(own)
+            self._routes.update(dict.fromkeys(own, _Route(mailbox, part.member, works[part])))
+        for part, wave in waves.items():
+            part.member.replica.submit(wave, part.caller)
 
-    def cancel(self, engine: BaseEngine[J], mailbox: Mailbox[J]) -> None:
-        if jobs := [job for job in mailbox.unfinished if self._mailboxes.pop(job, None)]:
-            self._thread.cancel(engine, jobs)
+    def cancel(self, mailbox: Mailbox[J]) -> None:
+        by_member: dict[Member, list[J]] = {}
+        for job in mailbox.unfinished:
+            if route := self._routes.pop(job, None):
+                route.member.load -= route.work
+                by_member.setdefault(route.member, []).append(job)
+        for member, jobs in by_member.items():
+            member.replica.cancel(jobs)
 
-    def _dispatch(self, updates: list[Update[Any]]) -> None:
+    def receive(self, updates: list[Update[Any]]) -> None:
         for update in updates:
-            if mailbox := self._mailboxes.get(update.job):
-                mailbox.receive(update)
+            if route := self._routes.get(update.job):
+                route.mailbox.receive(update)
                 if update.is_last:
-                    del self._mailboxes[update.job]
+                    route.member.load -= route.work
+                    del self._routes[update.job]
 
-    def _give_up(self, failure: Exception) -> None:
-        self.failure = failure
-        jobs: list[Any] = list(self._mailboxes)
-        self._dispatch([Update(job, error=engine_down()) for job in jobs])
+    def lose(self, host: Host, error: CallError) -> None:
+        jobs: list[Any] = [
+            j for j, route in self._routes.items() if route.member.replica.host is host
+        ]
+        # An error each, since one that is raised keeps its call's frames.
+        self.receive([Update(job, error=CallError(error.reason, error.detail)) for job in jobs])

@@ -1,7 +1,7 @@
-"""What the service lends a task: its model's engine, in waves, and the lanes."""
+"""What the service lends a task: its model's replicas, in waves, and the lanes."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,6 +15,7 @@ from octavo.server.service.engines import Engines
 from octavo.server.service.lanes import Lanes
 from octavo.server.service.mailbox import Mailbox
 from octavo.server.service.queue import Queue
+from octavo.server.service.routing import Part, Pool
 from octavo.server.tasks.task import Demand, Lane, Result, Task
 
 T = TypeVar("T")
@@ -29,9 +30,11 @@ class TaskLease:
     caller: Caller
     queue: Queue
     engines: Engines
+    pool: Pool
     lanes: Lanes
     # The task runs within this, and a refusal makes it expire.
     interruption: asyncio.Timeout = field(default_factory=lambda: asyncio.timeout(None))
+    parts: Sequence[Part] = ()  # the replicas that have admitted it
     refusal: CallError | None = None
     _is_abandoned: bool = False
 
@@ -70,7 +73,7 @@ class TaskLease:
         try:
             yield self._in_waves(jobs, mailbox)
         finally:
-            self.engines.cancel(self.task.model.engine, mailbox)
+            self.engines.cancel(mailbox)
 
     async def complete(self, task: Task[Result]) -> Result:
         await self.prepare(task)
@@ -97,6 +100,7 @@ class TaskLease:
             if len(jobs) > 1 and not self.refusal:
                 places = self.queue.resize(self.call.held, running, running + len(jobs) - sent)
             if wave := jobs[sent : sent + max(0, places - running)]:
-                self.engines.submit(self.task.model.engine, wave, mailbox)
+                self.parts = self.parts or self.pool.choose(wave[0], len(jobs), self.caller)
+                self.engines.submit(self.pool, self.parts, wave, mailbox)
                 sent += len(wave)
             yield await mailbox.take()

@@ -8,14 +8,16 @@ import traceback
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
+from itertools import chain
 from typing import Any, TypeVar
 
 from octavo.engine.jobs import WEIGHTS, Caller, Priority
 from octavo.model.errors import BundleChangedError, InputError, quoted
-from octavo.server.errors import CallError, as_call_error, engine_down, invalid
+from octavo.server.errors import CallError, as_call_error, invalid
 from octavo.server.models.budget import intake_bytes
+from octavo.server.models.registry import Registry
+from octavo.server.models.replicas.base import AnyJob
 from octavo.server.models.served_model import ServedModel
-from octavo.server.service.admission import Admission
 from octavo.server.service.calls import Call
 from octavo.server.service.engines import Engines
 from octavo.server.service.floods import Floods
@@ -25,6 +27,7 @@ from octavo.server.service.keys import ANYONE, ApiKeys, Key
 from octavo.server.service.lanes import Lanes
 from octavo.server.service.leases import TaskLease
 from octavo.server.service.queue import FlowName, Queue
+from octavo.server.service.routing import Part, Pool, by_input
 from octavo.server.service.workload import Workload
 from octavo.server.settings import Settings
 from octavo.server.tasks.task import Demand, Result, Task, sample_of
@@ -38,52 +41,28 @@ class Service:
 
     def __init__(
         self,
-        models: Sequence[ServedModel],
+        registry: Registry,
         settings: Settings,
         keys: ApiKeys | None,
         report: Callable[[Call], None],
     ) -> None:
-        self.models = {model.name: model for model in models}
+        self.registry, self.models = registry, registry.models
         self.queues = {
             name: Queue(settings.max_queue, settings.max_queue_bytes) for name in self.models
         }
-        self.admissions = {
-            model.name: Admission(model.engine, settings.max_wait) for model in models
-        }
+        self.pools = {name: Pool(own, settings.max_wait) for name, own in registry.replicas.items()}
         self.intake = Intake(intake_bytes(settings))
         self.lanes = Lanes()
-        self.engines = Engines([model.engine for model in models], settings.stall_seconds)
         self.draining = False
         self.open_calls = 0
         self._keys, self._report = keys, report
-        self._floods = Floods()
+        self._engines, self._floods = Engines(), Floods()
         self._leases: set[TaskLease] = set()
         self._admitted: dict[Workload, TaskLease] = {}  # of those, the ones with work for an engine
-        self._lost_models: set[str] = set()
+        registry.listen(self._engines)
 
-    @property
-    def is_healthy(self) -> bool:
-        return self.engines.is_alive and not self._lost_models
-
-    def check_bundles(self) -> None:
-        """A model whose files have changed refuses every call from then on."""
-        for name in self.models.keys() - self._lost_models:
-            try:
-                self.models[name].bundle.check_unchanged()
-            except BundleChangedError as error:
-                logger.error("%s has failed: %s", name, error)
-                self._lost_models.add(name)
-
-    def close(self) -> bool:
-        """False if a step is stuck, and its thread is still running."""
+    def close(self) -> None:
         self.lanes.close()
-        has_stopped = self.engines.stop()
-        for model in self.models.values():
-            model.attention_maps.stop()
-            model.tag_maps.stop()
-            if has_stopped:
-                model.backend.close()
-        return has_stopped
 
     def authenticate(self, headers: Mapping[str, str]) -> Key:
         return self._keys.identify(headers.get("authorization", "")) if self._keys else ANYONE
@@ -98,7 +77,7 @@ class Service:
         except CallError as error:
             call.status, call.reason, call.field_name = error.status, error.reason, error.field
             if error.reason == "QUEUE_FULL" and call.model:
-                error.retry_after = self.admissions[call.model.name].time_to_room(time.monotonic())
+                error.retry_after = self.pools[call.model.name].time_to_room(time.monotonic())
             raise
         except asyncio.CancelledError:
             # The caller's clock may end the call a moment before ours would.
@@ -138,12 +117,11 @@ class Service:
             if kind.name == "translate" and model.manifest.kind == "encoder-decoder":
                 message += " If it translates, export it with --languages."
             raise CallError("UNSUPPORTED_TASK", message, "model")
-        if not self.engines.is_alive or model.name in self._lost_models:
-            raise engine_down()
+        self.registry.check_available(model.name)
         if self.draining:
             raise _draining()
         call.held.flow = call.key.name, call.priority
-        if self.admissions[model.name].is_busy:
+        if self.pools[model.name].is_busy:
             self._floods.check(_kind_of(call), call.size, call.seconds_allowed, time.monotonic())
         self.queues[model.name].take_bytes(call.held, call.size)
         return model
@@ -157,7 +135,9 @@ class Service:
             self._make_place(name, call.held.flow)
         self.queues[name].take_place(call.held, call.usage.jobs)
         caller = Caller(call.arrival, call.deadline, call.key.digest, *call.held.flow)
-        lease = TaskLease(call, task, caller, self.queues[name], self.engines, self.lanes)
+        lease = TaskLease(
+            call, task, caller, self.queues[name], self._engines, self.pools[name], self.lanes
+        )
         self._leases.add(lease)
         try:
             async with lease.interruption:
@@ -186,8 +166,8 @@ class Service:
             return
         # What a stream has sent cannot be taken back, so a retry would not be seamless.
         committed = {workload for workload, lease in self._admitted.items() if lease.has_answered}
-        for admission in self.admissions.values():
-            for workload in admission.drain(seconds, committed, time.monotonic()):
+        for member in chain.from_iterable(pool.members for pool in self.pools.values()):
+            for workload in member.admission.drain(seconds, committed, time.monotonic()):
                 self._admitted[workload].refuse(_draining())
 
     @contextmanager
@@ -195,38 +175,50 @@ class Service:
         if not demand.jobs:
             yield
             return
-        model, call, caller = lease.task.model, lease.call, lease.caller
-        admission, sample = self.admissions[model.name], sample_of(demand.jobs)
+        call, caller, sample = lease.call, lease.caller, sample_of(demand.jobs)
         call.usage.jobs = count = demand.total or len(demand.jobs)
-        workload = Workload(
-            caller, model.engine.forecast, [*map(model.engine.size_of, sample)], count
-        )
+        inputs = demand.total or (count > 1 and sum(1 for _ in by_input(demand.jobs))) or 1
+        lease.parts, admitted = lease.pool.choose(sample[0], inputs, caller), {}
+        hung_up = None  # unless it ends in a way that says nothing of its caller's patience
         try:
-            admission.admit(workload, now := time.monotonic())
+            for part in lease.parts:
+                workload = self._admit(call, part, sample, -(-count // len(lease.parts)))
+                self._admitted[workload], admitted[workload] = lease, part.member.admission
+            yield
+            hung_up = False
+        except asyncio.CancelledError:
+            hung_up = None if lease.refusal or lease.has_answered else True
+            raise
+        finally:
+            now = time.monotonic()
+            for workload, admission in admitted.items():
+                if hung_up is not None:
+                    admission.learn_patience(caller, hung_up, now)
+                admission.leave(workload, now)
+                del self._admitted[workload]
+
+    def _admit(self, call: Call, part: Part, sample: Sequence[AnyJob], count: int) -> Workload:
+        replica = part.member.replica
+        workload = Workload(part.caller, replica.forecast, [*map(replica.size_of, sample)], count)
+        try:
+            part.member.admission.admit(workload, now := time.monotonic())
         except CallError as error:
             wait = error.retry_after or 0
             self._floods.note(_kind_of(call), call.size, call.seconds_allowed, wait, now)
             raise
-        self._admitted[workload] = lease
-        try:
-            yield
-            admission.learn_patience(caller, False, time.monotonic())
-        except asyncio.CancelledError:
-            if not (lease.refusal or lease.has_answered):
-                admission.learn_patience(caller, True, time.monotonic())
-            raise
-        finally:
-            admission.leave(workload, time.monotonic())
-            del self._admitted[workload]
+        return workload
 
     def _make_place(self, name: str, flow: FlowName) -> None:
-        """A key that has filled the queue gives up its newest call to one that has less of it."""
-        queue = self.queues[name]
-        crowding = queue.crowding(flow)
-        for workload in self.admissions[name].waiting_in(crowding) if crowding else ():
-            if not (lease := self._admitted[workload]).refusal:
-                lease.refuse(queue.no_place())
-                return
+        """A key that has filled the queue gives up a new call to one that has less of it."""
+        queue, members = self.queues[name], self.pools[name].members
+        if not (crowding := queue.crowding(flow)):
+            return
+        for member in sorted(members, key=lambda member: -member.load):
+            for workload in member.admission.waiting_in(crowding):
+                lease = self._admitted[workload]
+                if not (lease.refusal or any(p.caller.progress.has_started for p in lease.parts)):
+                    lease.refuse(queue.no_place())
+                    return
 
 
 def _read_priority(given: str | None) -> Priority:

@@ -5,7 +5,6 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 
-from octavo.engine.backend import Backend
 from octavo.engine.jobs import Caller, Decoding, FinishReason, Job, Logprobs, Output, Update
 from octavo.proto.v1.options import Options
 from octavo.server.errors import CallError, invalid
@@ -105,7 +104,9 @@ class Generate(Task[list[Piece]]):
             decoding = self._adjust(decoding, source) if self._adjust else decoding
             continued = [] if source or isinstance(prompt, Conversation) else ids
             skips_special = options.skip_special_tokens is not False
-            text = TextStream(model.tokenizer.output, continued, skips_special, options.stop)
+            text = TextStream(
+                model.tokenizer.output, continued, skips_special, options.stop, model.pieces
+            )
             grammar = grammar_for(starts_text=not continued) if grammar_for else None
             for sample in range(strategy.jobs_per_prompt):
                 job = Job(
@@ -118,7 +119,7 @@ class Generate(Task[list[Piece]]):
                     caller=caller,
                     constraint=grammar and grammar.fork(),
                 )
-                _check_fit(model.backend, job)
+                _check_fit(model, job)
                 self.jobs[job] = len(self._sequences)
                 self._sequences += [_Progress(text.fork()) for _ in range(decoding.num_results)]
         _check_logprobs(self.jobs)
@@ -156,7 +157,7 @@ class Generate(Task[list[Piece]]):
             counts = update.job.input_tokens, update.cached_tokens
             pieces[index] = Piece(index, index // self._strategy.sequences_per_prompt, *counts)
         piece, progress = pieces[index], self._sequences[index]
-        piece.text += "".join(map(progress.text.push, output.tokens))
+        piece.text += progress.text.extend(output.tokens)
         if output.finish_reason:
             piece.text += progress.text.finish()
         progress.generated_tokens += len(output.tokens)
@@ -189,12 +190,12 @@ def _check_logprobs(jobs: Iterable[Job]) -> None:
         )
 
 
-def _check_fit(backend: Backend, job: Job) -> None:
-    needed, size = job.worst_case_pages(backend.limits), backend.limits.page_size
-    if needed > backend.pages:
+def _check_fit(model: ServedModel, job: Job) -> None:
+    needed, size = job.worst_case_pages(model.limits), model.limits.page_size
+    if needed > model.pages:
         raise CallError(
             "EXCEEDS_CACHE",
             f"the request may need {needed * size} tokens of cache, and the model has "
-            f"{backend.pages * size}. Ask for less, or raise the server's --kv-cache-size.",
+            f"{model.pages * size}. Ask for less, or raise the server's --kv-cache-size.",
             "max_tokens",
         )

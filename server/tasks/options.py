@@ -1,7 +1,7 @@
 """Checks a request's generation options, and fills them in from the model's defaults."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from octavo.engine.jobs import Decoding
@@ -30,7 +30,7 @@ _RANGES: dict[str, tuple[float, float]] = {
     "top_logprobs": (0, limits.MAX_TOP_LOGPROBS),
 }
 # The engine gets these by name: the request's value, or else the bundle's, or else its own default.
-_PASSED_ON = [field.name for field in fields(Decoding) if field.name in OPTION_FIELDS]
+_PASSED_ON = [name for name in Decoding._fields if name in OPTION_FIELDS]
 INHERITED = OPTION_FIELDS.keys() & GenerationDefaults.model_fields.keys()
 
 

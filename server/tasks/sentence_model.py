@@ -139,5 +139,5 @@ class SentenceModel:
                 decoding, max_tokens=min(wanted, self._model.manifest.context_length - 1)
             )
         if (first := self._direction.first_token) is not None:
-            decoding = replace(decoding, forced_first_token=first)
+            decoding = decoding._replace(forced_first_token=first)
         return decoding

@@ -2,8 +2,10 @@
 
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import partial
 from itertools import accumulate, product
-from typing import Any, get_args
+from statistics import fmean
+from typing import get_args
 
 from prometheus_client import (
     CollectorRegistry,
@@ -22,14 +24,30 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from octavo.engine import stats
-from octavo.engine.base import BaseEngine
 from octavo.server.errors import STATUSES
+from octavo.server.models.replicas.base import Host, Report
 from octavo.server.models.served_model import ServedModel
-from octavo.server.service.admission import Admission
 from octavo.server.service.queue import Queue
+from octavo.server.service.routing import Pool
 from octavo.server.service.service import Service
 from octavo.server.warnings import WarningKind
 
+_Family = Callable[[str, str, Mapping[str, float]], Metric]
+
+
+def _by_model(
+    kind: type[GaugeMetricFamily | CounterMetricFamily],
+    name: str,
+    about: str,
+    values: Mapping[str, float],
+) -> Metric:
+    family = kind(f"octavo_{name}", about, labels=["model"])
+    for model, value in values.items():
+        family.add_metric([model], value)
+    return family
+
+
+_gauge, _counter = partial(_by_model, GaugeMetricFamily), partial(_by_model, CounterMetricFamily)
 _COUNTERS: dict[str, tuple[str, Callable[[stats.Stats], int]]] = {
     "input_tokens": ("Prompt tokens of the requests that started.", lambda s: s.input_tokens),
     "output_tokens": (
@@ -55,12 +73,9 @@ _HISTOGRAMS: dict[str, tuple[str, Callable[[stats.Stats], stats.Histogram]]] = {
     "time_between_tokens_seconds": ("From one token to the next.", lambda s: s.token_gap_seconds),
     "step_tokens": ("Tokens run in a step.", lambda s: s.step_tokens),
 }
-_GAUGES: dict[str, tuple[str, Callable[[BaseEngine[Any]], int]]] = {
-    "requests_running": ("Requests in the batch.", lambda e: e.running_count),
-    "requests_waiting": (
-        "Requests waiting to join the batch.",
-        lambda e: max(0, len(e.jobs) - e.running_count),
-    ),
+_GAUGES: dict[str, tuple[str, Callable[[Report], int]]] = {
+    "requests_running": ("Requests in the batch.", lambda r: r.running),
+    "requests_waiting": ("Requests waiting to join the batch.", lambda r: r.waiting),
 }
 _QUEUE_GAUGES: dict[str, tuple[str, Callable[[Queue], int]]] = {
     "queue_used_requests": ("Places that open calls hold.", lambda q: q.used.requests),
@@ -73,14 +88,21 @@ _PAGE_GAUGES: dict[str, tuple[str, Callable[[stats.PageCounts], int]]] = {
     "kv_cache_used_bytes": ("Cache that running requests hold.", lambda p: p.used),
     "kv_cache_reusable_bytes": ("Cache kept for prefix reuse until needed.", lambda p: p.reusable),
 }
-_BACKEND_GAUGES = {  # each backend gives those that it has
-    "gpu_fused_graphs": "1 if the fused graphs passed the probe and are in use.",
-    "gpu_graph_replay": "1 if decode steps are replayed as CUDA graphs.",
-    "gpu_memory_used_bytes": "By every process on the model's GPU.",
-    "gpu_memory_capacity_bytes": "The memory of the model's GPU.",
+_HOST_GAUGES: dict[str, tuple[str, Callable[[Host], int]]] = {
+    "replicas": ("The engines that the model should have.", lambda host: 1),
+    "replicas_up": ("Those that can take calls.", lambda host: host.is_up),
 }
-_BACKEND_COUNTERS = {
-    "gpu_busy_seconds": "Time that the model's GPU spent on this server's steps, of any model.",
+# Each backend gives those that it has, and a function combines those of a model's replicas.
+_BACKEND_METRICS: dict[str, tuple[_Family, str, Callable[[list[float]], float]]] = {
+    "gpu_fused_graphs": (_gauge, "1 if the fused graphs passed the probe and are in use.", min),
+    "gpu_graph_replay": (_gauge, "1 if decode steps are replayed as CUDA graphs.", min),
+    "gpu_memory_used_bytes": (_gauge, "By every process on the model's GPUs.", sum),
+    "gpu_memory_capacity_bytes": (_gauge, "The memory of the model's GPUs.", sum),
+    "gpu_busy_seconds": (
+        _counter,
+        "Time that the mean GPU of the model spent on this server's steps, of any model.",
+        fmean,
+    ),
 }
 
 
@@ -91,7 +113,7 @@ class Metrics(Collector):
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._models: Collection[ServedModel] = ()
         self._queues: Mapping[str, Queue] = {}
-        self._admissions: Mapping[str, Admission] = {}
+        self._pools: Mapping[str, Pool] = {}
         self.registry = CollectorRegistry()
         self.registry.register(self)
         ProcessCollector(registry=self.registry)
@@ -123,7 +145,7 @@ class Metrics(Collector):
 
     def watch(self, service: Service, tasks_by_method: Mapping[str, str | None]) -> None:
         self._models, self._queues = service.models.values(), service.queues
-        self._admissions = service.admissions
+        self._pools = service.pools
         # A rate cannot see a series' first value, so those that alerts watch start at 0.
         for model, (reason, status) in product(self._models, STATUSES.items()):
             if status == "UNAVAILABLE":
@@ -149,44 +171,45 @@ class Metrics(Collector):
         self._warnings.labels(model, kind).inc(count)
 
     def collect(self) -> Iterator[Metric]:
+        replicas = {name: [m.replica for m in pool.members] for name, pool in self._pools.items()}
+        each = {name: [replica.report() for replica in own] for name, own in replicas.items()}
+        totals = {name: Report.total(reports) for name, reports in each.items()}
         for name, (about, count) in _COUNTERS.items():
-            counter = CounterMetricFamily(f"octavo_{name}", about, labels=["model"])
-            for model in self._models:
-                counter.add_metric([model.name], count(model.engine.stats))
-            yield counter
+            yield _counter(name, about, {m: count(total.stats) for m, total in totals.items()})
         for name, (about, level) in _GAUGES.items():
-            yield _gauge(name, about, {model.name: level(model.engine) for model in self._models})
+            yield _gauge(name, about, {m: level(total) for m, total in totals.items()})
         for name, (about, share) in _QUEUE_GAUGES.items():
-            yield _gauge(
-                name, about, {model: share(queue) for model, queue in self._queues.items()}
-            )
+            yield _gauge(name, about, {m: share(queue) for m, queue in self._queues.items()})
         now = time.monotonic()
-        waits = {name: each.expected_wait(now) for name, each in self._admissions.items()}
+        waits = {name: pool.expected_wait(now) for name, pool in self._pools.items()}
         yield _gauge("expected_wait_seconds", "Until a new call would start.", waits)
+        for name, (about, of_host) in _HOST_GAUGES.items():
+            yield _gauge(
+                name, about, {m: sum(of_host(r.host) for r in own) for m, own in replicas.items()}
+            )
+        restarts = {m: sum(replica.host.restarts for replica in own) for m, own in replicas.items()}
+        yield _counter("replica_restarts", "Times that a replica was started again.", restarts)
         for name, (about, pages) in _PAGE_GAUGES.items():
             sizes = {
                 model.name: pages(counts) * model.manifest.layout.page_bytes
                 for model in self._models
-                if (counts := model.engine.page_counts)
+                if (counts := totals[model.name].pages)
             }
             yield _gauge(name, about, sizes)
         for name, (about, select) in _HISTOGRAMS.items():
             family = HistogramMetricFamily(f"octavo_{name}", about, labels=["model"])
-            for model in self._models:
-                histogram = select(model.engine.stats)
+            for model_name, total in totals.items():
+                histogram = select(total.stats)
                 bounds = [*map(floatToGoString, histogram.bounds), "+Inf"]
                 buckets = list(zip(bounds, accumulate(histogram.counts), strict=True))
-                family.add_metric([model.name], buckets, histogram.total)
+                family.add_metric([model_name], buckets, histogram.total)
             yield family
-        reported = {model.name: model.backend.statistics() for model in self._models}
-        for name, about in _BACKEND_GAUGES.items():
-            yield _gauge(name, about, {m: own[name] for m, own in reported.items() if name in own})
-        for name, about in _BACKEND_COUNTERS.items():
-            counter = CounterMetricFamily(f"octavo_{name}", about, labels=["model"])
-            for model_name, own in reported.items():
-                if name in own:
-                    counter.add_metric([model_name], own[name])
-            yield counter
+        for name, (make, about, combine) in _BACKEND_METRICS.items():
+            given = {
+                m: [r.statistics[name] for r in own if name in r.statistics]
+                for m, own in each.items()
+            }
+            yield make(name, about, {m: combine(values) for m, values in given.items() if values})
         yield self._describe_models()
 
     def _describe_models(self) -> Metric:
@@ -197,10 +220,3 @@ class Metrics(Collector):
         for model in self._models:
             info.add_metric([model.name, *(getattr(model.manifest, key) for key in labels[1:])], 1)
         return info
-
-
-def _gauge(name: str, about: str, by_model: Mapping[str, float]) -> Metric:
-    gauge = GaugeMetricFamily(f"octavo_{name}", about, labels=["model"])
-    for model, value in by_model.items():
-        gauge.add_metric([model], value)
-    return gauge

@@ -27,6 +27,8 @@ _JSON_OPTIONS: Any = {
 _SPECIAL = b"\xff"  # llguidance never allows a token that starts with this
 _STACK_BYTES = 2**28  # compiling recurses through every $ref. Only what it touches takes memory.
 
+Recipe = tuple[str, str | tuple[str, ...], bool]  # the arguments of `Grammars.compile`
+
 
 def start_compiler() -> ThreadPoolExecutor:
     """One thread, so that slow grammars keep no other prompt waiting, and take one core at most."""
@@ -40,15 +42,15 @@ def start_compiler() -> ThreadPoolExecutor:
 class Grammar:
     """One sequence's place in a grammar."""
 
-    def __init__(self, field: str, matcher: LLMatcher, mask: bytes) -> None:
-        self._field, self._matcher, self.mask = field, matcher, mask
+    def __init__(self, recipe: Recipe, matcher: LLMatcher, mask: bytes) -> None:
+        self.recipe, self._field, self._matcher, self.mask = recipe, recipe[0], matcher, mask
 
     def accept(self, token: int) -> None:
         self._matcher.consume_token(token)  # a fault stays in the matcher
         self.mask = _next_mask(self._field, self._matcher)
 
     def fork(self) -> Self:
-        return type(self)(self._field, self._matcher.deep_copy(), self.mask)
+        return type(self)(self.recipe, self._matcher.deep_copy(), self.mask)
 
 
 class Grammars:
@@ -76,7 +78,8 @@ class Grammars:
         try:
             whole = json.dumps({"grammars": [top, _body(field, given) | {"name": "body"}]})
             matcher = LLMatcher(self._vocabulary, whole, log_level=0, limits=_LIMITS)
-            return Grammar(field, matcher, _next_mask(field, matcher))
+            recipe = field, given if isinstance(given, str) else tuple(given), starts_text
+            return Grammar(recipe, matcher, _next_mask(field, matcher))
         except ConstraintError as error:
             raise invalid(field, error.cause) from error
         except (ValueError, RecursionError) as error:

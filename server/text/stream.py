@@ -2,34 +2,74 @@
 
 from collections.abc import Sequence
 from copy import copy
-from typing import Self
+from typing import NamedTuple, Self
 
+import numpy as np
+from numpy.typing import NDArray
 from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
+
+from octavo.server.text.pieces import ANY_TEXT, Pieces, signature_of
 
 _PART_OF_A_CHARACTER = "\ufffd"
 _LONGEST_CONTEXT = 8
 
 
-class TextStream:
-    """Holds back unfinished characters, and text that may yet become a stop string."""
+class TextRecipe(NamedTuple):
+    """All that it takes to make a new stream again, in another process."""
 
-    _decoder: DecodeStream
+    prompt: Sequence[int]
+    skip_special: bool
+    stops: Sequence[str]
+
+
+class TextStream:
+    """Holds back unfinished characters, and text that may yet become a stop string.
+
+    With `pieces` it gives the same text, faster.
+    """
+
+    _decoder: DecodeStream | None  # made from the context when it is needed
     _context: list[int]  # the tokens of the text that was last sent
     _held_tokens: list[int]
 
     def __init__(
-        self, tokenizer: Tokenizer, prompt: Sequence[int], skip_special: bool, stops: Sequence[str]
+        self,
+        tokenizer: Tokenizer,
+        prompt: Sequence[int],
+        skip_special: bool,
+        stops: Sequence[str],
+        pieces: Pieces | None = None,
     ) -> None:
-        self._tokenizer = tokenizer
+        self._tokenizer, self._pieces = tokenizer, pieces
         self._skip_special = skip_special
-        self._stops = stops
+        self._stops, self._first_characters = tuple(stops), {stop[0] for stop in stops}
         self._held_text = ""
         self._stopped = False
         self._restart(prompt)
 
-    def push(self, token: int) -> str:
+    def extend(self, tokens: Sequence[int]) -> str:
         """The text that is now certain."""
+        pieces, text, start = self._pieces, "", 0
+        texts = [""] * len(tokens) if pieces is None else [*map(pieces.__getitem__, tokens)]
+        texts.append("")
+        while start < len(tokens):
+            if not texts[start] or self._held_tokens or not self._context:
+                text += self.push(tokens[start])
+                start += 1
+                continue
+            run = texts[start : (start := texts.index("", start))]
+            self._context, self._decoder = [tokens[start - 1]], None
+            whole = "".join(run)
+            # Which of two stops comes first may depend on where the text is cut.
+            is_near_stop = self._held_text or not self._first_characters.isdisjoint(whole)
+            text += "".join(map(self._apply_stops, run)) if is_near_stop or self._stopped else whole
+        return text
+
+    def push(self, token: int) -> str:
+        """Likewise, by the decoder."""
+        if self._decoder is None:
+            self._decoder = DecodeStream(self._context, skip_special_tokens=self._skip_special)
         self._held_tokens.append(token)
         try:
             text: str | None = self._decoder.step(self._tokenizer, token)
@@ -43,27 +83,45 @@ class TextStream:
 
     def finish(self) -> str:
         """What was held back, less a character that the sequence ended in the middle of."""
-        text = self._apply_stops(self._decode_held().rstrip(_PART_OF_A_CHARACTER))
+        held = self._decode_held().rstrip(_PART_OF_A_CHARACTER) if self._held_tokens else ""
+        text = self._apply_stops(held)
         return text + self._held_text
 
-    def stops_at(self, token: int) -> bool:
-        self.push(token)
+    @property
+    def recipe(self) -> TextRecipe:
+        return TextRecipe(self._context, self._skip_special, self._stops)
+
+    @property
+    def signatures(self) -> NDArray[np.uint64]:
+        assert self._pieces is not None
+        return self._pieces.signatures
+
+    @property
+    def mask(self) -> int:
+        """A stop needs its last character, from the next token or from one that is held."""
+        if self._held_tokens or not self._context:
+            return ANY_TEXT
+        return signature_of(stop[-1] for stop in self._stops)
+
+    def stops_in(self, tokens: Sequence[int]) -> bool:
+        self.extend(tokens)
         return self._stopped
 
     def fork(self) -> Self:
-        twin = copy(self)
-        twin._decoder, twin._held_tokens = copy(self._decoder), self._held_tokens.copy()
+        twin = object.__new__(type(self))  # several times faster than `copy`
+        twin.__dict__.update(self.__dict__)
+        twin._decoder = self._decoder and copy(self._decoder)
+        twin._held_tokens = self._held_tokens.copy()
         return twin
 
     def _restart(self, before: Sequence[int]) -> None:
         """Decoders drop a text's leading space, so they get the last whole characters before it."""
-        self._context, self._held_tokens = [], []
+        self._context, self._held_tokens, self._decoder = [], [], None
         for count in range(1, min(len(before), _LONGEST_CONTEXT) + 1):
             text = self._decode(before[-count:])
             if text and _PART_OF_A_CHARACTER not in text:
                 self._context = list(before[-count:])
                 break
-        self._decoder = DecodeStream(self._context, skip_special_tokens=self._skip_special)
 
     def _decode_held(self) -> str:
         before, both = self._decode(self._context), self._decode(self._context + self._held_tokens)
@@ -80,7 +138,7 @@ class TextStream:
         if starts := [start for stop in self._stops if (start := text.find(stop)) >= 0]:
             self._stopped = True
             return text[: min(starts)]
-        for start in range(len(text)):
+        for start in range(len(text)) if not self._first_characters.isdisjoint(text) else ():
             if any(stop.startswith(text[start:]) for stop in self._stops):
                 self._held_text = text[start:]
                 return text[:start]

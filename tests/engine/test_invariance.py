@@ -1,6 +1,7 @@
 """A request's answer, to the last bit of its log-probabilities, depends on no other request."""
 
 from functools import partial
+from itertools import product
 
 import pytest
 
@@ -47,17 +48,20 @@ def test_answers_are_the_same_alone_in_a_crowd_chunked_preempted_and_cached(
         alone.append(model.outputs(jobs[-1]))
     assert answers(model, prompts) == alone
 
+    assert answers(LocalModel(folder, overlaps=True), prompts) == alone
+
     cached = LocalModel(folder, step_tokens=13, rows=13)
     assert answers(cached, prompts) == alone
     hits = cached.engine.stats.prefix_hit_tokens
     assert answers(cached, prompts) == alone
     assert cached.engine.stats.prefix_hit_tokens > hits
 
-    for prefix_cache in (False, True):
+    for prefix_cache, overlaps in product((False, True), repeat=2):
         cramped = LocalModel(
             folder,
             max(job.worst_case_pages(model.backend.limits) for job in jobs),
             prefix_cache=prefix_cache,
+            overlaps=overlaps,
         )
         assert answers(cramped, prompts) == alone
         assert cramped.engine.stats.preemptions > 0

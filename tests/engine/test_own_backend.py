@@ -67,14 +67,14 @@ def test_streams_report_a_few_at_a_time_while_a_device_works(monkeypatch):
     tokens, times = {job: [] for job in jobs}, {job: [] for job in jobs}
     while sum(map(len, tokens.values())) < 100 * len(jobs):
         now, is_working, batch = batches.get(timeout=60)
+        between = [each for each in batch if tokens[each.job] and not each.is_last]
+        assert not between or (is_working and len(between) <= 4)
         for update in batch:
             (output,) = update.outputs
-            is_first_or_last = not tokens[update.job] or output.finish_reason is not None
-            assert is_first_or_last or (is_working and len(batch) <= 3)
             tokens[update.job] += output.tokens
             times[update.job].append(now)
     assert thread.stop(60)
-    assert max(b - a for each in times.values() for a, b in pairwise(each)) < 0.1
+    assert max(b - a for each in times.values() for a, b in pairwise(each)) < 0.05
     for job in jobs:
         assert tokens[job] == answer_alone(Job(job.prompt, job.decoding))[0].tokens
 

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from gpu_check.driving import open_bundle
 from octavo.engine.backends.opening import open_backend
-from octavo.engine.step import Packer, PageCopy, Step
+from octavo.engine.step import Packer, Step, ints
 from support.emulation import StrictGpu
 
 _PREFIX = "tap:"
@@ -139,7 +139,7 @@ def _steps(manifest, limits, keys):
 
     if manifest.task:
         sources = packed((21, 21, ()), (5, 5, ()))
-        yield "an encoding", Step(sources=sources, source_types=(0,) * 26)
+        yield "an encoding", Step(sources=sources, source_types=ints([0] * 26))
         return
 
     def step(*targets, **others):
@@ -147,11 +147,11 @@ def _steps(manifest, limits, keys):
             cross = (targets[0][0], 19, (6, 7)), (targets[1][0], 7, (8,))
             others["cross_attention"] = packed(*cross)
         rows = targets[0][0] - 1, targets[0][0] + targets[1][0] - 1
-        return Step(targets=packed(*targets), rows=rows, **others)
+        return Step(targets=packed(*targets), rows=ints(rows), **others)
 
     sources = [(19, 19, (6, 7)), (7, 7, (8,))] if manifest.max_source_tokens else []
     yield "a prefill", step((21, 21, (0, 1)), (5, 5, (2,)), sources=packed(*sources))
-    yield "a decode step", step((1, 22, (0, 1)), (1, 6, (3,)), copies=(PageCopy(2, 3, 5),))
+    yield "a decode step", step((1, 22, (0, 1)), (1, 6, (3,)), copies=ints([2, 3, 5])[None])
     keys = min(keys, manifest.context_length)
     repeated = (0,) * (limits.pages_for(keys) - 1)  # a long past, with no long prefill
     yield "a long decode step", step((1, keys, (*repeated, 4)), (1, 7, (3,)))

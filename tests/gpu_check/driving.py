@@ -6,7 +6,7 @@ from octavo.engine.backends.cuda.device import CudaDevice
 from octavo.engine.backends.opening import open_backend
 from octavo.engine.engine import Engine
 from octavo.engine.jobs import Decoding, Job
-from octavo.engine.step import Packer, Step
+from octavo.engine.step import Packer, Step, ints
 from octavo.model.bundle import Bundle
 
 
@@ -57,7 +57,7 @@ def encode_random(folder, device, mode):
     ids = [random.integers(4, size, count).tolist() for count in (3, 100, 17, 40)]
     for each in ids:
         texts.add(each, len(each))
-    backend.submit(Step(sources=texts.packed(), source_types=(0,) * len(texts.tokens)))
+    backend.submit(Step(sources=texts.packed(), source_types=ints([0] * len(texts.tokens))))
     rows = backend.collect().outputs
     backend.close()
     return list(zip(ids, rows, strict=True))

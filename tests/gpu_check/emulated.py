@@ -1,9 +1,12 @@
-"""The stand-in for a GPU under --emulated. As a program, it is `octavo` on that stand-in."""
+"""The stand-in for a GPU under --emulated. As a program, it is `octavo` or a replica on that."""
+
+import sys
 
 from gpu_check.driving import Watching
 from octavo.cli.main import main
 from octavo.engine.backends import devices
 from octavo.engine.backends.cuda.generator import CudaGenerator
+from octavo.server.models.replicas import process, remote
 from support.emulation import StrictGpu
 
 
@@ -17,6 +20,7 @@ class WatchedStandIn(Watching, StrictGpu):
 
 
 if __name__ == "__main__":
-    devices.CudaDevice = lambda index: WatchedStandIn(True)
+    devices.CudaDevice = lambda index, has_context: WatchedStandIn(True)
     CudaGenerator.warm_up = lambda self: None  # emulated, its largest step takes tens of GB
-    main()
+    remote.PROGRAM = "gpu_check.emulated"
+    (main if sys.argv[1:] else process.main)()

@@ -8,7 +8,7 @@ from safetensors.torch import load_file, save_file
 from gpu_check.driving import open_bundle
 from octavo.engine.backends.cuda.modes import modes_of
 from octavo.engine.backends.opening import open_backend
-from octavo.engine.step import Packer, RowSettings, Selection, Step
+from octavo.engine.step import Packer, RowSettings, Selection, Step, ints
 from octavo.export.bundle import Customization, write_bundle
 from octavo.model.checkpoint import Checkpoint
 from support import checkpoints
@@ -73,17 +73,17 @@ def _check_step(backend, allowed, random, rows, kinds, tokens):
     targets = Packer()
     for page in range(rows):
         targets.add(random.integers(3, len(allowed), tokens).tolist(), tokens, [page])
-    step = Step(targets=targets.packed(), rows=tuple(range(tokens - 1, rows * tokens, tokens)))
+    step = Step(targets=targets.packed(), rows=ints(range(tokens - 1, rows * tokens, tokens)))
     backend.submit(step)
     logits = np.array(backend.collect().outputs[0])
     assert np.isfinite(logits).all() and logits.std(axis=1).all(), "the model gave no logits"
 
     kinds = [kind for kind, _ in zip(cycle(kinds), range(rows))]
-    selection = _selection(logits, kinds, random)
-    backend.submit(step._replace(selection=selection))
+    by_row, *edits, candidates = _selection(logits, kinds, random)
+    backend.submit(step._replace(selection=Selection.of(by_row, *edits, candidates)))
     choices, faults = backend.collect().choices, []
-    penalized, banned, masks = map(dict, (selection.penalized, selection.banned, selection.masks))
-    for row, (settings, *chosen) in enumerate(zip(selection.settings, *choices, strict=True)):
+    penalized, banned, masks = map(dict, edits)
+    for row, (settings, *chosen) in enumerate(zip(by_row, *choices, strict=True)):
         own = allowed & (np.frombuffer(masks[row], np.uint8) != 0) if row in masks else allowed
         expected = _scores(logits[row], settings, penalized.get(row, ()), banned.get(row, ()), own)
         if fault := find_fault(settings, *expected, *map(np.array, chosen)):
@@ -107,7 +107,7 @@ def _selection(logits, kinds, random):
         settings.append(RowSettings(**options, uniform=int(random.integers(2**24)) / 2**24))
     # Plain rows ask for one candidate, as they do in a server.
     candidates = _CANDIDATES if len(kinds) > 1 or masks or banned else 1
-    return Selection(*map(tuple, (settings, penalized, banned, masks)), candidates)
+    return settings, penalized, banned, tuple(masks), candidates
 
 
 def _log_softmax(x):

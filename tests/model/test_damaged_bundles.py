@@ -10,10 +10,10 @@ from octavo.cli.errors import EXPECTED
 from octavo.model.digests import sealed
 from octavo.model.errors import BundleError
 from octavo.model.manifest import read_manifest
-from octavo.server.models.loading import load_models
 from octavo.server.settings import Settings
 from support.checkpoints import edit_json
 from support.damage import rewrite
+from support.models import load_engine
 from support.servers import FREE_PORTS, assert_fails, octavo
 
 VALUES = st.sampled_from(
@@ -46,7 +46,7 @@ def folder(bundle, tmp_path):
 
 
 def load(folder):
-    return load_models({"model": folder}, Settings(kv_cache_size="8MiB"))
+    return load_engine(folder, Settings(kv_cache_size="8MiB"))
 
 
 @pytest.mark.parametrize(

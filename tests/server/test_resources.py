@@ -12,8 +12,8 @@ import psutil
 import pytest
 
 from octavo.model.manifest import read_manifest
-from octavo.server.models.loading import load_models
 from octavo.server.settings import Settings
+from support.models import load_engine
 from support.servers import OCTAVO, Server, assert_fails, octavo, wait_until
 
 MIB = 2**20
@@ -49,19 +49,19 @@ def test_the_default_cache_is_what_the_limit_leaves(bundle, tmp_path):
 def test_no_limit_stops_a_start(bundle, monkeypatch, caplog, limit, size, cache, warns):
     monkeypatch.setattr("octavo.server.models.budget.memory_limit", lambda: limit)
     caplog.set_level("INFO", "octavo")
-    (model,) = load_models({"m": bundle("llama")}, Settings(kv_cache_size=size))
+    engine = load_engine(bundle("llama"), Settings(kv_cache_size=size))
     assert budget(caplog.text)["cache"] == cache
     assert ("may need" in caplog.text) == warns
-    page_bytes = model.manifest.layout.page_bytes
-    assert model.engine.pool.budget == cache * MIB // page_bytes
+    page_bytes = read_manifest(bundle("llama")).layout.page_bytes
+    assert engine.pool.budget == cache * MIB // page_bytes
     # What a request may need does not depend on the limit.
-    assert model.backend.pages == max(cache, 2048) * MIB // page_bytes
+    assert engine.backend.pages == max(cache, 2048) * MIB // page_bytes
 
 
 def test_a_loaded_model_does_not_keep_every_prompt(bundle):
-    (model,) = load_models({"m": bundle("llama")}, Settings(kv_cache_size="2GiB"))
+    engine = load_engine(bundle("llama"), Settings(kv_cache_size="2GiB"))
     page_bytes = read_manifest(bundle("llama")).layout.page_bytes
-    assert model.engine.pool.idle_limit * page_bytes <= 64 * MIB
+    assert engine.pool.idle_limit * page_bytes <= 64 * MIB
 
 
 def test_too_little_memory_is_not_blamed_on_the_bundle(tmp_path):

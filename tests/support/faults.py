@@ -31,8 +31,8 @@ class FaultyBackend(BundleBackend):
                 self._switch.with_suffix(".hung").touch()
                 time.sleep(0.01)
             if fault in ("fail", "break"):
-                first, *others = step.targets.tables
-                tables = ((-1,) * len(first), *others)  # the kernels refuse it
+                tables = step.targets.tables.copy()
+                tables[0] = -1  # the kernels refuse it
                 step = step._replace(targets=step.targets._replace(tables=tables))
             elif fault and fault != "slow grammars":
                 time.sleep(float(fault))
@@ -58,6 +58,8 @@ def slow_down_grammars(switch):
 
 if __name__ == "__main__":
     switch = Path(os.environ["FAULT_SWITCH"])
+    from support.faults import FaultyBackend as Importable  # for a replica's process
+
     slow_down_grammars(switch)
-    faulty = partial(lifecycle.serve, open_backend=partial(FaultyBackend, switch))
+    faulty = partial(lifecycle.serve, open_backend=partial(Importable, switch))
     serve.run_server(make_parser().parse_args(), faulty)

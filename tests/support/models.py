@@ -1,7 +1,7 @@
 """A bundle run in this process, a step at a time."""
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from octavo.engine.backends.cuda.modes import STANDARD
 from octavo.engine.backends.devices import Cpu
@@ -9,12 +9,21 @@ from octavo.engine.backends.opening import open_backend
 from octavo.engine.backends.probe import outputs_of
 from octavo.engine.engine import Engine
 from octavo.engine.jobs import Caller
-from octavo.engine.step import Packer, Step
+from octavo.engine.step import Packer, Step, ints
 from octavo.model.bundle import Bundle
 from octavo.proto.v1.options import Options
-from octavo.server.models.attention_maps import AttentionMaps
+from octavo.server.models.budget import cpu_cache_shares
+from octavo.server.models.loading import load_engines
+from octavo.server.models.placement import Placement
 from octavo.server.models.served_model import ServedModel
 from octavo.server.tasks.generate import Generate
+
+
+def load_engine(folder, settings):
+    """As a small server does."""
+    bundle, placement = Bundle(folder), Placement(["m"], "cpu", has_process=False)
+    shares = partial(cpu_cache_shares, {"m": bundle.manifest}, settings, [placement])
+    return load_engines({"m": bundle}, settings, placement, shares)["m"]
 
 
 class _Local:
@@ -35,6 +44,7 @@ class LocalModel(_Local):
         mode=STANDARD,
         prefix_cache=True,
         speculative_decoding=False,
+        overlaps=False,
         **limits,
     ):
         super().__init__(folder, kernels, gpu, mode)
@@ -43,12 +53,11 @@ class LocalModel(_Local):
         self.engine = Engine(
             self.backend, prefix_cache=prefix_cache, speculative_decoding=speculative_decoding
         )
-        self.updates = {}
+        self.updates, self._overlaps = {}, overlaps
 
     @cached_property
     def served(self):
-        maps = AttentionMaps(self.bundle, "auto")
-        return ServedModel("local", self.bundle, self.engine, maps)
+        return ServedModel("local", self.bundle, self.backend.limits, self.backend.pages, "auto")
 
     def add(self, prompt, **options):
         task = Generate(self.served, [prompt], Options(**options))
@@ -59,7 +68,10 @@ class LocalModel(_Local):
 
     def step(self, count=1):
         for _ in range(count):
-            self.updates.update((update.job, update) for update in self.engine.step())
+            self.engine.submit_step()
+            if self._overlaps:
+                self.engine.plan_ahead()
+            self.updates.update((update.job, update) for update in self.engine.collect_step())
 
     def outputs(self, job):
         while job not in self.updates:
@@ -86,6 +98,6 @@ class LocalEncoder(_Local):
         texts = Packer()
         for given in inputs:
             texts.add(given.ids, len(given.ids))
-        types = tuple(kind for given in inputs for kind in given.types)
+        types = ints(kind for given in inputs for kind in given.types)
         self.backend.submit(Step(sources=texts.packed(), source_types=types))
         return self.backend.collect().outputs

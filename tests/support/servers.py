@@ -149,7 +149,8 @@ class FaultyServer(Server):
         self._switch = Path(self._switches.name) / "fault"
         self.set_fault("")
         command = sys.executable, "-P", Path(__file__).with_name("faults.py")
-        super().__init__(*arguments, command=command, env={"FAULT_SWITCH": str(self._switch)})
+        env = {"FAULT_SWITCH": str(self._switch), "PYTHONPATH": str(Path(__file__).parents[1])}
+        super().__init__(*arguments, command=command, env=env)
 
     def set_fault(self, fault):
         self._switch.with_name("next").write_text(str(fault))

@@ -6,6 +6,8 @@ import random
 from dataclasses import dataclass, field
 from itertools import count
 
+import numpy as np
+
 from octavo.engine.backend import Backend, Limits
 from octavo.engine.encoding import EncodingEngine
 from octavo.engine.engine import Engine
@@ -30,17 +32,15 @@ class TimedBackend(Backend):
 
     def submit(self, step):
         parts = step.sources, step.targets, step.cross_attention
-        keys = sum(step.targets.lengths) + sum(step.cross_attention.lengths)
-        pairs = sum(
-            n * length for p in parts for n, length in zip(p.counts, p.lengths, strict=True)
-        )
+        keys = int(step.targets.lengths.sum() + step.cross_attention.lengths.sum())
+        pairs = sum(int(part.counts @ part.lengths) for part in parts)
         amounts = 1, len(step.targets.tokens), len(step.rows), len(step.sources.tokens), keys, pairs
         self.seconds = sum(a * b for a, b in zip(amounts, self.rates, strict=True))
         self._step = step
 
     def collect(self):
         rows = len(self._step.rows)
-        choices = Choices([[1, 1]] * rows, [[0.0, 0.0]] * rows, [[0.0, 0.0]] * rows)
+        choices = Choices(np.ones((rows, 2), np.int32), *np.zeros((2, rows, 2), np.float32))
         return StepResult(choices, outputs=self._step.sources.counts)
 
     def probe(self):
@@ -53,8 +53,10 @@ class EndsAfter:
 
     tokens: int
 
-    def stops_at(self, token):
-        self.tokens -= 1
+    signatures, mask = np.ones(2, np.uint64), 1
+
+    def stops_in(self, tokens):
+        self.tokens -= len(tokens)
         return not self.tokens
 
 

@@ -1,9 +1,12 @@
 """A backend with no model, for the engine's own tests."""
 
+import pickle
 import zlib
 
+import numpy as np
+
 from octavo.engine.backend import Backend, Limits
-from octavo.engine.step import Choices, StepResult
+from octavo.engine.step import Choices, Packed, StepResult
 
 PAGE = 4
 VOCABULARY = 6
@@ -25,31 +28,40 @@ class TokenBackend(Backend):
         self.probes = 0
 
     def submit(self, step):
-        hash(step)  # which fails if it has a list, a set or a dict anywhere in it
+        self._as_submitted = pickle.dumps(step)
         self.steps.append(step)
 
     def collect(self):
         step, fault, self.fault = self.steps[-1], self.fault, None
         if fault:
             raise fault
+        assert pickle.dumps(step) == self._as_submitted
+        sources, targets, cross_attention = (
+            Packed(*[array.tolist() for array in packed])
+            for packed in (step.sources, step.targets, step.cross_attention)
+        )
         if not step.selection:  # an encoder-only model's
-            tokens = iter(step.sources.tokens)
-            return StepResult(
-                outputs=[[next(tokens) for _ in range(n)] for n in step.sources.counts]
-            )
-        assert not {copy.source for copy in step.copies} & {copy.target for copy in step.copies}
-        for source, target, filled in step.copies:
+            tokens = iter(sources.tokens)
+            return StepResult(outputs=[[next(tokens) for _ in range(n)] for n in sources.counts])
+        assert not {*step.copies[:, 0]} & {*step.copies[:, 1]}
+        for source, target, filled in step.copies.tolist():
             self.slots |= {(target, place): self.slots[source, place] for place in range(filled)}
-        self._write(step.sources)
-        self._write(step.targets)
-        contexts = self._contexts(step.targets, causal=True)
-        sources = self._contexts(step.cross_attention, causal=False) or [()] * len(contexts)
-        assert len(step.rows) == len(step.selection.settings)
-        assert [row for rows in step.row_ranges for row in rows] == [*range(len(step.rows))]
-        rows = [self._rank(sources[row], contexts[row]) for row in step.rows]
-        tokens = [[token for _, token in row[:1] + row] for row in rows]
-        scores = [[-cost for cost, _ in row[:1] + row] for row in rows]
-        return StepResult(Choices(tokens, scores, scores))
+        self._write(sources)
+        self._write(targets)
+        contexts = self._contexts(targets, causal=True)
+        seen = self._contexts(cross_attention, causal=False) or [()] * len(contexts)
+        selection, rows = step.selection, []
+        for number, (row, settings) in enumerate(zip(step.rows, selection.settings, strict=True)):
+            penalized, banned = (
+                {*pairs[pairs[:, 0] == number, 1].tolist()}
+                for pairs in (selection.penalized, selection.banned)
+            )
+            ranked = self._rank(
+                banned, seen[row], contexts[row], settings.tolist(), sorted(penalized)
+            )
+            rows.append(ranked[:1] + ranked)
+        costs, tokens = np.array(rows).reshape(-1, 1 + VOCABULARY, 2).transpose(2, 0, 1)
+        return StepResult(Choices(tokens.astype(np.int32), -costs, -costs))
 
     def probe(self):
         self.probes += 1
@@ -57,6 +69,7 @@ class TokenBackend(Backend):
     def _write(self, packed):
         tokens, written = iter(packed.tokens), set()
         for count, length, pages in zip(packed.counts, packed.lengths, packed.tables, strict=True):
+            assert {*pages[-(-length // PAGE) :]} <= {pages[0]}
             for position in range(length - count, length):
                 slot = pages[position // PAGE], position % PAGE
                 assert slot not in written
@@ -72,7 +85,8 @@ class TokenBackend(Backend):
             for end in (range(length - count + 1, length + 1) if causal else [length] * count)
         ]
 
-    def _rank(self, *seen):
+    def _rank(self, banned, *seen):
         return sorted(
-            (zlib.crc32(repr((token, seen)).encode()) / 2**32, token) for token in range(VOCABULARY)
+            (np.inf if token in banned else zlib.crc32(repr((token, seen)).encode()) / 2**32, token)
+            for token in range(VOCABULARY)
         )

@@ -3,6 +3,8 @@
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 from transformers import PreTrainedTokenizerFast
 
+from octavo.server.text.stream import TextStream
+
 SPECIAL = ["<pad>", "</s>", "<s>", "<unk>"]
 CHAT_TEMPLATE = (
     "{{ bos_token }}{% for message in messages %}\n"
@@ -57,3 +59,21 @@ def save(tokenizer, folder, single, pair=None, chat_template=None):
     named = dict(zip(("pad_token", "eos_token", "bos_token", "unk_token"), SPECIAL, strict=True))
     fast = PreTrainedTokenizerFast(tokenizer_object=tokenizer, chat_template=chat_template, **named)
     fast.save_pretrained(folder)
+
+
+def check_against_decoder(tokenizer, pieces, prompt, batches, stops, skip):
+    """In batches, and with stops looked for only where the signatures say."""
+    slow, fast = (TextStream(tokenizer, prompt, skip, stops, each) for each in (None, pieces))
+    matcher, unseen = TextStream(tokenizer, *fast.recipe, pieces), []
+    oracle = slow.fork()
+    for batch in batches:
+        assert fast.extend(batch) == "".join(map(slow.push, batch))
+    assert fast.finish() == slow.finish()
+    for token in [token for batch in batches for token in batch] if stops else ():
+        unseen.append(token)
+        has_stopped = False
+        if int(matcher.signatures[token]) & matcher.mask:
+            has_stopped, unseen = matcher.stops_in(unseen), []
+        assert has_stopped == oracle.stops_in([token])
+        if has_stopped:
+            break

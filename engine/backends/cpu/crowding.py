@@ -4,11 +4,14 @@ Threads spin as they wait for each other, so one that has lost its core stalls t
 """
 
 import os
+import threading
 import time
 from pathlib import Path
 from typing import NamedTuple
 
 from octavo.engine.backends.cgroups import read
+from octavo.engine.backends.cpu.library import library_path, limit_threads
+from octavo.engine.backends.sessions import start_threads
 
 SAMPLE_SECONDS = 0.2
 _RETRY_SECONDS = 8  # others may only be filling cores that they would have to give back
@@ -58,3 +61,20 @@ class Crowding:
             width = self._width if sample.time < self._retry_at else self._threads
         self._width = min(self._threads, max(1, width, spare))
         return self._width
+
+
+def share_cores(until: threading.Event) -> None:
+    """Keeps watch on a thread of its own."""
+
+    def watch() -> None:
+        crowding = Crowding(threads, take_sample(with_waits=False))
+        while not until.wait(SAMPLE_SECONDS):
+            width = crowding.width(take_sample(with_waits=crowding.is_crowded))
+            limit_threads(width if width < threads else None)
+
+    if (
+        (threads := start_threads()) > 1
+        and library_path()
+        and Path("/proc/self/schedstat").exists()
+    ):
+        threading.Thread(target=watch, name="octavo-cores", daemon=True).start()

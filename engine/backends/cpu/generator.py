@@ -21,13 +21,13 @@ from octavo.engine.backends.feeds import (
 from octavo.engine.backends.guarded import GuardedBackend
 from octavo.engine.backends.probe import Rows
 from octavo.engine.backends.sessions import open_session, ort
-from octavo.engine.step import Choices, RowSettings, Selection, Step, StepResult
+from octavo.engine.step import Choices, Ints, RowSettings, Selection, Step, StepResult, ints
 from octavo.model.bundle import Bundle
 from octavo.model.manifest import CacheLayout, written
 
 _CHOSEN = {"chosen_tokens": np.int32, "chosen_scores": np.float32, "chosen_logprobs": np.float32}
 # A step that only prefills wants no row, but the graph needs one.
-_NO_ROW = (0,), Selection((RowSettings(),))
+_NO_ROW = ints([0]), Selection.of([RowSettings()])
 
 
 class CpuGenerator(GuardedBackend):
@@ -42,7 +42,7 @@ class CpuGenerator(GuardedBackend):
         self._weights: mmap.mmap | None = weights
         self.limits = Limits(manifest.layout.page_size, speculation_rows=tile_rows(kernels))
         self._allowed = bundle.allowed_tokens[None]
-        self._allowed.flags.writeable = False  # or a step would write its mask over it
+        self._allowed.flags.writeable = False  # so it is bound as it is, and never copied
         names = ["encoder", "decoder", "copy"][0 if manifest.max_source_tokens else 1 :]
         self._sessions = {
             name: open_session(bundle.folder / f"{name}.onnx", options_with(weights, kernels))
@@ -62,7 +62,7 @@ class CpuGenerator(GuardedBackend):
         if step.selection is None:
             self._compute_logits(step)
             return
-        rows, selection = (step.rows, step.selection) if step.rows else _NO_ROW
+        rows, selection = (step.rows, step.selection) if len(step.rows) else _NO_ROW
         candidates = min(selection.candidates, self._manifest.vocabulary_size)
         decoder, shape = self._graphs["decoder"], (len(rows), 1 + candidates)
         if not self._chosen or self._chosen["chosen_tokens"].shape != shape:
@@ -74,7 +74,7 @@ class CpuGenerator(GuardedBackend):
         logits, self._logits = self._logits, None
         if logits is not None:
             return StepResult(outputs=[logits])
-        return StepResult(Choices(*[array.tolist() for array in self._chosen.values()]))
+        return StepResult(Choices(*self._chosen.values()))
 
     def close(self) -> None:
         self._graphs, self._sessions, self.cache, self._weights = {}, {}, {}, None
@@ -82,25 +82,23 @@ class CpuGenerator(GuardedBackend):
     def _compute_logits(self, step: Step) -> None:
         """For checks: serving never brings logits into Python."""
         logits = np.empty((len(step.rows), self._manifest.vocabulary_size), np.float32)
-        feeds = self._prepare(step, step.rows, Selection((RowSettings(),) * len(step.rows)), 1)
+        feeds = self._prepare(step, step.rows, Selection.of([RowSettings()] * len(step.rows)), 1)
         graph = _Graph(self._sessions["decoder"], self.cache)
         graph.bind_outputs({"logits": logits})
         graph.run(feeds)
         self._logits = logits
 
-    def _prepare(
-        self, step: Step, rows: tuple[int, ...], selection: Selection, candidates: int
-    ) -> Feeds:
+    def _prepare(self, step: Step, rows: Ints, selection: Selection, candidates: int) -> Feeds:
         """Makes the copies and encodes the sources. Returns the decoder's inputs."""
         page_size = self.limits.page_size
-        if step.copies:
-            self._graphs["copy"].run({"copies": np.array(step.copies, np.int32)})
+        if len(step.copies):
+            self._graphs["copy"].run({"copies": step.copies})
         feeds = token_feeds(step.targets, page_size) | selection_feeds(selection)
         if encoder := self._graphs.get("encoder"):
-            if step.sources.tokens:
+            if len(step.sources.tokens):
                 encoder.run(token_feeds(step.sources, page_size))
             feeds |= page_table(step.cross_attention, "source_")
-        feeds["rows"] = np.array(rows, np.int32)
+        feeds["rows"] = rows
         feeds["allowed"] = (
             masks_by_row(self._allowed, selection) if selection.masks else self._allowed
         )
@@ -128,14 +126,14 @@ class _Graph:
             )
 
     def run(self, feeds: Feeds) -> None:
-        """Keeps the feeds, and may overwrite them later: that is cheaper than binding others."""
+        """Overwrites its copies of the last feeds, which is cheaper than binding others."""
         for name, bound in self._inputs.items():
             array = feeds[name]
             if bound is array:
                 continue
             if bound is None or bound.shape != array.shape or not bound.flags.writeable:
-                self._binding.bind_cpu_input(name, array)
-                self._inputs[name] = array
+                self._inputs[name] = bound = array.copy() if array.flags.writeable else array
+                self._binding.bind_cpu_input(name, bound)
             else:
                 bound[...] = array
         self.session.run_with_iobinding(self._binding)

@@ -1,7 +1,7 @@
 """Cuts a step into runs of the CUDA graphs, and makes each run's inputs."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from octavo.engine.backends.feeds import Feeds, page_table, token_feeds
-from octavo.engine.step import Packed, PageCopy, Step
+from octavo.engine.step import Ints, Packed, Step
 
 REPLAY_SIZES = (1, 4, 8, 16, 32, 48, 64, 96, 128, 192, 256)
 PADDED_TOKENS = 8192  # in an encoder run, which pads its sources to the longest
@@ -30,8 +30,8 @@ class DecoderStyle:
     bounds: int  # how many of them the graph takes. Older bundles have no lower bound.
 
 
-def copy_feeds(copies: Sequence[PageCopy]) -> Feeds:
-    sources, targets, filled = np.array(copies, np.int64).T
+def copy_feeds(copies: Ints) -> Feeds:
+    sources, targets, filled = copies.astype(np.int64).T
     places = np.arange(filled.sum()) - (filled.cumsum() - filled).repeat(filled)
     return {
         "from": np.stack([sources.repeat(filled), places], axis=1),
@@ -68,7 +68,7 @@ def encoder_runs(feeds: Feeds) -> Iterator[Feeds]:
 
 def decoder_runs(step: Step, style: DecoderStyle) -> Iterator[tuple[Feeds, int]]:
     """Each run, with the number of the step's rows in it. They must run in this order."""
-    feeds, rows = _decoder_feeds(step, style), np.array(step.rows, np.int32)
+    feeds, rows = _decoder_feeds(step, style), step.rows
     offsets = np.concatenate([[0], feeds["counts"].cumsum()])
     for first, last in pairwise(cuts := _cuts(feeds, style)):
         start, end, part = offsets[first], offsets[last], feeds
@@ -117,7 +117,7 @@ def is_replayable(step: Step, style: DecoderStyle) -> bool:
         return False
     if not style.gathers:
         return True
-    keys = _replay_width(max(map(len, targets.tables)), style) * style.page_size
+    keys = _replay_width(targets.tables.shape[1], style) * style.page_size
     return replay_size(len(step.rows)) * keys <= GATHERED_KEYS
 
 
@@ -147,11 +147,11 @@ def _decoder_feeds(step: Step, style: DecoderStyle) -> Feeds:
     """Arrays with a row per token, or where the style allows it, per sequence."""
     targets = token_feeds(step.targets, style.page_size)
     feeds = {name: targets[name] for name in ("tokens", "positions", "slots", "table")}
-    counts = np.array(step.targets.counts, np.int32)
+    counts = step.targets.counts
     if not style.by_token:
         return feeds | {"counts": counts, "past": targets["lengths"] - counts}
     feeds["table"] = feeds["table"].repeat(counts, axis=0)
-    if step.cross_attention.counts:
+    if len(step.cross_attention.counts):
         sources, each = page_table(step.cross_attention), step.cross_attention.counts
         feeds["source_table"] = sources["table"].repeat(each, axis=0)
         feeds["source_past"] = (sources["lengths"] - 1).repeat(each)

@@ -1,12 +1,12 @@
 """The paged cache on a GPU."""
 
 import math
-from collections.abc import Iterator
-from itertools import accumulate, chain
+
+import numpy as np
 
 from octavo.engine.backends.cuda.device import Gpu
 from octavo.engine.backends.cuda.graph import Buffer, Tensor
-from octavo.engine.step import Packed, Step
+from octavo.engine.step import Ints, Packed, Step
 from octavo.model.manifest import CacheLayout
 
 
@@ -19,11 +19,12 @@ class DeviceCache:
         self._device, self._layout, self._buffer = device, layout, Buffer(device)
         self._dtype, item_size = ("float32", 4) if device.widens else (layout.dtype, 2)
         self._page_bytes = math.prod(layout.key_page) * item_size  # in one tensor
-        self._suspects: set[int] = set()
+        self._is_suspect = np.zeros(0, np.bool_)  # for each page
         self.tensors: dict[str, Tensor] = {}
 
     def allocate(self, pages: int) -> None:
         self.free()
+        self._is_suspect = np.zeros(pages, np.bool_)
         shapes, size = self._layout.tensors(), pages * self._page_bytes
         start = self._buffer.fit(size * len(shapes))
         self.tensors = {
@@ -33,38 +34,37 @@ class DeviceCache:
 
     def free(self) -> None:
         self._buffer.free()
-        self._suspects.clear()
 
     def prepare(self, step: Step) -> None:
         """Zeroes the suspect pages that the step starts afresh."""
-        if not self._suspects:
+        if not self._is_suspect.any():
             return
-        copied = (copy.target for copy in step.copies)
-        fresh = chain(copied, self._started(step.sources), self._started(step.targets))
-        for page in self._suspects.intersection(fresh):
-            self._suspects.remove(page)
+        fresh = np.concatenate(
+            [step.copies[:, 1], *map(self._started, (step.sources, step.targets))]
+        )
+        for page in fresh[self._is_suspect[fresh]].tolist():
+            self._is_suspect[page] = False
             for tensor in self.tensors.values():
                 self._device.zero(tensor.address + page * self._page_bytes, self._page_bytes)
 
     def record(self, step: Step, is_finite: bool) -> None:
         """`is_finite` says that all of the step's rows were seen to be."""
-        targets, sources = step.targets, (*step.sources.tables, *step.cross_attention.tables)
+        targets, is_suspect = step.targets, self._is_suspect
         if not is_finite:
-            self._suspects.update(*targets.tables, *sources)
-        elif len(step.rows) < len(targets.tokens) or step.sources.tokens:  # it had prompts
-            rows, all_chose = set(step.rows), True
-            for end, pages in zip(accumulate(targets.counts), targets.tables, strict=True):
-                if end - 1 in rows:
-                    self._suspects.difference_update(pages)
-                else:
-                    self._suspects.update(pages)
-                    all_chose = False
-            self._suspects.update(*step.sources.tables)
-            if all_chose:
-                self._suspects.difference_update(*step.cross_attention.tables)
+            for packed in (targets, step.sources, step.cross_attention):
+                is_suspect[packed.tables] = True
+        elif len(step.rows) < len(targets.tokens) or len(step.sources.tokens):  # it had prompts
+            is_row = np.zeros(len(targets.tokens), np.bool_)
+            is_row[step.rows] = True
+            chose = is_row[targets.counts.cumsum() - 1]
+            is_suspect[targets.tables[chose]] = False
+            is_suspect[targets.tables[~chose]] = is_suspect[step.sources.tables] = True
+            if chose.all():
+                is_suspect[step.cross_attention.tables] = False
 
-    def _started(self, packed: Packed) -> Iterator[int]:
+    def _started(self, packed: Packed) -> Ints:
         """The pages whose first slot is written."""
-        size = self._layout.page_size
-        for count, length, pages in zip(*packed[1:], strict=True):
-            yield from pages[-(-(length - count) // size) : -(-length // size)]
+        starts = np.arange(packed.tables.shape[1]) * self._layout.page_size
+        ends = packed.lengths[:, None]
+        pages: Ints = packed.tables[(starts >= ends - packed.counts[:, None]) & (starts < ends)]
+        return pages

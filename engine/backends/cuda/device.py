@@ -49,7 +49,7 @@ class CudaDevice(DriverContext):
     kind = "cuda"
     widens = False
 
-    def __init__(self, index: int) -> None:
+    def __init__(self, index: int, has_context: bool = True) -> None:
         if _PROVIDER not in ort.get_available_providers():
             raise DeviceError(
                 "This ONNX Runtime is the CPU build. Uninstall onnxruntime, and install Octavo "
@@ -61,7 +61,7 @@ class CudaDevice(DriverContext):
                 "13. Upgrade the driver to 580 or later."
             )
         _load_libraries()
-        super().__init__(index)
+        super().__init__(index, has_context)
         if self.capability < (7, 5):
             raise DeviceError(f"CUDA 13 does not support the {self.name}. Use a T4 or a newer GPU.")
         compiled = _COMPILED_FOR.get(ort.__version__.rpartition(".")[0])

@@ -54,7 +54,8 @@ class DriverContext:
     All work is queued on one stream, in order, and only `download` and `wait` block.
     """
 
-    def __init__(self, index: int) -> None:
+    def __init__(self, index: int, has_context: bool) -> None:
+        """Without a context, it only describes the GPU."""
         _call("cuInit", 0)
         if index >= (count := _call("cuDeviceGetCount")[0]):
             raise DeviceError(
@@ -73,6 +74,8 @@ class DriverContext:
             )
         )
         self.capability: tuple[int, int] = major, minor
+        if not has_context:
+            return
         (self._context,) = _call("cuDevicePrimaryCtxRetain", handle)
         (self.stream,) = self._call("cuStreamCreate", _NON_BLOCKING)
         self.busy_seconds = 0.0  # from each step's first upload to the end of its work

@@ -9,7 +9,7 @@ from octavo.engine.backends.cuda.device import Gpu
 from octavo.engine.backends.cuda.graph import Buffer, DeviceGraph, Tensor
 from octavo.engine.backends.cuda.modes import Mode
 from octavo.engine.backends.feeds import encoder_feeds, split_encoded
-from octavo.engine.step import Packer, Step, StepResult
+from octavo.engine.step import Packer, Step, StepResult, ints
 from octavo.model.bundle import Bundle
 
 
@@ -44,7 +44,7 @@ class CudaEncoder(CudaBackend):
         texts, longest = Packer(), self._manifest.max_source_tokens
         for _ in range(max(1, self.limits.source_tokens // longest)):
             texts.add([0] * longest, longest)
-        self.submit(Step(sources=texts.packed(), source_types=tuple(texts.tokens)))
+        self.submit(Step(sources=texts.packed(), source_types=ints(texts.tokens)))
         self.collect()
 
     def close(self) -> None:

@@ -11,7 +11,7 @@ from octavo.engine.backends.cuda.graph import Buffer, DeviceGraph, Tensor
 from octavo.engine.backends.cuda.modes import Mode
 from octavo.engine.backends.cuda.selection import DeviceSelection
 from octavo.engine.backends.feeds import Feeds
-from octavo.engine.step import Packer, RowSettings, Selection, Step, StepResult
+from octavo.engine.step import Packer, RowSettings, Selection, Step, StepResult, ints
 from octavo.model.bundle import Bundle
 
 _STEP_TOKENS = 2048
@@ -71,7 +71,7 @@ class CudaGenerator(CudaBackend):
         self._cache.prepare(step)
         try:
             self._compute_logits(step)
-            if step.selection is not None and step.rows:
+            if step.selection is not None and len(step.rows):
                 self._selection.submit(step.selection, self._logits.address)
         except Exception:
             self._cache.record(step, is_finite=False)
@@ -84,7 +84,7 @@ class CudaGenerator(CudaBackend):
             logits = np.empty((len(step.rows), self._manifest.vocabulary_size), np.float32)
             self._device.download(self._logits.address, logits)
             result, is_finite = StepResult(outputs=[logits]), bool(np.isfinite(logits).all())
-        elif step.rows:
+        elif len(step.rows):
             choices, is_finite = self._selection.collect()
             result = StepResult(choices)
         else:
@@ -108,20 +108,20 @@ class CudaGenerator(CudaBackend):
             sources=sources.packed(),
             targets=targets.packed(),
             cross_attention=cross_attention.packed(),
-            rows=tuple(range(limits.rows)),
+            rows=ints(range(limits.rows)),
         )
         self._encode(step)
         feeds, _ = next(batches.decoder_runs(step, self._style))
         self._decode(feeds, first_row=0)
         masks = ((0, bytes(manifest.vocabulary_size)),)
         for settings in (RowSettings(), RowSettings(temperature=1.0)):
-            selection = Selection((settings,) * limits.rows, masks=masks)
+            selection = Selection.of([settings] * limits.rows, masks=masks)
             self._selection.submit(selection, self._logits.address)
         self._device.wait()
         self._cache.record(step, is_finite=False)
 
     def _compute_logits(self, step: Step) -> None:
-        if step.copies:
+        if len(step.copies):
             self._graphs["copy"].run(batches.copy_feeds(step.copies), {})
         self._encode(step)
         if self._mode.replays and batches.is_replayable(step, self._style):
@@ -133,7 +133,7 @@ class CudaGenerator(CudaBackend):
             first_row += rows
 
     def _encode(self, step: Step) -> None:
-        if step.sources.tokens:
+        if len(step.sources.tokens):
             for feeds in batches.encoder_runs(
                 batches.source_feeds(step.sources, self.limits.page_size)
             ):

@@ -1,7 +1,6 @@
 """Chooses tokens on the device, from the logits that a step left there."""
 
 import logging
-from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,14 +8,15 @@ from numpy.typing import NDArray
 from octavo.engine.backends.cuda.batches import replay_size
 from octavo.engine.backends.cuda.device import Gpu
 from octavo.engine.backends.cuda.graph import Buffer, DeviceGraph, Tensor
-from octavo.engine.backends.feeds import Feeds, masks_by_row, selection_feeds, token_pairs
-from octavo.engine.step import Choices, RowSettings, Selection, TokensByRow
+from octavo.engine.backends.feeds import Feeds, masks_by_row, selection_feeds
+from octavo.engine.step import Choices, Ints, RowSettings, Selection
 from octavo.model.bundle import Bundle
 
 logger = logging.getLogger(__name__)
 
 _CHOSEN = {"chosen_tokens": "int32", "chosen_scores": "float32", "chosen_logprobs": "float32"}
 _LEAST_EDITS = 256
+_TEMPERATURE = RowSettings._fields.index("temperature")
 _KEEPS_ALL = 1e9  # as a count of tokens, or a share of their probability
 _HALF_A_DRAW = 2**-25  # draws have 24 bits. The graph needs one above 0.
 
@@ -54,7 +54,7 @@ class DeviceSelection:
             tensors["allowed"] = self._allowed
         feeds = self._v1_feeds(selection) if self._is_v1 else self._feeds(selection)
         feeds["candidates"] = np.array([candidates], np.int64)
-        samples = any(settings.temperature for settings in selection.settings)
+        samples = selection.settings[:, _TEMPERATURE].any()
         (self._sample if samples else self._select).run(feeds, tensors, self._replays)
 
     def collect(self) -> tuple[Choices, bool]:
@@ -63,8 +63,7 @@ class DeviceSelection:
         self._device.download(self._chosen.address, chosen)
         parts = zip(chosen[:, : self._rows], _CHOSEN.values(), strict=True)
         tokens, scores, logprobs = (part.view(dtype) for part, dtype in parts)
-        choices = Choices(tokens.tolist(), scores.tolist(), logprobs.tolist())
-        return choices, not np.isnan(logprobs[:, 0]).any()
+        return Choices(tokens, scores, logprobs), not np.isnan(logprobs[:, 0]).any()
 
     def close(self) -> None:
         for graph in (self._select, self._sample):
@@ -75,10 +74,9 @@ class DeviceSelection:
     def _feeds(self, selection: Selection) -> Feeds:
         """See export/graphs/cuda_selection.py. Shapes are padded, so that few are captured."""
         rows, columns = self._shape
-        settings = chain(*selection.settings, *[RowSettings()] * (rows - self._rows))
-        normalize, penalty, temperature, top_k, top_p, uniform = (
-            np.fromiter(settings, np.float32).reshape(rows, -1, 1).swapaxes(0, 1)
-        )
+        settings = np.tile(np.array(RowSettings(), np.float32), (rows, 1))
+        settings[: self._rows] = selection.settings
+        normalize, penalty, temperature, top_k, top_p, uniform = settings.T[..., None]
         draws = temperature > 0
         feeds: Feeds = {
             "normalizes": normalize > 0,
@@ -116,8 +114,8 @@ class DeviceSelection:
         return feeds
 
 
-def _padded_places(tokens_by_row: TokensByRow, vocabulary: int) -> NDArray[np.int32]:
+def _padded_places(pairs: Ints, vocabulary: int) -> NDArray[np.int32]:
     """In the flattened scores. Padding repeats them, which changes nothing."""
-    rows, tokens = token_pairs(tokens_by_row).T
+    rows, tokens = pairs.T
     size = len(rows) and max(_LEAST_EDITS, 1 << (len(rows) - 1).bit_length())
     return np.resize(rows * vocabulary + tokens, size)

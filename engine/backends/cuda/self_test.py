@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from octavo.engine.backend import Backend
 from octavo.engine.backends.probe import Rows, log_softmax
-from octavo.engine.step import Packer, PageCopy, RowSettings, Selection, Step
+from octavo.engine.step import Packer, RowSettings, Selection, Step, ints
 from octavo.model.bundle import Bundle
 from octavo.model.errors import BundleError
 from octavo.model.manifest import Manifest, Probe
@@ -54,19 +54,19 @@ def _steps(backend: Backend, probe: Probe) -> tuple[Step, Step]:
             targets.add(tokens, length, pages)
             if probe.source:
                 cross_attention.add(tokens, len(probe.source), source_pages)
-        rows = tuple(range(len(targets.tokens)))
+        rows = ints(range(len(targets.tokens)))
         return Step(targets=targets.packed(), cross_attention=cross_attention.packed(), rows=rows)
 
     sources = Packer()
     if probe.source:
         sources.add(probe.source, len(probe.source), source_pages)
-    copies = tuple(
-        PageCopy(tables[0][page], tables[-1][page], min(size, length - page * size))
+    copies = [
+        (tables[0][page], tables[-1][page], min(size, length - page * size))
         for page in range(backend.limits.pages_for(length))
-    )
+    ]
     return (
         step(probe.tokens, _SEQUENCES - 1)._replace(sources=sources.packed()),
-        step(probe.tokens[-1:], _SEQUENCES)._replace(copies=copies),
+        step(probe.tokens[-1:], _SEQUENCES)._replace(copies=np.array(copies, np.int32)),
     )
 
 
@@ -89,20 +89,20 @@ def _test_selection(
     uniform = float(shares[-1] / 2 + shares[best < best[-1]].sum())
     drawn = best[-1] if temperature and shares[-1] > 1e-3 else best[0]
     last = RowSettings(temperature=temperature * (drawn != best[0]), top_k=2, uniform=uniform)
-    selection = Selection(
+    selection = Selection.of(
         settings=(RowSettings(), RowSettings(), last),
         banned=((1, frozenset({int(ranked[1, 0])})),),
         masks=((2, mask.tobytes()),),
     )
     backend.submit(step._replace(selection=selection))
     choices, rows = backend.collect().choices, np.arange(_SEQUENCES)
-    tokens, logprobs = np.array(choices.tokens)[:, 0], log_softmax(logits)
+    tokens, logprobs = choices.tokens[:, 0], log_softmax(logits)
     what = "sampling" if temperature else "the choice of tokens"
     _compare(probe, what, tokens[2], drawn)
     _compare(probe, what, int(tokens[1] == ranked[1, 0]), 0)
     expected = logprobs[rows, [ranked[0, 0], ranked[1, 1], drawn]]
     _compare(probe, what, logprobs[rows, tokens], expected)
-    _compare(probe, what, np.array(choices.logprobs)[:, 0], expected)
+    _compare(probe, what, choices.logprobs[:, 0], expected)
 
 
 def _logits(backend: Backend, step: Step) -> Rows:

@@ -77,13 +77,13 @@ class HttpServer:
         return _text(503, "starting")
 
     async def _health(self, _: web.Request) -> web.Response:
-        is_down = self.service and not self.service.is_healthy
+        is_down = self.service and not self.service.registry.is_healthy
         return _text(503, _DOWN) if is_down else _text(200, "alive")
 
     async def _ready(self, _: web.Request) -> web.Response:
         service = self._started_service()
-        if not service.is_healthy:
-            return _text(503, _DOWN)
+        if not service.registry.is_ready:
+            return _text(503, "starting again" if service.registry.is_healthy else _DOWN)
         return _text(503, "draining") if service.draining else _text(200, "ready")
 
     async def _scrape(self, _: web.Request) -> web.Response:

@@ -31,12 +31,13 @@ def finish(engine):
 def check_pages(engine):
     held, running = Counter(), engine.scheduler.running
     for group in running:
-        held.update(group.source_pages + [page for s in group.sequences for page in s.pages])
+        held.update(group.source_pages + group.pages)
+        held.update([page for s in group.sequences for page in s.pages])
     assert all(engine.pool.holders(page) == count for page, count in held.items())
     assert engine.pool.held == len(held) <= engine.pool.size
     assert len(held) <= engine.pool.budget or len(running) == 1
     for group in engine._by_group.keys() - running:
-        assert not group.source_pages
+        assert not (group.source_pages or group.pages or group.slots)
         assert not any(sequence.pages for sequence in group.sequences)
 
 
@@ -56,6 +57,18 @@ requests = st.tuples(
     st.integers(0, 3),
     st.none() | st.integers(0, 20),
     st.none() | calls,  # None joins the last call
+    st.sampled_from(
+        [
+            {},
+            {},
+            {"min_tokens": 6, "logprobs": True},
+            {"no_repeat_ngram_size": 1},
+            {"no_repeat_ngram_size": 3, "min_tokens": 2},
+            {"repetition_penalty": 1.5},
+            {"temperature": 1.0},
+            {"forced_first_token": 3, "forced_last_token": 0},
+        ]
+    ),
 )
 
 
@@ -70,6 +83,7 @@ requests = st.tuples(
     st.booleans(),
     st.sampled_from([None, 0.001, 0.1]),
     st.none() | st.integers(1, 12),
+    st.booleans(),
 )
 def test_every_request_ends_with_its_own_answer_and_no_page_leaks(
     traffic,
@@ -81,19 +95,20 @@ def test_every_request_ends_with_its_own_answer_and_no_page_leaks(
     cancels_in_flight,
     step_seconds,
     page_budget,
+    overlaps,
 ):
     arrivals, cancels, now, caller = {}, {}, 0, Caller()
-    for text, max_tokens, beams, gap, cancel_after, call in traffic:
+    for text, max_tokens, beams, gap, cancel_after, call, options in traffic:
         if call:
             key, priority, deadline = call
             caller = Caller(0, deadline, key=key, priority=priority)
         decoding = Decoding(
-            max_tokens, end_tokens=frozenset([0] if gap % 2 else []), num_beams=beams
+            max_tokens, end_tokens=frozenset([0] if gap % 2 else []), num_beams=beams, **options
         )
         job = (
-            Job([5], decoding, text, caller=caller)
+            Job([5], decoding, text, seed=now, caller=caller)
             if encodes
-            else Job(text, decoding, caller=caller)
+            else Job(text, decoding, seed=now, caller=caller)
         )
         arrivals[job] = now = now + gap
         if cancel_after is not None:
@@ -105,6 +120,7 @@ def test_every_request_ends_with_its_own_answer_and_no_page_leaks(
     )
 
     engine.clock = lambda: 0.5  # so a deadline of 1 is always near, and never passes
+    engine.searches.few_rows = 0  # so arrays take the plain tokens, and searches do so alone below
 
     answers = {}
     for tick in range(2000):
@@ -117,6 +133,10 @@ def test_every_request_ends_with_its_own_answer_and_no_page_leaks(
             break
         oldest = next(iter(engine.scheduler.running), None)
         engine.submit_step()
+        for job in cancelled[::2]:
+            engine.cancel(job)
+        if overlaps:
+            engine.plan_ahead()
         for job in cancelled:
             engine.cancel(job)
         for update in engine.collect_step():
@@ -134,6 +154,7 @@ def test_every_request_ends_with_its_own_answer_and_no_page_leaks(
     assert all(len(step.sources.tokens) <= 20 for step in backend.steps)
     for job, outputs in answers.items():
         alone, _ = make_engine(prefix_cache=False)
+        alone.searches.few_rows = math.inf
         alone.add(replace(job, caller=Caller()))
         assert finish(alone)[0].outputs == outputs
 
@@ -143,7 +164,7 @@ def test_a_long_prompt_shares_its_steps_with_a_running_request():
     engine.add(Job([1], Decoding(10)))
     engine.add(Job([2] * 20, Decoding(1)))
     finish(engine)
-    assert [step.targets.counts for step in backend.steps[:4]] == [(1, 7), (1, 7), (1, 6), (1,)]
+    assert [(*step.targets.counts,) for step in backend.steps[:4]] == [(1, 7), (1, 7), (1, 6), (1,)]
     assert [len(step.rows) for step in backend.steps[:3]] == [1, 1, 2]
 
 
@@ -152,7 +173,7 @@ def test_beams_share_their_prompt_and_copy_only_its_last_page():
     engine.add(Job([1] * 41, Decoding(3, num_beams=3)))
     engine.step()
     engine.step()
-    assert [copy.filled for copy in backend.steps[1].copies] == [1, 1]
+    assert backend.steps[1].copies[:, 2].tolist() == [1, 1]
     assert len({page for table in backend.steps[1].targets.tables for page in table}) == 10 + 3
 
 
@@ -205,7 +226,7 @@ def test_the_pool_evicts_the_end_of_the_oldest_prefix_first():
 
 def test_a_request_that_raises_fails_alone():
     class Broken:
-        def stops_at(self, token):
+        def stops_in(self, tokens):
             raise KeyError
 
     engine, _ = make_engine()

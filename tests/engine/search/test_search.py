@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from octavo.engine.search.base import repeating_tokens
+from octavo.engine.search.selection import repeating_tokens
 from support.checkpoints import GENERATORS, SMOL, T5_SMALL
 from support.models import LocalModel
 from support.oracle import oracle
@@ -116,8 +116,15 @@ def test_log_probabilities_are_the_models_own(checkpoint, bundle, options):
         )
 
 
-@given(st.lists(st.integers(0, 2), min_size=1, max_size=20), st.integers(1, 6))
-def test_the_ngram_ban_finds_exactly_the_repeats(tokens, size):
-    grams = {tuple(tokens[start : start + size]) for start in range(len(tokens) - size + 1)}
-    expected = {token for token in range(3) if (*tokens, token)[-size:] in grams}
-    assert repeating_tokens(tokens, size) == expected
+texts = st.lists(st.integers(0, 2), min_size=1, max_size=20)
+
+
+@given(st.lists(st.tuples(texts, st.integers(1, 6) | st.just(2**31 - 1)), min_size=1, max_size=4))
+def test_the_ngram_ban_finds_exactly_the_repeats(rows):
+    padded = np.array([tokens + [1] * (20 - len(tokens)) for tokens, _ in rows], np.int32)
+    lengths, sizes = np.array([(len(tokens), size) for tokens, size in rows], np.int32).T
+    found_rows, found = repeating_tokens(padded, lengths, sizes)
+    for row, (tokens, size) in enumerate(rows):
+        grams = {tuple(tokens[start : start + size]) for start in range(len(tokens) - size + 1)}
+        expected = {token for token in range(3) if (*tokens, token)[-size:] in grams}
+        assert {*found[found_rows == row]} == expected

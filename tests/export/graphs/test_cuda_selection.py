@@ -64,7 +64,7 @@ def test_a_draw_inverts_the_distribution_of_the_kept_tokens(choose, deviation, s
     random = np.random.default_rng(0)
     logits = random.normal(0, deviation, (rows, VOCABULARY)).astype(np.float16)
     draws = [0.0, 1 - 2**-24, *random.integers(2**24, size=rows - 2) / 2**24]
-    choices, _ = choose(logits, Selection(tuple(settings._replace(uniform=u) for u in draws)))
+    choices, _ = choose(logits, Selection.of(tuple(settings._replace(uniform=u) for u in draws)))
     for row, (token, *_), uniform in zip(logits, choices.tokens, draws, strict=True):
         probabilities = kept_probabilities(row, settings)
         assert probabilities[token] > 0
@@ -76,7 +76,7 @@ def test_candidates_past_the_allowed_tokens_are_real_tokens_with_no_score(choose
     mask = np.zeros(VOCABULARY, np.uint8)
     mask[[7, VOCABULARY - 1]] = 255
     logits = np.tile(np.linspace(-1, 1, VOCABULARY), (2, 1))
-    selection = Selection((RowSettings(),) * 2, masks=((1, mask.tobytes()),), candidates=4)
+    selection = Selection.of((RowSettings(),) * 2, masks=((1, mask.tobytes()),), candidates=4)
     (tokens, scores, _), _ = choose(logits, selection)
     assert tokens[0] == [VOCABULARY - n for n in (1, 1, 2, 3, 4)]
     assert tokens[1][:3] == [VOCABULARY - 1, VOCABULARY - 1, 7]
@@ -89,7 +89,7 @@ def test_a_row_that_overflowed_is_reported_and_spoils_no_other(choose, spoiled):
     logits = np.tile(np.linspace(-1, 1, VOCABULARY), (2, 1))
     logits[0, 5] = spoiled
     settings = RowSettings(temperature=1.0, top_k=1, uniform=0.5)
-    choices, is_finite = choose(logits, Selection((settings,) * 2))
+    choices, is_finite = choose(logits, Selection.of((settings,) * 2))
     assert not is_finite
     assert np.isnan(choices.logprobs[0][0])
     assert choices.tokens[1][0] == VOCABULARY - 1

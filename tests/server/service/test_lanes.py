@@ -4,7 +4,7 @@ import threading
 import pytest
 
 from octavo.proto.v1.options import Options
-from octavo.server.models.loading import load_models
+from octavo.server.models.registry import Registry
 from octavo.server.service.calls import Call
 from octavo.server.service.service import Service
 from octavo.server.settings import Settings
@@ -14,12 +14,14 @@ from octavo.server.tasks.generate import Generate
 def with_service(bundle, use):
     async def run():
         settings = Settings(kv_cache_size="8MiB")
-        models = load_models(dict.fromkeys(["m", "other"], bundle("llama")), settings)
-        service = Service(models, settings, None, repr)
+        registry = Registry(settings)
+        await registry.load(dict.fromkeys(["m", "other"], bundle("llama")))
+        service = Service(registry, settings, None, repr)
         try:
             return await use(service)
         finally:
             service.close()
+            registry.close()
 
     return asyncio.run(run())
 

@@ -2,8 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from octavo.server.text.pieces import Pieces
 from octavo.server.text.stream import TextStream
 from support import tokenizers
+from support.tokenizers import check_against_decoder
 
 KINDS = [tokenizers.byte_level(), tokenizers.byte_fallback()]
 pytestmark = pytest.mark.parametrize("tokenizer", KINDS, ids=["byte-level", "byte-fallback"])
@@ -56,3 +58,18 @@ def test_special_tokens_are_kept_on_request(tokenizer):
     ids = [tokenizer.token_to_id(token) for token in ("a", "</s>")]
     texts = ["".join(map(TextStream(tokenizer, [], skip, ()).push, ids)) for skip in (True, False)]
     assert texts == ["a", "a</s>"]
+
+
+ids = st.integers(0, 261) | st.integers(255, 275) | st.integers(97, 104)
+stops = st.lists(st.text("abcé ", min_size=1, max_size=3), max_size=2)
+
+
+@given(
+    st.lists(ids, max_size=3), st.lists(st.lists(ids, max_size=6), max_size=8), stops, st.booleans()
+)
+def test_whole_pieces_give_the_text_and_the_stop_that_the_decoder_gives(
+    tokenizer, prompt, batches, stops, skip
+):
+    pieces = Pieces(tokenizer, 276)
+    assert pieces[tokenizer.token_to_id("a")] == "a"
+    check_against_decoder(tokenizer, pieces, prompt, batches, stops, skip)

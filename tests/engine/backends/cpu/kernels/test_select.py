@@ -33,7 +33,7 @@ def test_the_kernel_agrees_with_its_body(kernels, vocabulary, masks):
         settings.append(RowSettings(*map(rng.choice, choices), rng.random()))
         penalized.append((row, set(rng.integers(0, vocabulary, row % 9).tolist())))
         banned.append((row, set(rng.integers(1, vocabulary, row % 3).tolist())))
-    selection = Selection(settings, penalized, banned, candidates=5)
+    selection = Selection.of(settings, penalized, banned, candidates=5)
     allowed = (rng.random((masks, vocabulary)) < 0.9).astype(np.uint8)
     allowed[:, 0] = 1
     actual, expected = (select(path, logits, selection, allowed) for path in (kernels, "off"))
@@ -52,7 +52,7 @@ def test_sampling_has_the_distribution_of_transformers(kernels, temperature, top
     expected = scores.softmax(-1)[0].numpy()
     # Evenly spaced numbers give each token its share to within one draw.
     rows = [RowSettings(False, 1, temperature, top_k, top_p, draw / draws) for draw in range(draws)]
-    tokens = select(kernels, logits.repeat(draws, 0), Selection(rows))[0][:, 0]
+    tokens = select(kernels, logits.repeat(draws, 0), Selection.of(rows))[0][:, 0]
     np.testing.assert_allclose(np.bincount(tokens, minlength=75), expected * draws, atol=1.01)
     assert expected[tokens].all()
 
@@ -62,7 +62,7 @@ def test_sampling_has_the_distribution_of_transformers(kernels, temperature, top
 def test_broken_logits_still_give_tokens_in_the_vocabulary(kernels, value):
     logits = np.full((2, 21), value, np.float32)
     tokens = select(
-        kernels, logits, Selection([RowSettings(), RowSettings(True, 1, 1, 3, 0.5, 0.9)])
+        kernels, logits, Selection.of([RowSettings(), RowSettings(True, 1, 1, 3, 0.5, 0.9)])
     )[0]
     assert ((tokens >= 0) & (tokens < 21)).all()
 
@@ -73,6 +73,6 @@ def test_the_kernel_checks_listed_tokens(pairs):
         select(
             "auto",
             np.zeros((2, 9), np.float32),
-            Selection([RowSettings()] * 2),
+            Selection.of([RowSettings()] * 2),
             banned=np.int32(pairs),
         )

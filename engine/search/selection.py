@@ -1,0 +1,114 @@
+"""Says how a step's rows choose their tokens, from arrays with an entry for each slot."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from octavo.engine.scheduling.batch import Batch, Slots, widened
+from octavo.engine.scheduling.plan import Rows
+from octavo.engine.search.base import Search
+from octavo.engine.search.single import SingleSearch
+from octavo.engine.step import NO_PAIRS, Ints, RowSettings, Selection
+
+_UNIFORM = RowSettings._fields.index("uniform")
+_SAMPLES, _PENALIZES, _HAS_MINIMUM, _BANS_REPEATS, _IS_MASKED = (1 << bit for bit in range(5))
+_DRAWS = 64  # that are kept ready for a sequence
+_NO_TOKEN = -1
+
+
+def repeating_tokens(tokens: Ints, lengths: Ints, sizes: Ints) -> tuple[Slots, Ints]:
+    """The tokens that would complete an n-gram of its size that a row already holds, by row."""
+    places = np.arange(tokens.shape[1])
+    fits = (places >= sizes[:, None] - 1) & (places < lengths[:, None])
+    last = tokens[np.arange(len(tokens)), lengths - 1]
+    fits[:, 1:] &= (tokens[:, :-1] == last[:, None]) | (sizes == 1)[:, None]
+    rows, ends = fits.nonzero()
+    back = 2
+    while (is_open := sizes[rows] > back).any():
+        own = tokens[rows, np.maximum(lengths[rows] - back, 0)]
+        kept = ~is_open | (tokens[rows, np.maximum(ends - back, 0)] == own)
+        rows, ends, back = rows[kept], ends[kept], back + 1
+    return rows, tokens[rows, ends]
+
+
+class Selector:
+    def __init__(self, batch: Batch, searches: dict[int, Search]) -> None:
+        self._batch, self._searches, slots = batch, searches, len(batch.lengths)
+        self._settings = np.zeros((slots, len(RowSettings._fields)), np.float32)
+        self._features = np.zeros(slots, np.int32)
+        self._candidates = np.zeros(slots, np.int32)
+        self._end_tokens: Ints = np.full((slots, 1), _NO_TOKEN, np.int32)
+        self._least_lengths = np.zeros(slots, np.int32)
+        self._ngram_sizes = np.zeros(slots, np.int32)
+        self._draws = np.zeros((slots, _DRAWS), np.float32)
+        self._drawn_from = np.zeros(slots, np.int32)  # the length that the first draw follows
+
+    def add(self, search: Search) -> None:
+        decoding, ends = search.decoding, [*search.decoding.end_tokens]
+        features = (
+            _SAMPLES * bool(search.settings.temperature)
+            + _PENALIZES * (decoding.repetition_penalty != 1)
+            + _HAS_MINIMUM * bool(decoding.min_tokens)
+            + _BANS_REPEATS * bool(decoding.no_repeat_ngram_size)
+            + _IS_MASKED * bool(search.job.constraint)
+        )
+        self._end_tokens = widened(self._end_tokens, len(ends), _NO_TOKEN)
+        ends += [_NO_TOKEN] * (self._end_tokens.shape[1] - len(ends))
+        least = len(search.job.prompt) + min(decoding.min_tokens, decoding.max_tokens)
+        for slot in search.group.slots:
+            self._settings[slot], self._end_tokens[slot] = search.settings, ends
+            self._features[slot], self._candidates[slot] = features, search.candidates
+            self._least_lengths[slot] = least
+            self._ngram_sizes[slot] = decoding.no_repeat_ngram_size
+            self._drawn_from[slot] = -_DRAWS
+
+    def is_end(self, slots: Slots, tokens: Ints) -> NDArray[np.bool_]:
+        is_end: NDArray[np.bool_] = (self._end_tokens[slots] == tokens[..., None]).any(axis=-1)
+        return is_end
+
+    def select(self, rows: Rows) -> Selection:
+        slots, lengths, _ = rows
+        features, settings = self._features[slots], self._settings[slots]
+        candidates = int(self._candidates[slots].max(initial=1))
+        if not (wanted := int(np.bitwise_or.reduce(features))):
+            return Selection(settings, candidates=candidates)
+        penalized, bans, masks = NO_PAIRS, [], []
+        if wanted & _SAMPLES:
+            (own,) = (features & _SAMPLES).nonzero()
+            settings[own, _UNIFORM] = self._draw(slots[own], lengths[own])
+        if wanted & _PENALIZES:
+            (own,) = (features & _PENALIZES).nonzero()
+            history = self._batch.tokens[slots[own], : lengths[own].max()]
+            is_known = np.arange(history.shape[1]) < lengths[own, None]
+            penalized = _pairs(own.repeat(lengths[own]), history[is_known])
+        if wanted & _HAS_MINIMUM:
+            ends, is_short = self._end_tokens[slots], lengths < self._least_lengths[slots]
+            own, column = ((ends != _NO_TOKEN) & is_short[:, None]).nonzero()
+            bans.append(_pairs(own, ends[own, column]))
+        if wanted & _BANS_REPEATS:
+            (own,) = (features & _BANS_REPEATS).nonzero()
+            history = self._batch.tokens[slots[own], : lengths[own].max()]
+            which, tokens = repeating_tokens(history, lengths[own], self._ngram_sizes[slots[own]])
+            bans.append(_pairs(own[which], tokens))
+        for row in (features & _IS_MASKED).nonzero()[0].tolist() if wanted & _IS_MASKED else ():
+            constraint = self._searches[slots.item(row)].job.constraint
+            assert constraint
+            masks.append((row, constraint.mask))
+        banned = np.concatenate([NO_PAIRS, *bans])
+        if len(bans) > 1:
+            banned = banned[banned[:, 0].argsort(kind="stable")]
+        return Selection(settings, penalized, banned, tuple(masks), candidates)
+
+    def _draw(self, slots: Slots, lengths: Ints) -> NDArray[np.float32]:
+        for slot in slots[lengths - self._drawn_from[slots] >= _DRAWS].tolist():
+            search = self._searches[slot]
+            assert isinstance(search, SingleSearch)
+            self._draws[slot] = search.draws(search.generated, _DRAWS)
+            self._drawn_from[slot] = self._batch.lengths[slot]
+        draws: NDArray[np.float32] = self._draws[slots, lengths - self._drawn_from[slots]]
+        return draws
+
+
+def _pairs(rows: Slots, tokens: Ints) -> Ints:
+    pairs = np.empty((len(rows), 2), np.int32)
+    pairs[:, 0], pairs[:, 1] = rows, tokens
+    return pairs

@@ -1,0 +1,1 @@
+"""A model's engines, on a thread of the server or in processes of their own."""

@@ -1,0 +1,111 @@
+"""What the event loop knows of an engine, wherever that runs."""
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import chain
+from typing import Any, NamedTuple, Protocol
+
+from octavo.engine.backend import Limits
+from octavo.engine.base import BaseEngine
+from octavo.engine.jobs import Caller, EncodingJob, Job, Update
+from octavo.engine.scheduling.forecast import Forecast, JobSize
+from octavo.engine.scheduling.shares import Horizon
+from octavo.engine.stats import PageCounts, Stats
+from octavo.server.errors import CallError
+
+AnyJob = Job | EncodingJob
+
+
+class Report(NamedTuple):
+    """For the metrics."""
+
+    stats: Stats
+    running: int = 0
+    waiting: int = 0
+    pages: PageCounts | None = None
+    statistics: Mapping[str, float] = {}  # of the backend
+
+    @classmethod
+    def of(cls, engine: BaseEngine[Any]) -> "Report":
+        running, statistics = engine.running_count, engine.backend.statistics()
+        waiting = max(0, len(engine.jobs) - running)
+        return cls(engine.stats, running, waiting, engine.page_counts, statistics)
+
+    @classmethod
+    def total(cls, reports: Sequence["Report"]) -> "Report":
+        """Every figure is summed, those of the backends too."""
+        stats, running, waiting, pages, by_backend = zip(*reports, strict=True)
+        statistics: dict[str, float] = defaultdict(float)
+        for name, value in chain.from_iterable(each.items() for each in by_backend):
+            statistics[name] += value
+        counts = [*map(sum, zip(*filter(None, pages), strict=True))]
+        all_pages = PageCounts(*counts) if counts else None
+        return cls(sum(stats, Stats()), sum(running), sum(waiting), all_pages, dict(statistics))
+
+
+class Replica(ABC):
+    """One engine of one model. Any thread may ask for its report."""
+
+    host: "Host"
+    forecast: Forecast
+    limits: Limits
+    pages: int  # the most that a job may need
+
+    @abstractmethod
+    def size_of(self, job: AnyJob) -> JobSize: ...
+
+    @abstractmethod
+    def expect(self, horizon: Horizon) -> None: ...
+
+    @abstractmethod
+    def submit(self, jobs: list[Any], caller: Caller) -> None:
+        """What the jobs have had is counted in this caller's progress."""
+
+    @abstractmethod
+    def cancel(self, jobs: list[Any]) -> None: ...
+
+    @abstractmethod
+    def report(self) -> Report: ...
+
+
+class Listener(Protocol):
+    def receive(self, updates: list[Update[Any]]) -> None: ...
+
+    def lose(self, host: "Host", error: CallError) -> None:
+        """No job that it has will end in any other way."""
+
+
+class Host(ABC):
+    """A thread or a process, in which one replica of each of its models takes turns."""
+
+    replicas: dict[str, Replica]
+    listener: Listener | None = None  # until there is one, it has no job
+    restarts = 0
+    is_leaving = False  # it ends the jobs that it has, and should get no others
+    failure: Exception | None = None  # for which the server must end
+
+    @property
+    @abstractmethod
+    def is_up(self) -> bool: ...
+
+    @property
+    def is_lost(self) -> bool:
+        """It is down, and not expected back."""
+        return not self.is_up
+
+    @abstractmethod
+    def refusal(self) -> CallError:
+        """For a call that it cannot take."""
+
+    @abstractmethod
+    async def start(self) -> None:
+        """Returns when its replicas have passed their probes."""
+
+    @abstractmethod
+    def check(self) -> None:
+        """To be called several times a second."""
+
+    @abstractmethod
+    def close(self) -> bool:
+        """False if a step is stuck, and holds a thread of this process."""

@@ -1,0 +1,118 @@
+"""What passes between the server and a replica's process: pickled batches, each after its length.
+
+Both ends are the same installed code. What is sent for every job is a plain tuple, which pickles
+several times faster than a class.
+"""
+
+import pickle
+import struct
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from octavo.engine.backend import Limits
+from octavo.engine.jobs import Caller, Decoding, EncodingJob, Job, Output, Progress, Update
+from octavo.engine.scheduling.costs import Learned
+from octavo.engine.scheduling.lengths import LengthTable
+from octavo.server.errors import CallError, as_call_error
+from octavo.server.models.budget import CacheShare
+from octavo.server.models.loading import OpenBackend
+from octavo.server.models.placement import Placement
+from octavo.server.models.replicas.base import AnyJob, Report
+from octavo.server.settings import Settings
+from octavo.server.text.grammars import Grammar
+from octavo.server.text.stream import TextRecipe, TextStream
+
+LENGTH = struct.Struct("<Q")
+SUBMIT, CANCEL, EXPECT = range(3)  # an order starts with one of these, and then a model's name
+Flat = tuple[Any, ...]
+
+
+def framed(message: object) -> bytes:
+    data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+    return LENGTH.pack(len(data)) + data
+
+
+class Start(NamedTuple):
+    """The first that a process gets. All later ones are lists of orders."""
+
+    name: str
+    settings: Settings
+    placement: Placement
+    bundles: Mapping[str, tuple[Path, str]]  # with the digest that each must have
+    cache_shares: Mapping[str, CacheShare]
+    open_backend: OpenBackend
+
+
+class Started(NamedTuple):
+    """The first that it sends. Then come lists of updates, and a `Status` now and then."""
+
+    engines: Mapping[str, tuple[Limits, int, int]]  # with its pages, and those of its budget
+    status: "Status | None" = None
+    error: str = ""
+
+
+class EngineStatus(NamedTuple):
+    report: Report
+    costs: Learned
+    lengths: tuple[int, LengthTable]
+
+
+class Status(NamedTuple):
+    engines: Mapping[str, EngineStatus]
+    progress: Sequence[tuple[int, Flat]]  # of each call, by the number of one of its jobs
+    step_started: float  # on the monotonic clock, which processes share
+    is_leaving: bool
+
+
+def flatten_progress(progress: Progress) -> Flat:
+    return progress.has_started, progress.is_late, progress.input_tokens, progress.output_tokens
+
+
+def restore_progress(progress: Progress, flat: Flat) -> None:
+    progress.has_started, progress.is_late, progress.input_tokens, progress.output_tokens = flat
+
+
+def flatten_caller(caller: Caller) -> Flat:
+    terms = caller.arrival, caller.deadline, caller.owner, caller.key, caller.priority
+    return caller.number, terms, caller.progress.is_on_trial, flatten_progress(caller.progress)
+
+
+def restore_caller(flat: Flat) -> Caller:
+    number, terms, is_on_trial, progress = flat
+    caller = Caller(*terms, Progress(is_on_trial=is_on_trial), number)  # type: ignore[call-arg]
+    restore_progress(caller.progress, progress)
+    return caller
+
+
+def flatten_job(job: AnyJob) -> Flat:
+    """It ends with its grammar's recipe, if it has one."""
+    if isinstance(job, EncodingJob):
+        return job.tokens, job.types, None
+    stop = job.stop.recipe if isinstance(job.stop, TextStream) else None
+    grammar = job.constraint.recipe if isinstance(job.constraint, Grammar) else None
+    return job.prompt, (*job.decoding,), job.source, job.seed, job.streams, stop, grammar
+
+
+def restore_job(
+    flat: Flat,
+    caller: Caller,
+    follow_text: Callable[[TextRecipe], TextStream],
+    compile_grammar: Callable[..., Grammar],
+) -> Job:
+    prompt, decoding, source, seed, streams, stop, grammar = flat
+    stop, constraint = stop and follow_text(stop), grammar and compile_grammar(*grammar).fork()
+    return Job(prompt, Decoding._make(decoding), source, seed, stop, streams, caller, constraint)
+
+
+def flatten_update(number: int, update: Update[Any]) -> Flat:
+    _, outputs, cached_tokens, encoded, error, started, first_token = update
+    refusal = as_call_error(error) if error else None  # not every exception can be pickled
+    cause = refusal and (refusal.reason, refusal.detail, refusal.field)
+    return number, [*map(tuple, outputs)], cached_tokens, encoded, cause, started, first_token
+
+
+def restore_update(job: Any, flat: Flat) -> Update[Any]:
+    _, outputs, cached_tokens, encoded, cause, started, first_token = flat
+    outputs, error = [*map(Output._make, outputs)], cause and CallError(*cause)
+    return Update(job, outputs, cached_tokens, encoded, error, started, first_token)
