@@ -2,7 +2,6 @@
 
 import logging
 import math
-from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 from itertools import islice
@@ -25,11 +24,11 @@ from octavo.engine.search.beams import BeamSearch
 from octavo.engine.search.searches import Searches
 from octavo.engine.search.single import SingleSearch
 from octavo.engine.stats import PageCounts
-from octavo.engine.step import Choices, Step, StepResult
+from octavo.engine.step import Choices, Selection, Step, StepResult
 
 logger = logging.getLogger(__name__)
 
-_PROGRESS_SECONDS = 0.02  # between counts of what each call has had, which visit every job
+_PROGRESS_SECONDS = 0.04  # between counts of what each call has had, which visit every job
 
 
 class Engine(BaseEngine[Job]):
@@ -58,7 +57,8 @@ class Engine(BaseEngine[Job]):
         self.searches = Searches(self._batch)
         self._rows = Rows()  # of the submitted step
         self._ahead: Plan | None = None  # which must run, whatever ends first
-        self._progress_due = -math.inf
+        self._selection_ahead: Selection | None = None
+        self._progress_due = self._last_recorded = -math.inf
 
     @property
     def jobs(self) -> Collection[Job]:
@@ -115,7 +115,9 @@ class Engine(BaseEngine[Job]):
     def plan_ahead(self) -> None:
         # The tokens that a draft will give are not known, nor is the page that they will reach.
         if self._by_job and not self._ahead and not self._rows.has_drafts:
-            self._ahead = self._plan({}, self.clock())
+            self._ahead, selector = self._plan({}, self.clock()), self.searches.selector
+            rows = self._ahead.rows
+            self._selection_ahead = None if selector.reads_tokens(rows) else selector.select(rows)
 
     def fail_running(self, error: Exception) -> list[Update[Job]]:
         updates, self._ahead = super().fail_running(error), None
@@ -123,15 +125,19 @@ class Engine(BaseEngine[Job]):
         return updates
 
     def _next_step(self, now: float) -> Step:
-        plan, self._ahead = self._ahead, None
-        step, self._rows = plan.pack() if plan else (Step(), Rows())
-        if not len(step.targets.tokens):
-            step, self._rows = self._plan(self._draft(), now).pack()
+        plan, selection, self._ahead = self._ahead, self._selection_ahead, None
+        if not (plan and plan.fill_in()):
+            plan, selection = self._plan(self._draft(), now), None
+        step, self._rows = (
+            plan.pack(selection or self.searches.selector.select(plan.rows)),
+            plan.rows,
+        )
         self.stats.step_tokens.observe(len(step.sources.tokens) + len(step.targets.tokens))
-        return step._replace(selection=self.searches.selector.select(self._rows))
+        return step
 
     def _plan(self, drafts: dict[SequenceGroup, list[int]], now: float) -> Plan:
         plan, stats = self.scheduler.schedule(drafts, now), self.stats
+        plan.lay_out()
         stats.preemptions += plan.preempted
         for group, cached_tokens in plan.admitted.items():
             search = self._by_group[group]
@@ -162,7 +168,7 @@ class Engine(BaseEngine[Job]):
         # A job may have been cancelled or pre-empted while the step ran.
         is_awaited = batch.cached[rows.slots] == batch.lengths[rows.slots]
         has_overflowed = np.isnan(choices.logprobs[: len(rows.slots), 0])
-        if has_overflowed.any():
+        if np.count_nonzero(has_overflowed):
             self._drop_overflowed(has_overflowed & is_awaited)
             is_awaited &= batch.lengths[rows.slots] > 0
         self._time_tokens(is_awaited, now)
@@ -175,13 +181,17 @@ class Engine(BaseEngine[Job]):
     def _time_tokens(self, is_awaited: NDArray[np.bool_], now: float) -> None:
         """Counts one for each job. A draft may add more."""
         batch, slots = self._batch, self._rows.slots[is_awaited]
-        slots = np.unique(slots) if self._rows.has_drafts else slots
-        firsts = slots[batch.widths[slots] > 0]
+        slots = np.array([*{*slots.tolist()}], np.intp) if self._rows.has_drafts else slots
+        firsts = slots[batch.widths[slots] > 0] if batch.has_beams else slots
         self.stats.output_tokens += len(firsts)
-        for previous, count in Counter(batch.token_times[firsts].tolist()).items():
+        times, last = batch.token_times[firsts], self._last_recorded
+        others = times[times != last].tolist()  # most had a token in the last step too
+        if len(others) < len(times):
+            self.stats.token_gap_seconds.observe(now - last, len(times) - len(others))
+        for previous in others:
             if previous < math.inf:
-                self.stats.token_gap_seconds.observe(now - previous, count)
-        batch.token_times[firsts] = now
+                self.stats.token_gap_seconds.observe(now - previous)
+        batch.token_times[firsts] = self._last_recorded = now
 
     def _advance(
         self, search: Search, rows: range, choices: Choices, forks: list[Forks], now: float

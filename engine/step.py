@@ -34,11 +34,14 @@ class Packed(NamedTuple):
             return self if len(self.counts) else other
         widest = max(self.tables.shape[1], other.tables.shape[1])
         tables = np.empty((len(self.counts) + len(other.counts), widest), np.int32)
-        for rows, own in zip(np.split(tables, [len(self.counts)]), (self, other), strict=True):
+        for rows, own in (tables[: len(self.counts)], self), (tables[len(self.counts) :], other):
             rows[:, : own.tables.shape[1]] = own.tables
             rows[:, own.tables.shape[1] :] = own.tables[:, :1]
         tokens, counts, lengths = map(np.concatenate, zip(self[:3], other[:3], strict=True))
         return Packed(tokens, counts, lengths, tables)
+
+
+_NOTHING = Packed()
 
 
 class Packer:
@@ -56,7 +59,7 @@ class Packer:
 
     def packed(self) -> Packed:
         if not self._sequences:  # as the sources of most steps are
-            return Packed()
+            return _NOTHING
         counts, lengths, tables = zip(*self._sequences, strict=True)
         widest = max(map(len, tables))
         padded = [pages + pages[:1] * (widest - len(pages)) for pages in tables]

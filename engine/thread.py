@@ -19,6 +19,7 @@ logger = logging.getLogger(__name__)
 # A streamed message costs about 0.1 ms of CPU, so a busy server joins tokens into fewer of them.
 _PACE_PER_STREAM = 0.003
 _SLOWEST_PACE = 0.04  # which with a step's length keeps chunks within 50 ms
+_BATCHES_A_PACE = 8  # at most, since the event loop is faster at several chunks at once
 # With fewer jobs a step is planned in no time, and planning it early would make a new job wait.
 _OVERLAP_JOBS = 16
 _NICENESS = 5  # which leaves it a quarter of a core that the loop would take whole
@@ -120,7 +121,7 @@ class EngineThread:
         count = min(streams, int(streams * (now - self._reported[engine]) / pace))
         if count == streams:
             self._reported[engine] = now
-        elif all_or_none:
+        elif all_or_none or count < streams / _BATCHES_A_PACE:
             return
         else:
             self._reported[engine] += pace * count / streams

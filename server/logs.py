@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import lru_cache
 from queue import SimpleQueue
 from typing import Any
 
@@ -17,7 +18,7 @@ from octavo.server.settings import LogFormat
 _STANDARD_ERROR = 2
 _BACKLOG = 10_000
 _BUSY_LINES = 50  # in a second, past which they are gathered
-_GATHER_SECONDS = 0.02
+_GATHER_SECONDS = 0.05
 _BATCH = 64  # lines, whose formatting holds the GIL
 _PLAIN = re.compile(r"[\w.:/+@-]+", re.ASCII)
 
@@ -33,14 +34,22 @@ def start_logging(form: LogFormat, level: str) -> None:
 
 class _TextFormatter(logging.Formatter):
     def __init__(self) -> None:
-        super().__init__("%(asctime)s %(levelname)s %(message)s", "%H:%M:%S")
+        super().__init__("%(asctime)s")
+
+    def formatTime(self, record: logging.LogRecord, datefmt: str | None = None) -> str:
+        return _time_of_day(int(record.created))
 
     def formatMessage(self, record: logging.LogRecord) -> str:
-        pairs = (
-            f"{name}={value if _PLAIN.fullmatch(str(value)) else repr(value)}"
-            for name, value in _fields_of(record).items()
-        )
-        return " ".join([super().formatMessage(record), *pairs])
+        pairs = [
+            f" {name}={each if isinstance(each, str) and _PLAIN.fullmatch(each) else repr(each)}"
+            for name, each in _fields_of(record).items()
+        ]
+        return f"{record.asctime} {record.levelname} {record.message}{''.join(pairs)}"
+
+
+@lru_cache(1)
+def _time_of_day(second: int) -> str:
+    return time.strftime("%H:%M:%S", time.localtime(second))
 
 
 class _JsonFormatter(logging.Formatter):

@@ -33,7 +33,9 @@ def encoder_feeds(step: Step) -> Feeds:
 def token_feeds(packed: Packed, page_size: int) -> Feeds:
     feeds = text_feeds(packed)
     index, place = np.divmod(feeds["positions"], page_size)
-    pages = packed.tables[np.arange(len(packed.counts)).repeat(packed.counts), index]
+    sequences = np.arange(len(packed.counts))
+    owners = sequences if len(sequences) == len(index) else sequences.repeat(packed.counts)
+    pages = packed.tables[owners, index]
     return feeds | {"table": packed.tables, "slots": pages * page_size + place}
 
 

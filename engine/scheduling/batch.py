@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from octavo.engine.backend import Limits
 from octavo.engine.scheduling.groups import Sequence, SequenceGroup
 from octavo.engine.scheduling.page_tables import PageTables
-from octavo.engine.step import NO_COPIES, Ints, Packed, ints
+from octavo.engine.step import Ints, Packed, ints
 
 Slots = NDArray[np.intp]
 NO_SLOTS: Slots = np.empty(0, np.intp)
-_NO_PAGE, _ENOUGH = -1, 2**31 - 1
+_NO_PAGE = -1
 
 
 class Forks(NamedTuple):
@@ -24,6 +24,11 @@ class Forks(NamedTuple):
     parents: Slots
     tokens: Ints
     costs: NDArray[np.float64]
+
+
+def largest(values: Ints) -> int:
+    """Or 0. For a few values it is five times as fast as `max`."""
+    return values.item(values.argmax()) if len(values) else 0
 
 
 def widened(matrix: NDArray[Any], columns: int, fill: int = 0) -> NDArray[Any]:
@@ -58,7 +63,8 @@ class Batch:
         self._source_pages: Ints = np.zeros((rows, 1), np.int32)
         self._room = np.zeros(rows, np.int32)  # the tokens that its pages hold
         self._copy_from = np.full(rows, _NO_PAGE, np.int32)  # into the page that it is filling
-        self._beam_groups = 0
+        self._last_cached = np.zeros(rows, np.int32)  # with which it awaits its last token
+        self._beam_groups, self._ones = 0, np.ones(rows, np.int32)
 
     @property
     def slots(self) -> Slots:
@@ -70,6 +76,15 @@ class Batch:
     @staticmethod
     def slots_of(groups: Iterable[SequenceGroup]) -> Slots:
         return np.fromiter(chain.from_iterable([group.slots for group in groups]), np.intp)
+
+    @property
+    def has_beams(self) -> bool:
+        return self._beam_groups > 0
+
+    def unfinished(self, slots: Slots) -> Slots:
+        """Less those whose last token is being chosen."""
+        left: Slots = slots[self.cached[slots] < self._last_cached[slots]]
+        return left
 
     def still_taken(self, slots: Slots) -> Slots:
         taken: Slots = slots[self.lengths[slots] > 0]
@@ -103,7 +118,8 @@ class Batch:
             self.lengths[slot], self.cached[slot] = length, length - 1
             self.costs[slot] = sequence.cost
             self.widths[slot] = self.source_lengths[slot] = 0
-            self._room[slot], self._copy_from[slot] = self._room_in(pages, group), _NO_PAGE
+            self._room[slot], self._copy_from[slot] = pages * self._page_size, _NO_PAGE
+            self._last_cached[slot] = group.size.prompt + group.size.answer.most - 1
         for sequence in sequences:
             group.pages += sequence.pages
             sequence.pages = []
@@ -129,13 +145,14 @@ class Batch:
             group.last_token_time = self.token_times.item(beams[0])
         for slot in group.slots:
             del self._groups[slot]
-            self.lengths[slot], self.cached[slot] = 0, -1
+            self.lengths[slot], self.cached[slot], self._copy_from[slot] = 0, -1, _NO_PAGE
         self._free += group.slots
         self._beam_groups -= group.size.width > 1
         group.slots, self._slots = [], None
 
     def short_of_pages(self, slots: Slots) -> Iterable[SequenceGroup]:
         full = slots[self.cached[slots] >= self._room[slots]]
+        full = self.unfinished(full) if len(full) else full
         return dict.fromkeys([self._groups[slot] for slot in full.tolist()])
 
     def grow(self, group: SequenceGroup, is_alone: bool) -> bool:
@@ -148,7 +165,7 @@ class Batch:
             group.pages = [page for page in group.pages if page in used]
         if not pool.has_room(len(slots), is_alone):
             return False
-        self._pages, room = widened(self._pages, index + 2), self._room_in(index + 1, group)
+        self._pages, room = widened(self._pages, index + 2), (index + 1) * self._page_size
         for slot in slots:
             group.pages.append(page := pool.take())
             self._pages[slot, index], self._room[slot] = page, room
@@ -156,8 +173,6 @@ class Batch:
 
     def take_copies(self, slots: Slots) -> Ints:
         """Of the pages that beams have forked since they last ran."""
-        if not self._beam_groups:
-            return NO_COPIES
         forked = slots[self._copy_from[slots] != _NO_PAGE]
         index, filled = np.divmod(self.cached[forked], self._page_size)
         copies = np.array([self._copy_from[forked], self._pages[forked, index], filled]).T.copy()
@@ -165,15 +180,19 @@ class Batch:
         return copies
 
     def next_tokens(self, slots: Slots, drafts: Mapping[SequenceGroup, list[int]]) -> Packed:
-        """Each sequence's last token, and any draft after it."""
-        lengths = self.lengths[slots]
+        """Each sequence's last token, and any draft after it. One that is awaited is not right."""
+        cached = self.cached[slots]
         if drafts:
             fed = [self._with_draft(slot, drafts) for slot in slots.tolist()]
             tokens, counts = ints(chain.from_iterable(fed)), ints(map(len, fed))
-            lengths += counts - 1
         else:
-            tokens, counts = self.tokens[slots, lengths - 1], np.ones(len(slots), np.int32)
-        return Packed(tokens, counts, lengths, self._tables_of(self._pages, slots, lengths))
+            tokens, counts = self.tokens[slots, cached], self._ones[: len(slots)]
+        lengths = cached + counts
+        return Packed(tokens, counts, lengths, self.page_tables(slots, lengths))
+
+    def page_tables(self, slots: Slots, lengths: Ints, widest: int = 0) -> Ints:
+        self._pages = widened(self._pages, widest)
+        return self._tables_of(self._pages, slots, lengths, widest)
 
     def sources_seen(self, slots: Slots, targets: Packed) -> Packed:
         """The cross-attention of `next_tokens`."""
@@ -188,8 +207,9 @@ class Batch:
     def await_tokens(self, slots: Slots) -> None:
         """Their last tokens are in the step that is being submitted."""
         self.cached[slots] = lengths = self.lengths[slots]
-        longest = int(lengths.max(initial=0))
-        self.tokens = widened(self.tokens, longest + self._page_size + 1)  # a draft fits too
+        self.tokens = widened(
+            self.tokens, largest(lengths) + self._page_size + 1
+        )  # a draft fits too
 
     def append(self, slots: Slots | int, tokens: Ints | int) -> None:
         lengths = self.lengths[slots]
@@ -208,7 +228,7 @@ class Batch:
         own, inherited = self._pages[slots, index], self._pages[parents, index]
         self._copy_from[slots] = np.where(is_extra & (filled > 0), inherited, _NO_PAGE)
         inherited[is_extra] = own[heirs[slots] < 0]
-        longest, moves = int(lengths.max()), slots != parents
+        longest, moves = largest(lengths), slots != parents
         moved, sources = slots[moves], parents[moves]
         self.tokens[moved, :longest] = self.tokens[sources, :longest]
         width = longest // self._page_size
@@ -222,15 +242,10 @@ class Batch:
         self.tokens[slot, length : length + len(draft)] = draft  # for their rows' bans
         return [self.tokens.item(slot, length - 1), *draft]
 
-    def _tables_of(self, pages: Ints, slots: Slots, lengths: Ints) -> Ints:
-        widest = -(-int(lengths.max()) // self._page_size)
-        tables = pages[slots, :widest]
-        if len(slots) > 1 and widest > 1:
+    def _tables_of(self, pages: Ints, slots: Slots, lengths: Ints, widest: int = 0) -> Ints:
+        needed = -(-largest(lengths) // self._page_size)
+        tables = pages[slots, : (widest := max(widest, needed))]
+        if widest > 1 and (len(slots) > 1 or widest > needed):
             starts = np.arange(0, widest * self._page_size, self._page_size, dtype=np.int32)
-            np.copyto(tables, tables[:, :1], where=starts >= lengths[:, None])
+            return np.where(starts < lengths[:, None], tables, tables[:, :1])
         return tables
-
-    def _room_in(self, pages: int, group: SequenceGroup) -> int:
-        """A step may be planned while its last token is being chosen, which needs no page."""
-        room = pages * self._page_size
-        return room if room < group.size.prompt + group.size.answer.most - 1 else _ENOUGH

@@ -1,6 +1,7 @@
 """What a step will take, learned from the steps that have run."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -68,8 +69,9 @@ class StepCosts:
     def decode(self, width: Amount, length: Amount, source: Amount) -> Amount:
         """What the next token of so many sequences adds to a step. It takes arrays too."""
         _, token, row, _, key, pair = self.rates
-        seconds: Amount = width * (token + row + pair * (length + source) + key * length)
-        return seconds + key * source
+        each = token + row + pair * (length + source) + key * length
+        seconds: Amount = width * each + key * source
+        return seconds
 
     def time_to_prefill(self, decode_seconds: float, is_long: bool) -> float:
         """In a step that has so much decoding."""
@@ -95,7 +97,8 @@ class StepCosts:
             self._fit(now)
 
     def _fit(self, now: float) -> None:
-        new = np.array([(*_amounts(step), seconds) for step, seconds in self._unfitted])
+        steps, times = zip(*self._unfitted, strict=True)
+        new = np.array([*_amounts(steps), times], np.float64).T
         rates = np.array(self.rates)
         stalled = 0.0
         if self.steps > _FIRST_STEPS:
@@ -120,12 +123,15 @@ class StepCosts:
         self._unfitted, self._unfitted_seconds, self._fitted_at = [], 0.0, now
 
 
-def _amounts(step: Step) -> tuple[int, ...]:
-    """Of each thing that has a rate."""
-    sources, targets, cross = step.sources, step.targets, step.cross_attention
-    pairs = keys = 0
-    for packed in (sources, targets, cross):
-        if len(packed.counts):
-            pairs += int(packed.counts @ packed.lengths.astype(np.int64))
-            keys += 0 if packed is sources else int(packed.lengths.sum())
-    return 1, len(targets.tokens), len(step.rows), len(sources.tokens), keys, pairs
+def _amounts(steps: Sequence[Step]) -> list[Any]:
+    """Of each thing that has a rate, in each step."""
+    parts = [p for step in steps for p in (step.targets, step.cross_attention, step.sources)]
+    counts = np.concatenate([part.counts for part in parts]).astype(np.float64)
+    lengths = np.concatenate([part.lengths for part in parts])
+    owners = np.arange(len(parts)).repeat([len(part.counts) for part in parts])
+    tokens, keys, pairs = (
+        np.bincount(owners, each, len(parts)).reshape(-1, 3)
+        for each in (counts, lengths, counts * lengths)
+    )
+    rows, read = [len(step.rows) for step in steps], keys[:, :2].sum(axis=1)
+    return [[1] * len(steps), tokens[:, 0], rows, tokens[:, 2], read, pairs.sum(axis=1)]

@@ -2,6 +2,7 @@
 
 import math
 
+from octavo.engine.jobs import Caller
 from octavo.engine.scheduling.batch import Batch
 from octavo.engine.scheduling.costs import WITH_PREFILL
 from octavo.engine.scheduling.forecast import Forecast, JobSize
@@ -23,6 +24,7 @@ class Pacing:
         self._batch = batch
         self._shares, self._forecast, self._costs, self._now = shares, forecast, forecast.costs, now
         self._needs: dict[Flow[SequenceGroup], list[tuple[float, float]]] = {}
+        self._bounds: dict[Flow[SequenceGroup], tuple[int, float]] = {}  # most steps, first due
         self._prefill = 0.0
 
     def is_hurried(self, flow: Flow[SequenceGroup]) -> bool:
@@ -31,6 +33,8 @@ class Pacing:
         return not self.can_bear(flow, max(step, self._costs.step_seconds))
 
     def can_bear(self, flow: Flow[SequenceGroup], step_seconds: float) -> bool:
+        if self._has_ample_time(flow, step_seconds, 0):
+            return True
         return all(steps * step_seconds <= left for steps, left in self._needs_of(flow))
 
     def is_hopeless(self, group: SequenceGroup, size: JobSize) -> bool:
@@ -49,15 +53,16 @@ class Pacing:
         flow, batch = call.flow, self._costs.batch_seconds
         if not flow.running or not self._costs.steps:
             return True
-        needs, caution = self._needs_of(flow), 1
+        own, caution = [], 1
         if flow.decode_seconds + decode > batch:
             if flow.decode_seconds + decode > MOST_BATCHES * batch:
                 return False
             if not flow.owes(call):
                 if call.running:
                     return False
-                needs, caution = [*needs, self._need_of(call.next)], 2
+                own, caution = [self._need_of(call.next)], 2
         step, delay = caution * self._step_of(flow, decode), self._prefill + prefill
+        needs = own if self._has_ample_time(flow, step, delay) else own + self._needs_of(flow)
         much_longer = _MUCH_LONGER * self._forecast.lengths.mean(call.next.size.answer)
         return all(delay + steps * step <= left or steps > much_longer for steps, left in needs)
 
@@ -65,6 +70,12 @@ class Pacing:
         flow = self._shares.call_of(group).flow
         flow.decode_seconds += decode
         self._prefill += prefill
+        if flow in self._bounds:
+            steps, due = self._bounds[flow]
+            self._bounds[flow] = (
+                max(steps, group.size.answer.most),
+                min(due, self._due(group.caller)),
+            )
         if flow in self._needs:
             self._needs[flow] += self._within_reach(flow, [self._need_of(group)])
 
@@ -73,6 +84,20 @@ class Pacing:
         fixed, flows = self._costs.rates.step + added, self._shares.flows
         shared = fixed + sum([each.decode_seconds for each in flows])
         return min(shared, (fixed + flow.decode_seconds) * self._shares.stretch(flow))
+
+    def _has_ample_time(self, flow: Flow[SequenceGroup], step: float, delay: float) -> bool:
+        """Whether its longest answer would end by its first deadline, which is quick to tell."""
+        if flow not in self._bounds:
+            due = math.inf
+            if self._shares.has_deadlines(flow):
+                due = min([self._due(call.caller) for call in flow.running_calls], default=due)
+            most = [group.size.answer.most for group in flow.running] if due < math.inf else ()
+            self._bounds[flow] = max(most, default=0), due
+        steps, due = self._bounds[flow]
+        return self._now + self._costs.pace * (delay + steps * step) <= due
+
+    def _due(self, caller: Caller) -> float:
+        return (1 - _MARGIN) * self._shares.due(caller) + _MARGIN * caller.arrival
 
     def _needs_of(self, flow: Flow[SequenceGroup]) -> list[tuple[float, float]]:
         if flow not in self._needs:
@@ -83,8 +108,7 @@ class Pacing:
 
     def _need_of(self, group: SequenceGroup) -> tuple[float, float]:
         """The steps that it is likely to need, and the predicted seconds that it has for them."""
-        due, arrival = self._shares.due(group.caller), group.caller.arrival
-        left = (1 - _MARGIN) * (due - arrival) + arrival - self._now
+        left = self._due(group.caller) - self._now
         steps = self._forecast.lengths.tokens_left(group.size.answer, self._batch.generated(group))
         return steps, left / self._costs.pace
 

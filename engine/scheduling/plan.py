@@ -1,7 +1,7 @@
 """A step while it is being put together.
 
-It may be planned while the step before it runs. So it names the sequences that decode, and their
-tokens are read only when it is packed.
+It may be planned and laid out while the step before it runs. Only the tokens that this one chooses
+are left, to be filled in when it is packed.
 """
 
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ from octavo.engine.backend import Limits
 from octavo.engine.scheduling.batch import NO_SLOTS, Batch, Slots
 from octavo.engine.scheduling.groups import SequenceGroup
 from octavo.engine.scheduling.page_tables import PageTables
-from octavo.engine.step import NO_INTS, Ints, Packed, Packer, Step, ints
+from octavo.engine.step import NO_COPIES, NO_INTS, Ints, Packed, Packer, Selection, Step, ints
 
 
 class Rows(NamedTuple):
@@ -30,7 +30,9 @@ class Plan:
         self.admitted: dict[SequenceGroup, int] = {}  # with the tokens that were found in the cache
         self.joined: dict[SequenceGroup, list[int]] = {}  # with their last tokens' places in chunks
         self.preempted = 0  # for want of pages
-        self._decoding = NO_SLOTS
+        self._decoding = self._awaiting = NO_SLOTS
+        self._step = Step()
+        self.rows = Rows()
         self._drafts: Mapping[SequenceGroup, list[int]] = {}
         self._chunks, self._cross_attention = Packer(), Packer()
         self._limits, self._tables, self._batch = limits, tables, batch
@@ -75,13 +77,12 @@ class Plan:
             self.joined[group] = last_tokens
             self._batch.join(group)
 
-    def pack(self) -> tuple[Step, Rows]:
-        """Leaves out the rows of groups that have ended since. The step lacks its selection."""
-        batch, step = self._batch, Step(sources=self.sources.packed())
-        slots = awaiting = batch.still_taken(self._decoding)
+    def lay_out(self) -> None:
+        """A group that ends between this and `pack` keeps its rows, and their choice is dropped."""
+        batch = self._batch
+        slots = self._awaiting = self._decoding = batch.unfinished(self._decoding)
         targets = cross_attention = Packed()
         if len(slots):
-            step = step._replace(copies=batch.take_copies(slots))
             targets = batch.next_tokens(slots, self._drafts)
             if batch.source_lengths[slots[0]]:
                 cross_attention = batch.sources_seen(slots, targets)
@@ -90,16 +91,34 @@ class Plan:
             ends = targets.counts.cumsum(dtype=np.int32)
             slots = slots.repeat(targets.counts)
             lengths = rows + (lengths + 1 - ends).repeat(targets.counts)
-        if joined := [(group, last) for group, last in self.joined.items() if group.slots]:
+        if joined := self.joined.items():
             new = np.array([slot for group, last in joined for slot in group.slots[: len(last)]])
             places = ints(len(rows) + place for _, last in joined for place in last)
             rows, slots = np.concatenate([rows, places]), np.concatenate([slots, new])
             lengths = np.concatenate([lengths, batch.lengths[new]])
-            awaiting = slots
-        batch.await_tokens(awaiting)
-        step = step._replace(
-            targets=targets.followed_by(self._chunks.packed()),
-            cross_attention=cross_attention.followed_by(self._cross_attention.packed()),
-            rows=rows,
-        )
-        return step, Rows(slots, lengths, bool(self._drafts))
+            self._awaiting = np.concatenate([self._decoding, batch.slots_of(self.joined)])
+        if self._chunks.tokens:
+            targets = targets.followed_by(self._chunks.packed())
+            cross_attention = cross_attention.followed_by(self._cross_attention.packed())
+            if len(cross_attention.counts):  # one array, so that both are filled in
+                cross_attention = cross_attention._replace(tokens=targets.tokens)
+        sources = self.sources.packed()
+        self._step = Step(NO_COPIES, sources, NO_INTS, targets, cross_attention, rows)
+        self.rows = Rows(slots, lengths, bool(self._drafts))
+
+    def fill_in(self) -> bool:
+        """What has been chosen since it was laid out. False if nothing is left to run."""
+        batch, slots, targets = self._batch, self._decoding, self._step.targets
+        if count := len(slots):
+            lengths = targets.lengths[:count]
+            targets.tokens[:count] = batch.tokens[slots, lengths - 1]
+            if batch.has_beams:
+                targets.tables[:count] = batch.page_tables(slots, lengths, targets.tables.shape[1])
+        self._awaiting = batch.still_taken(self._awaiting)
+        return bool(len(self._awaiting) or self._chunks.tokens)
+
+    def pack(self, selection: Selection) -> Step:
+        batch, (_, *parts, _) = self._batch, self._step
+        copies = batch.take_copies(self._decoding) if batch.has_beams else NO_COPIES
+        batch.await_tokens(self._awaiting)
+        return Step._make([copies, *parts, selection])

@@ -46,7 +46,7 @@ class Flow(Generic[W]):
         self.weight = float(self.rank)  # the keys of a priority share its weight
         self.served = 0.0  # seconds, over its weight
         self.decode_seconds = 0.0  # that a token for each of its running jobs takes
-        self.calls = 0
+        self.calls = self.timed_calls = 0  # the second have deadlines
         self.running: dict[W, None] = {}  # in the order of their turns
         self.running_calls: dict[CallShare[W], None] = {}
         self.idle: OrderedDict[CallShare[W], None] = OrderedDict()  # with no job running
@@ -93,6 +93,13 @@ class Shares(Generic[W]):
         if caller.deadline < math.inf:
             return min(caller.deadline, self.closing)
         return min(caller.arrival + self.patience.get(caller.key, math.inf), self.closing)
+
+    def has_deadlines(self, flow: Flow[W]) -> bool:
+        """Whether any of its calls may be due."""
+        return (
+            flow.timed_calls > 0
+            or min(self.patience.get(flow.key, math.inf), self.closing) < math.inf
+        )
 
     def add(self, work: W) -> None:
         call = self._calls.get(work.caller) or self._open(work.caller)
@@ -211,12 +218,14 @@ class Shares(Generic[W]):
             self.flows.append(flow)
             _share_weights(self.flows)
         flow.calls += 1
+        flow.timed_calls += caller.deadline < math.inf
         self._calls[caller] = call = CallShare(caller, flow)
         return call
 
     def _close(self, call: CallShare[W]) -> None:
         del self._calls[call.caller]
         call.flow.calls -= 1
+        call.flow.timed_calls -= call.caller.deadline < math.inf
         if not call.flow.calls:
             self.flows.remove(call.flow)
             self._clock = max(self._clock, call.flow.served)

@@ -64,7 +64,7 @@ class Searches:
         if len(slots) > self.few_rows and not rows.has_drafts:
             is_plain = is_awaited & (rows.lengths < self._wake_lengths[slots])
             shapes = self._shapes[slots]
-            for shape in set(shapes[is_plain].tolist()) if shapes.any() else (0,):
+            for shape in set(shapes[is_plain].tolist()) if self._batch.has_beams else (0,):
                 (own,) = (is_plain & (shapes == shape)).nonzero()
                 if shape:
                     columns, width = divmod(shape, _MOST_BEAMS)

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from octavo.engine.scheduling.batch import Batch, Slots, widened
+from octavo.engine.scheduling.batch import Batch, Slots, largest, widened
 from octavo.engine.scheduling.plan import Rows
 from octavo.engine.search.base import Search
 from octavo.engine.search.single import SingleSearch
@@ -11,6 +11,7 @@ from octavo.engine.step import NO_PAIRS, Ints, RowSettings, Selection
 
 _UNIFORM = RowSettings._fields.index("uniform")
 _SAMPLES, _PENALIZES, _HAS_MINIMUM, _BANS_REPEATS, _IS_MASKED = (1 << bit for bit in range(5))
+_READS_TOKENS = _PENALIZES | _BANS_REPEATS | _IS_MASKED
 _DRAWS = 64  # that are kept ready for a sequence
 _NO_TOKEN = -1
 
@@ -65,19 +66,24 @@ class Selector:
         is_end: NDArray[np.bool_] = (self._end_tokens[slots] == tokens[..., None]).any(axis=-1)
         return is_end
 
+    def reads_tokens(self, rows: Rows) -> bool:
+        """If not, it can select before the rows' last tokens are known."""
+        return bool(np.count_nonzero(self._features[rows.slots] & _READS_TOKENS))
+
     def select(self, rows: Rows) -> Selection:
         slots, lengths, _ = rows
         features, settings = self._features[slots], self._settings[slots]
-        candidates = int(self._candidates[slots].max(initial=1))
-        if not (wanted := int(np.bitwise_or.reduce(features))):
-            return Selection(settings, candidates=candidates)
+        candidates = largest(self._candidates[slots]) or 1
+        if not np.count_nonzero(features):
+            return Selection(settings, NO_PAIRS, NO_PAIRS, (), candidates)
+        wanted = int(np.bitwise_or.reduce(features))
         penalized, bans, masks = NO_PAIRS, [], []
         if wanted & _SAMPLES:
             (own,) = (features & _SAMPLES).nonzero()
             settings[own, _UNIFORM] = self._draw(slots[own], lengths[own])
         if wanted & _PENALIZES:
             (own,) = (features & _PENALIZES).nonzero()
-            history = self._batch.tokens[slots[own], : lengths[own].max()]
+            history = self._batch.tokens[slots[own], : largest(lengths[own])]
             is_known = np.arange(history.shape[1]) < lengths[own, None]
             penalized = _pairs(own.repeat(lengths[own]), history[is_known])
         if wanted & _HAS_MINIMUM:
@@ -86,13 +92,13 @@ class Selector:
             bans.append(_pairs(own, ends[own, column]))
         if wanted & _BANS_REPEATS:
             (own,) = (features & _BANS_REPEATS).nonzero()
-            history = self._batch.tokens[slots[own], : lengths[own].max()]
+            history = self._batch.tokens[slots[own], : largest(lengths[own])]
             which, tokens = repeating_tokens(history, lengths[own], self._ngram_sizes[slots[own]])
             bans.append(_pairs(own[which], tokens))
         for row in (features & _IS_MASKED).nonzero()[0].tolist() if wanted & _IS_MASKED else ():
-            constraint = self._searches[slots.item(row)].job.constraint
-            assert constraint
-            masks.append((row, constraint.mask))
+            search = self._searches.get(slots.item(row))  # unless it has just ended
+            if search and search.job.constraint:
+                masks.append((row, search.job.constraint.mask))
         banned = np.concatenate([NO_PAIRS, *bans])
         if len(bans) > 1:
             banned = banned[banned[:, 0].argsort(kind="stable")]
@@ -100,10 +106,9 @@ class Selector:
 
     def _draw(self, slots: Slots, lengths: Ints) -> NDArray[np.float32]:
         for slot in slots[lengths - self._drawn_from[slots] >= _DRAWS].tolist():
-            search = self._searches[slot]
-            assert isinstance(search, SingleSearch)
-            self._draws[slot] = search.draws(search.generated, _DRAWS)
-            self._drawn_from[slot] = self._batch.lengths[slot]
+            self._drawn_from[slot] = length = lengths.item((slots == slot).argmax())
+            if isinstance(search := self._searches.get(slot), SingleSearch):
+                self._draws[slot] = search.draws(length - len(search.job.prompt), _DRAWS)
         draws: NDArray[np.float32] = self._draws[slots, lengths - self._drawn_from[slots]]
         return draws
 

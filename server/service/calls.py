@@ -18,6 +18,7 @@ from octavo.server.warnings import CallWarning
 
 ID_HEADER = "x-request-id"
 _CALLERS_ID = re.compile(r"[\w.:/+=@-]{1,128}", re.ASCII)
+_MOMENTS = "queue_ms", "first_token_ms", "total_ms"
 _LOGGED_PROMPTS, _LOGGED_CHARACTERS = 16, 1000
 
 
@@ -58,7 +59,6 @@ class Call:
     def summary(self) -> dict[str, str | int | float]:
         """Of a call that has ended. The caller chose only its id, and perhaps an unknown field."""
         usage = self.usage
-        moments = {"queue": usage.started, "first_token": usage.first_token, "total": self.end}
         fields: dict[str, str | int | float] = {
             "id": self.id,
             "method": self.method,
@@ -77,11 +77,13 @@ class Call:
             "output_tokens": usage.output_tokens,
             "warnings": len(self.warnings),
         }
-        return {name: value for name, value in fields.items() if value} | {
-            f"{name}_ms": round(1000 * (moment - self.arrival), 1)
-            for name, moment in moments.items()
-            if moment < math.inf
-        }
+        fields = {name: value for name, value in fields.items() if value}
+        for name, moment in zip(
+            _MOMENTS, (usage.started, usage.first_token, self.end), strict=True
+        ):
+            if moment < math.inf:
+                fields[name] = round(10_000 * (moment - self.arrival)) / 10
+        return fields
 
     def excerpts(self) -> list[str]:
         return [_text_of(prompt)[:_LOGGED_CHARACTERS] for prompt in self.prompts[:_LOGGED_PROMPTS]]

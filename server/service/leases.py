@@ -1,11 +1,10 @@
 """What the service lends a task: its model's replicas, in waves, and the lanes."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from octavo.engine.jobs import Caller, DeadlinePassedError, J, Update
 from octavo.model.token_windows import interruptible
@@ -55,7 +54,8 @@ class TaskLease:
         return await self.work(partial(task.prepare, self.caller))
 
     async def work(self, function: Callable[[], T]) -> T:
-        lane = self.task.input_lane
+        if (lane := self.task.input_lane) == "loop":
+            return function()
         lane = "bulk" if lane == "worker" and self.call.size > _BULK_BYTES else lane
         try:
             return await self.run_on(lane, partial(self._interruptibly, function))
@@ -66,14 +66,9 @@ class TaskLease:
     async def run_on(self, lane: Lane, work: Callable[[], T]) -> T:
         return await self.lanes.run(lane, work, self.task.model.name)
 
-    @contextmanager
-    def submit(self, jobs: list[J]) -> Iterator[AsyncIterator[list[Update[J]]]]:
-        self.count_input(sum(job.input_tokens for job in jobs))
-        mailbox = Mailbox[J](self.call.usage)
-        try:
-            yield self._in_waves(jobs, mailbox)
-        finally:
-            self.engines.cancel(mailbox)
+    def submit(self, jobs: list[J]) -> "_Waves[J]":
+        self.count_input(sum([job.input_tokens for job in jobs]))
+        return _Waves(self, jobs)
 
     async def complete(self, task: Task[Result]) -> Result:
         await self.prepare(task)
@@ -92,15 +87,32 @@ class TaskLease:
         if self._is_abandoned:
             raise DeadlinePassedError
 
-    async def _in_waves(self, jobs: list[J], mailbox: Mailbox[J]) -> AsyncIterator[list[Update[J]]]:
-        """As jobs end, others take their places. So the batch stays full to the last."""
-        sent = 0
-        while sent < len(jobs) or mailbox.unfinished:
-            running, places = len(mailbox.unfinished), 1
-            if len(jobs) > 1 and not self.refusal:
-                places = self.queue.resize(self.call.held, running, running + len(jobs) - sent)
-            if wave := jobs[sent : sent + max(0, places - running)]:
-                self.parts = self.parts or self.pool.choose(wave[0], len(jobs), self.caller)
-                self.engines.submit(self.pool, self.parts, wave, mailbox)
-                sent += len(wave)
-            yield await mailbox.take()
+
+class _Waves(Generic[J]):
+    """As jobs end, others take their places. So the batch stays full to the last."""
+
+    def __init__(self, lease: TaskLease, jobs: list[J]) -> None:
+        self._lease, self._jobs, self._sent = lease, jobs, 0
+        self._mailbox: Mailbox[J] = Mailbox(lease.call.usage)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._lease.engines.cancel(self._mailbox)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    def __anext__(self) -> Awaitable[list[Update[J]]]:
+        lease, jobs, sent = self._lease, self._jobs, self._sent
+        running, places = len(self._mailbox.unfinished), 1
+        if sent == len(jobs) and not running:
+            raise StopAsyncIteration
+        if len(jobs) > 1 and not lease.refusal:
+            places = lease.queue.resize(lease.call.held, running, running + len(jobs) - sent)
+        if wave := jobs[sent : sent + max(0, places - running)]:
+            lease.parts = lease.parts or lease.pool.choose(wave[0], len(jobs), lease.caller)
+            lease.engines.submit(lease.pool, lease.parts, wave, self._mailbox)
+            self._sent += len(wave)
+        return self._mailbox.take()

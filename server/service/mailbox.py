@@ -27,7 +27,7 @@ class Mailbox(Generic[J]):
         self._usage = usage
         self.unfinished: set[J] = set()
         self._updates: list[Update[J]] = []
-        self._has_updates = asyncio.Event()
+        self._waiter: asyncio.Future[None] | None = None
 
     def receive(self, update: Update[J]) -> None:
         usage = self._usage
@@ -39,12 +39,14 @@ class Mailbox(Generic[J]):
                 usage.finish_reasons.add(output.finish_reason)
         usage.cached_tokens += update.cached_tokens if update.is_last else 0
         self._updates.append(update)
-        self._has_updates.set()
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
 
     async def take(self) -> list[Update[J]]:
         """Waits for updates, and gives all that have come. It raises if a job has failed."""
-        await self._has_updates.wait()
-        self._has_updates.clear()
+        if not self._updates:
+            self._waiter = asyncio.get_running_loop().create_future()
+            await self._waiter
         updates, self._updates = self._updates, []
         for update in updates:
             if update.error:

@@ -133,22 +133,26 @@ class Generate(Task[list[Piece]]):
                 for update in updates:
                     for index, output in enumerate(update.outputs, self.jobs[update.job]):
                         self._gather(index, update, output, pieces)
-                        await self._share_loop(len(output.tokens))
+                        if self._has_had_turn(len(output.tokens)):
+                            await asyncio.sleep(0)
                 if not self._stream_to:
                     self._whole += pieces.values()
                     continue
                 for piece in pieces.values():
                     await self._stream_to(piece)
-                    await self._share_loop(sum(1 + len(entry.top) for entry in piece.logprobs))
+                    if piece.logprobs and self._has_had_turn(
+                        sum(1 + len(each.top) for each in piece.logprobs)
+                    ):
+                        await asyncio.sleep(0)
 
     def finish(self) -> list[Piece]:
         return sorted(self._whole, key=lambda piece: piece.index)
 
-    async def _share_loop(self, tokens: int) -> None:
+    def _has_had_turn(self, tokens: int) -> bool:
         self._tokens_this_turn += tokens
-        if self._tokens_this_turn > _TOKENS_A_TURN:
+        if has_had_turn := self._tokens_this_turn > _TOKENS_A_TURN:
             self._tokens_this_turn = 0
-            await asyncio.sleep(0)
+        return has_had_turn
 
     def _gather(
         self, index: int, update: Update[Job], output: Output, pieces: dict[int, Piece]

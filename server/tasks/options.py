@@ -36,6 +36,8 @@ INHERITED = OPTION_FIELDS.keys() & GenerationDefaults.model_fields.keys()
 
 def structures(options: Options) -> list[tuple[str, str | Sequence[str]]]:
     """Each field that constrains the output, with its value."""
+    if options.json_schema is None and options.regex is None and not options.choices:
+        return []
     given = ((name, getattr(options, name)) for name in STRUCTURES)
     return [(name, value) for name, value in given if value or value == ""]
 
@@ -133,7 +135,9 @@ def _check(options: Options) -> None:
     if options.top_p == 0:
         raise invalid("top_p", "must be above 0")
     limits.check_count("stop", options.stop, limits.MAX_STOP_STRINGS, least=0)
-    if not all(0 < len(text) <= limits.MAX_STOP_CHARACTERS for text in options.stop):
+    if options.stop and not all(
+        0 < len(text) <= limits.MAX_STOP_CHARACTERS for text in options.stop
+    ):
         raise invalid("stop", f"each must have from 1 to {limits.MAX_STOP_CHARACTERS} characters")
 
 

@@ -1,7 +1,6 @@
 """A served model as a translator of sentences, in one direction and with one call's options."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
@@ -135,8 +134,8 @@ class SentenceModel:
         """An inherited maximum would cut a long sentence, and let a short one ramble."""
         if not self._options.max_tokens:
             wanted = max(3 * len(source) + 32, decoding.min_tokens)
-            decoding = replace(
-                decoding, max_tokens=min(wanted, self._model.manifest.context_length - 1)
+            decoding = decoding._replace(
+                max_tokens=min(wanted, self._model.manifest.context_length - 1)
             )
         if (first := self._direction.first_token) is not None:
             decoding = decoding._replace(forced_first_token=first)

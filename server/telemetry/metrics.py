@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
-from functools import partial
+from functools import cache, partial
 from itertools import accumulate, product
 from statistics import fmean
 from typing import get_args
@@ -142,6 +142,10 @@ class Metrics(Collector):
             buckets=stats.SECONDS,
             registry=self.registry,
         )
+        self._calls_of, self._durations_of = (
+            cache(self._calls.labels),
+            cache(self._durations.labels),
+        )
 
     def watch(self, service: Service, tasks_by_method: Mapping[str, str | None]) -> None:
         self._models, self._queues = service.models.values(), service.queues
@@ -160,9 +164,9 @@ class Metrics(Collector):
                 self._durations.labels(model.name, method)
 
     def count_call(self, model: str, method: str, status: str, seconds: float) -> None:
-        self._calls.labels(model, method, status).inc()
+        self._calls_of(model, method, status).inc()
         if status == "OK":
-            self._durations.labels(model, method).observe(seconds)
+            self._durations_of(model, method).observe(seconds)
 
     def count_refusal(self, model: str, reason: str) -> None:
         self._refusals.labels(model, reason).inc()

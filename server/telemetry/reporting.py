@@ -1,6 +1,7 @@
 """Reports each call that ends: to the metrics, to the log, and to its trace."""
 
 import logging
+import time
 from collections import Counter
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
     from octavo.server.telemetry.tracing import Tracing
 
 logger = logging.getLogger(__name__)
+
+_CALL_RECORD = logging.LogRecord(logger.name, logging.INFO, "", 0, "Call", None, None)
 
 
 def open_tracing(settings: Settings) -> "Tracing | None":
@@ -48,7 +51,7 @@ class Reporter:
             fields["trace_id"] = trace_id
         if self._logs_prompts:
             fields["prompts"] = call.excerpts()
-        # Not `logger.info`, which would walk the stack for a line number that is never shown.
-        record = logging.LogRecord(logger.name, logging.INFO, "", 0, "Call", None, None)
-        record.fields = fields
+        # Not `logger.info`, which would work out a line number and more that is never shown.
+        record = object.__new__(logging.LogRecord)
+        vars(record).update(vars(_CALL_RECORD), created=time.time(), fields=fields)
         logger.handle(record)

@@ -19,5 +19,9 @@ async def within(seconds: float, transfer: Awaitable[T], spent: float = 0) -> T:
         async with asyncio.timeout(seconds - spent):
             return await transfer
     except TimeoutError as error:
-        message = f"One message took the client over {seconds:g} s, the server's --client-timeout"
-        raise CallError("CLIENT_STALLED", message) from error
+        raise client_stalled(seconds) from error
+
+
+def client_stalled(seconds: float) -> CallError:
+    message = f"One message took the client over {seconds:g} s, the server's --client-timeout"
+    return CallError("CLIENT_STALLED", message)

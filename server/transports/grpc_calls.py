@@ -19,8 +19,10 @@ from octavo.proto.v1 import inference_pb2 as pb
 from octavo.server.errors import CallError
 from octavo.server.service.calls import ID_HEADER, Call
 from octavo.server.service.service import Service
-from octavo.server.transports import methods, within
+from octavo.server.transports import methods
+from octavo.server.transports.client_waits import ClientWaits
 from octavo.server.transports.failures import let_go, spread
+from octavo.server.transports.gathering import Gathering
 
 Context = grpc.aio.ServicerContext[bytes, bytes]
 
@@ -40,7 +42,7 @@ class _Exchange:
     call: Call
     context: Context
     connection: str
-    client_timeout: float
+    waits: ClientWaits
     _first_write: asyncio.Future[None] | None = None
 
     async def receive(self, kind: type[Message]) -> Any:
@@ -80,7 +82,7 @@ class _Exchange:
 
     async def _waiting_for_client(self, transfer: Awaitable[Any]) -> Any:
         try:
-            return await within(self.client_timeout, transfer)
+            return await self.waits.within_timeout(transfer)
         except grpc.aio.InternalError as error:  # how a hang-up ends a blocked write
             raise asyncio.CancelledError from error
 
@@ -92,11 +94,15 @@ def add_methods(server: grpc.aio.Server, service: Service, client_timeout: float
     still counts against the queue.
     """
 
+    gathering, waits = Gathering(), ClientWaits(client_timeout)
+
     def handler(name: str) -> "grpc.RpcMethodHandler[bytes, bytes]":
         kind = getattr(pb, f"{name}Request")
 
         async def answer(exchange: _Exchange) -> None:
             with service.serving(exchange.call):
+                if turn := gathering.turn(exchange.call.arrival, service.open_calls):
+                    await turn
                 request = exchange.receive(kind)
                 if name == methods.STREAM:
                     await methods.stream(service, exchange.call, request, exchange.send)
@@ -109,7 +115,7 @@ def add_methods(server: grpc.aio.Server, service: Service, client_timeout: float
         async def handle(_: object, context: Context) -> None:
             timeout, peer = context.time_remaining(), context.peer()
             call = Call.arriving(name, headers_of(context), timeout, _host_of(peer))
-            exchange = _Exchange(service, call, context, peer, client_timeout)
+            exchange = _Exchange(service, call, context, peer, waits)
             context.set_trailing_metadata(((ID_HEADER, call.id),))
             try:
                 await answer(exchange)

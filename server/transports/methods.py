@@ -97,8 +97,8 @@ async def stream(
     request: Awaitable[pb.GenerateStreamRequest],
     send: Callable[[Message], Awaitable[None]],
 ) -> None:
-    async def send_piece(piece: Piece) -> None:
-        await send(_with_model_and_digest(METHODS[STREAM].write(piece), call))
+    def send_piece(piece: Piece) -> Awaitable[None]:
+        return send(_with_model_and_digest(METHODS[STREAM].write(piece), call))
 
     task = _make_task(service, call, await request, stream_to=send_piece)
     await service.run(call, task, lambda _: None)
@@ -113,7 +113,8 @@ def _make_task(service: Service, call: Call, request: Any, **more: Any) -> Task[
 
 def _write_reply(method: Method, task: Task[Any], result: Any) -> Message:
     reply: Any = method.write(result)
-    reply.warnings.extend(messages.write_warnings(task.warnings))
+    if task.warnings:
+        reply.warnings.extend(messages.write_warnings(task.warnings))
     written: Message = reply
     return written
 

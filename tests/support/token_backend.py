@@ -78,7 +78,7 @@ class TokenBackend(Backend):
 
     def _contexts(self, packed, causal):
         return [
-            [self.slots[pages[position // PAGE], position % PAGE] for position in range(end)]
+            [self.slots.get((pages[position // PAGE], position % PAGE)) for position in range(end)]
             for count, length, pages in zip(
                 packed.counts, packed.lengths, packed.tables, strict=True
             )
