@@ -102,7 +102,7 @@ class BaseEngine(ABC, Generic[J]):
         return self._take_updates()
 
     def time_step(self, seconds: float, elapsed: float) -> None:
-        """What the collected step took, alone and with the wait for its turn."""
+        """What the last collected step took, alone and with the wait for its turn."""
         step, self._collected = self._collected, None
         if step is not None:
             self.forecast.costs.observe(step, seconds, elapsed, self.clock())

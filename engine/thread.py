@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
@@ -18,7 +19,7 @@ logger = logging.getLogger(__name__)
 
 # A streamed message costs about 0.1 ms of CPU, so a busy server joins tokens into fewer of them.
 _PACE_PER_STREAM = 0.003
-_SLOWEST_PACE = 0.04  # which with a step's length keeps chunks within 50 ms
+_SLOWEST_PACE = 0.035  # which leaves time to deliver a chunk within 50 ms of the last
 _BATCHES_A_PACE = 8  # at most, since the event loop is faster at several chunks at once
 # With fewer jobs a step is planned in no time, and planning it early would make a new job wait.
 _OVERLAP_JOBS = 16
@@ -50,7 +51,9 @@ class EngineThread:
         self.step_started = math.inf  # while it is in a step
         self._time_used = dict.fromkeys(engines, 0.0)
         self._reported = dict.fromkeys(engines, 0.0)  # up to when its streams have
-        self._updates: list[Update[Any]] = []  # which may wait until the next step is under way
+        # What is left to do for the last step, which may wait until the next is under way.
+        self._updates: list[Update[Any]] = []
+        self._timing: Callable[[], None] | None = None
         self._is_stopping = False
         self._last_turn: dict[BaseEngine[Any], float] = {}  # its end, for those that stayed busy
         self._deliver, self._give_up = deliver, give_up
@@ -97,9 +100,10 @@ class EngineThread:
             self._time_used[engine] += (ended - started) / weight
             if not engine.backend.is_asynchronous:
                 self._report_streams(engine, all_or_none=True)
+            elapsed = ended - self._last_turn.pop(engine, started)
+            self._timing = partial(engine.time_step, ended - started, elapsed)
             if not self._overlaps(engine):
                 self._flush()
-            engine.time_step(ended - started, ended - self._last_turn.pop(engine, started))
             if engine.is_busy:
                 self._last_turn[engine] = ended
         self._flush()
@@ -112,6 +116,9 @@ class EngineThread:
         if self._updates:
             updates, self._updates = self._updates, []
             self._deliver(updates)
+        if self._timing:
+            self._timing()
+            self._timing = None
 
     def _report_streams(self, engine: BaseEngine[Any], all_or_none: bool) -> None:
         """So many that each reports once in the pace."""

@@ -1,7 +1,6 @@
 """Starts the server, watches it, and drains it on a signal."""
 
 import asyncio
-import gc
 import logging
 import os
 import signal
@@ -11,12 +10,14 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack
 from typing import Any, NoReturn
 
+import uvloop
+
 from octavo.engine.backends.cpu.library import library_path, resolve_kernels
 from octavo.engine.backends.opening import open_backend
 from octavo.export.store import BundleStore
 from octavo.server.errors import EngineError, StartError
 from octavo.server.models.finding import find_bundles
-from octavo.server.models.heap import keep_heap_small
+from octavo.server.models.heap import collect_seldom, keep_heap_small
 from octavo.server.models.loading import OpenBackend
 from octavo.server.models.registry import Registry
 from octavo.server.service.keys import ApiKeys
@@ -42,7 +43,7 @@ def serve(settings: Settings, open_backend: OpenBackend = open_backend) -> None:
     """Serves until SIGTERM or SIGINT."""
     raise_file_limit()
     try:
-        asyncio.run(_serve(settings, open_backend))
+        uvloop.run(_serve(settings, open_backend))
     except (MemoryError, RuntimeError) as error:
         if isinstance(error, RuntimeError) and "can't start new thread" not in str(error):
             raise
@@ -72,7 +73,7 @@ async def _serve(settings: Settings, open_backend: OpenBackend) -> None:
         finally:
             stack.push_async_callback(http_server.stop)  # its calls end before the service does
         metrics.watch(service, {name: method.task.name for name, method in METHODS.items()})
-        gc.freeze()  # collections stop every stream, so spare them all that was loaded
+        collect_seldom()
         keep_heap_small(until=(has_stopped := threading.Event()))
         stack.callback(has_stopped.set)
 

@@ -1,6 +1,7 @@
-"""Has glibc give freed memory back, which it would keep for each thread that once used it."""
+"""Tunes the garbage collector, and has glibc give back the freed memory that it would keep."""
 
 import ctypes
+import gc
 import platform
 import re
 import threading
@@ -12,12 +13,19 @@ from octavo.engine.backends.cgroups import read
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # from malloc.h
 _LARGE = 4 * 2**20
 _CHECK_SECONDS, _TRIM_SECONDS = 1, 30
+_YOUNG_OBJECTS = 8000  # at Python's 700, a busy server walks each call's objects several times
 
 
 def anonymous_bytes() -> int:
     """This process's memory that no file backs, or 0 where the system does not say."""
     found = re.search(r"RssAnon:\s*(\d+)", read(Path("/proc/self/status")))
     return 1024 * int(found[1]) if found else 0
+
+
+def collect_seldom() -> None:
+    """For when the models are loaded. A collection stops every stream."""
+    gc.freeze()
+    gc.set_threshold(_YOUNG_OBJECTS)
 
 
 def keep_heap_small(until: threading.Event) -> None:

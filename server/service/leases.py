@@ -92,7 +92,8 @@ class _Waves(Generic[J]):
     """As jobs end, others take their places. So the batch stays full to the last."""
 
     def __init__(self, lease: TaskLease, jobs: list[J]) -> None:
-        self._lease, self._jobs, self._sent = lease, jobs, 0
+        self._lease, self._sent = lease, 0
+        self._jobs: list[J] = jobs
         self._mailbox: Mailbox[J] = Mailbox(lease.call.usage)
 
     def __enter__(self) -> Self:

@@ -1,7 +1,6 @@
 """A replica's process. Its main thread takes orders, and it ends when the server does."""
 
 import ctypes
-import gc
 import logging
 import os
 import pickle
@@ -27,7 +26,7 @@ from octavo.model.bundle import Bundle
 from octavo.model.errors import BundleChangedError, BundleError
 from octavo.server.errors import StartError
 from octavo.server.logs import start_logging
-from octavo.server.models.heap import keep_heap_small
+from octavo.server.models.heap import collect_seldom, keep_heap_small
 from octavo.server.models.loading import load_engines
 from octavo.server.models.replicas import messages
 from octavo.server.models.replicas.base import Report
@@ -195,7 +194,7 @@ def main() -> None:
     replicas = _Replicas(connection, bundles, engines)
     # A service manager may signal every process at once, and open calls should still drain.
     signal.signal(signal.SIGTERM, lambda *_: setattr(replicas, "is_leaving", True))
-    gc.freeze()
+    collect_seldom()
     never = threading.Event()
     keep_heap_small(until=never)
     if placement.device == "cpu" and not settings.threads:
