@@ -19,7 +19,9 @@ logger = logging.getLogger(__name__)
 
 # A streamed message costs about 0.1 ms of CPU, so a busy server joins tokens into fewer of them.
 _PACE_PER_STREAM = 0.003
-_SLOWEST_PACE = 0.035  # which leaves time to deliver a chunk within 50 ms of the last
+_SLOWEST_PACE = 0.05
+# Where that work takes nothing from the model, time is left to deliver a chunk within the same.
+_SLOWEST_HIDDEN_PACE = 0.035
 _BATCHES_A_PACE = 8  # at most, since the event loop is faster at several chunks at once
 # With fewer jobs a step is planned in no time, and planning it early would make a new job wait.
 _OVERLAP_JOBS = 16
@@ -99,7 +101,7 @@ class EngineThread:
             self.step_started, ended = math.inf, time.monotonic()
             self._time_used[engine] += (ended - started) / weight
             if not engine.backend.is_asynchronous:
-                self._report_streams(engine, all_or_none=True)
+                self._report_streams(engine)
             elapsed = ended - self._last_turn.pop(engine, started)
             self._timing = partial(engine.time_step, ended - started, elapsed)
             if not self._overlaps(engine):
@@ -120,15 +122,16 @@ class EngineThread:
             self._timing()
             self._timing = None
 
-    def _report_streams(self, engine: BaseEngine[Any], all_or_none: bool) -> None:
+    def _report_streams(self, engine: BaseEngine[Any]) -> None:
         """So many that each reports once in the pace."""
         if not (streams := engine.stream_count):
             return
-        now, pace = time.monotonic(), min(_SLOWEST_PACE, _PACE_PER_STREAM * streams)
+        now, is_hidden = time.monotonic(), engine.backend.is_asynchronous
+        pace = min(_SLOWEST_HIDDEN_PACE if is_hidden else _SLOWEST_PACE, _PACE_PER_STREAM * streams)
         count = min(streams, int(streams * (now - self._reported[engine]) / pace))
         if count == streams:
             self._reported[engine] = now
-        elif all_or_none or count < streams / _BATCHES_A_PACE:
+        elif not is_hidden or count < streams / _BATCHES_A_PACE:
             return
         else:
             self._reported[engine] += pace * count / streams
@@ -164,7 +167,7 @@ class EngineThread:
             self._recover(engine, error, was_submitted=False)
             return
         if engine.backend.is_asynchronous:  # so the host's work hides behind the device's
-            self._report_streams(engine, all_or_none=False)
+            self._report_streams(engine)
             self._flush()
             if self._overlaps(engine):
                 self._read_inbox()

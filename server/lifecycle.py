@@ -139,7 +139,7 @@ async def _drain(
 
 async def _watch(service: Service, grpc_server: GrpcServer, until: Callable[[], bool]) -> None:
     while not until():
-        service.registry.check()
+        service.registry.check(service.draining)
         await grpc_server.report(serving=service.registry.is_ready and not service.draining)
         await asyncio.sleep(_WATCH_SECONDS)
 

@@ -78,6 +78,10 @@ async def traffic(client, rng, cases, count, endings):
     await asyncio.gather(*(in_turn() for _ in range(32)))
 
 
+def resident_bytes(process):
+    return sum(each.memory_info().rss for each in (process, *process.children()))
+
+
 def soak(server, models, count):
     rng, endings, process = random.Random(0), Counter(), psutil.Process(server.process.pid)
 
@@ -86,9 +90,9 @@ def soak(server, models, count):
             requests = [make_request(rng, models) for _ in range(count // 25)]
             cases = [(request, await ask(client, request)) for request in requests]
             await traffic(client, rng, cases, count // 5, endings)
-            warm = process.memory_info().rss
+            warm = resident_bytes(process)
             await traffic(client, rng, cases, count - count // 5, endings)
-            return warm, process.memory_info().rss
+            return warm, resident_bytes(process)
 
     warm, last = asyncio.run(run())
     server.wait_until_idle()
@@ -108,8 +112,13 @@ def test_memory_levels_off_over_5000_requests(bundle):
 
 
 @pytest.mark.soak
-def test_20000_requests_with_real_models_among_them(bundle):
+@pytest.mark.parametrize(
+    "flags",
+    [("--kv-cache-size", "48MiB"), ("--kv-cache-size", "64MiB", "--replicas", 2)],
+    ids=["one process", "two replicas"],
+)
+def test_20000_requests_with_real_models_among_them(bundle, flags):
     models = dict.fromkeys([T5_SMALL, SMOL, "llama", "t5", "bart", "gpt2"], "generate")
     models |= {MINILM: "embed", "bert": "classify", "bert-tag": "tag"}
-    with Server(*(bundle(name, "int8") for name in models), "--kv-cache-size", "48MiB") as server:
+    with Server(*(bundle(name, "int8") for name in models), *flags) as server:
         soak(server, models, 20_000)

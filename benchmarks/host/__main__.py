@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
 
+from benchmarks.host import memory, tiny
 from benchmarks.host.ceiling import Figures, measure
 from benchmarks.host.device import STEP_VARIABLE
 from benchmarks.host.traffic import Work
@@ -22,6 +23,7 @@ _WORK = {
     "long-beams": Work(64, 500, beams=4),
     "long-sampled": Work(256, 500, temperature=1, stop=["\n\n", "END"], timeout=60),
 }
+_PARTS = [*_WORK, "tiny", "memory"]
 _HEADINGS = (
     "tokens/s", "busy", "rows", "µs/call", "µs/row", "µs/token",
     "front", "engine", "client", "gap ms", "p99 ms",
@@ -32,7 +34,7 @@ _FORMATS = ",.0f", ".0%", ".0f", ",.0f", ".1f", ".1f", ".2f", ".2f", ".2f", ".0f
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.host", description=__doc__)
     add = parser.add_argument
-    add("work", nargs="*", help=f"of {', '.join(_WORK)} (default: all)")
+    add("work", nargs="*", help=f"of {', '.join(_PARTS)} (default: all)")
     add("--source", required=True, type=Path, help="English, a sentence a line")
     add("--step-ms", type=float, default=2, help="that the device takes (default: 2)")
     add("--seconds", type=float, default=5, help="of a round (default: 5)")
@@ -40,8 +42,8 @@ def main() -> None:
     add("--flags", default="--replicas 1", help="for this server (default: as on a GPU)")
     add("--other", type=Path, metavar="CHECKOUT", help="with a .venv; it takes turns with this one")
     arguments = parser.parse_args()
-    if unknown := set(arguments.work) - set(_WORK):
-        parser.error(f"there is no work {min(unknown)!r}: choose from {', '.join(_WORK)}")
+    if unknown := set(arguments.work) - set(_PARTS):
+        parser.error(f"there is no work {min(unknown)!r}: choose from {', '.join(_PARTS)}")
     if not arguments.source.is_file():
         parser.error(f"--source {arguments.source} is not a file")
     lines = arguments.source.read_text().splitlines()
@@ -49,9 +51,11 @@ def main() -> None:
     if other := arguments.other:
         sides["other"] = other, str(other / ".venv/bin/python"), []
     gc.freeze()
-    print(f"{'':20}", *(f"{heading:>8}" for heading in _HEADINGS))
+    parts = arguments.work or _PARTS
+    if simulated := [name for name in parts if name in _WORK]:
+        print(f"{'':20}", *(f"{heading:>8}" for heading in _HEADINGS))
     with asyncio.Runner() as runner:
-        for name in arguments.work or _WORK:
+        for name in simulated:
             rounds: dict[str, list[Figures]] = {side: [] for side in sides}
             for _ in range(arguments.rounds):
                 for side, how in sides.items():
@@ -59,6 +63,13 @@ def main() -> None:
                         measuring = measure(server, _WORK[name], lines, arguments.seconds)
                         rounds[side].append(runner.run(measuring))
             _show(name, rounds)
+    if "tiny" in parts:
+        programs = {
+            side: [python, "-P", "-m", "octavo.cli"] for side, (_, python, _) in sides.items()
+        }
+        tiny.measure(programs, arguments.rounds)
+    if "memory" in parts:
+        memory.measure()
 
 
 def _start(checkout: Path, python: str, flags: Sequence[str], step_ms: float) -> Server:

@@ -10,7 +10,7 @@ import grpc
 T = TypeVar("T")
 
 CONNECTION_FAILED = "CONNECTION_FAILED"
-# Seconds without a word. The first is enough for a balancer to find another replica.
+# Seconds without a word. The first is enough for a balancer to find another server.
 UNREACHABLE_SECONDS, SILENT_SECONDS = 2.0, 10.0
 _TICK = 0.25
 # These may be made up on our side, so they do not show that the server lives.

@@ -59,6 +59,13 @@ groups:
             More replicas will not help. Its log has the cause. If its worker processes are killed
             for memory, raise the limit.
 
+      - alert: OctavoEngineRestarting
+        expr: increase(octavo_replica_restarts_total[15m]) > 2
+        labels: { severity: warning }
+        annotations:
+          summary: "The replicas of {{ $labels.model }} on {{ $labels.instance }} keep ending."
+          action: Its log says how each ended. Signal 9 with no stall before it means too little memory.
+
       - alert: OctavoDeadlinesMissed
         expr: >-
           sum by (model) (rate(octavo_requests_total{status="DEADLINE_EXCEEDED"}[5m]))

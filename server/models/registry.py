@@ -81,10 +81,10 @@ class Registry:
                 return
         raise min((each.host.refusal() for each in own), key=lambda error: error.retry_after or 0)
 
-    def check(self) -> None:
+    def check(self, is_draining: bool) -> None:
         """A model whose files have changed refuses every call from then on."""
         for host in self._hosts:
-            host.check()
+            host.check(is_draining)
         for name in self.models.keys() - self._changed:
             try:
                 self.models[name].bundle.check_unchanged()

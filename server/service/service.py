@@ -158,7 +158,7 @@ class Service:
             self._leases.remove(lease)
 
     def drain(self, seconds: float) -> None:
-        """Refuses the calls that cannot finish in that time, so that another replica takes them."""
+        """Refuses the calls that cannot finish in that time, so that another server takes them."""
         self.draining = True
         if seconds <= 0:
             for lease in self._leases:
@@ -233,7 +233,7 @@ def _kind_of(call: Call) -> Hashable:
 
 
 def _draining() -> CallError:
-    return CallError("DRAINING", "The server is shutting down. Call another replica.")
+    return CallError("DRAINING", "The server is shutting down. Call another server.")
 
 
 def _write_result(task: Task[Result], write: Callable[[Result], Reply]) -> Reply:

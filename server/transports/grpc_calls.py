@@ -28,7 +28,7 @@ Context = grpc.aio.ServicerContext[bytes, bytes]
 
 SERVICE = pb.DESCRIPTOR.services_by_name["InferenceService"].full_name
 # A draining server refuses calls for this long, while proxies read its health. Then it sends its
-# clients away. Three waits outlast that, so a fourth attempt always goes to another replica.
+# clients away. Three waits outlast that, so a fourth attempt always goes to another server.
 REFUSAL_SECONDS = 1.0
 _DRAINING_PUSHBACK_MS = (450, 550)
 _PUSHBACK_MS = (50, 250)  # spread, so that refused clients do not return together

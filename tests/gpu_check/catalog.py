@@ -2,7 +2,17 @@
 
 from functools import partial
 
-from gpu_check import models, page_sizes, parity, profiling, selection, serving, speed, translation
+from gpu_check import (
+    cpu_replicas,
+    models,
+    page_sizes,
+    parity,
+    profiling,
+    selection,
+    serving,
+    speed,
+    translation,
+)
 from gpu_check.machine import within_share
 from gpu_check.runner import Part
 from support.checkpoints import OTHER_FAMILIES
@@ -43,6 +53,8 @@ def all_parts(setup):
         timed.append(alone(f"profile:{model}", 90, profiling.profile, model, needs=needs))
 
     timed.append(alone("profile:page-sizes", 90, page_sizes.measure))
+    needs = () if setup.t5_small else ("make:t5-base:checkpoint",)
+    timed.append(alone("cpu-replicas", 240, cpu_replicas.measure, needs=needs))
     if setup.t5_small:
         parts.append(shared("make:t5-small", 120, translation.export, gib=0))
         parts.append(alone("t5-small", 90, translation.check, needs=("make:t5-small",)))

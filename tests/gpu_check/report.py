@@ -34,6 +34,13 @@ def table(report):
         results = entry.get("results", {})
         if name.startswith("speed:") and results:
             lines += _speeds(name, results)
+        if name == "cpu-replicas":
+            lines += [
+                f"{case}: {each['tokens_a_second']:.0f} tokens/s, "
+                f"and {each['one_stream_tokens_a_second']:.0f} for one stream"
+                for case, each in results.items()
+                if "tokens_a_second" in each
+            ]
         if name.startswith("profile:"):
             lines += _profiles(name, results)
     unpassed = {name: entry for name, entry in parts.items() if "cause" in entry}

@@ -20,9 +20,9 @@ def store_of(setup):
 class Server:
     """It starts at once, so the caller can work until it needs `wait_until_ready`."""
 
-    def __init__(self, setup, model):
+    def __init__(self, setup, model, *flags):
         program = "gpu_check.emulated" if setup.emulated else "octavo.cli"
-        flags = ["--device", "cuda", "--grpc-port", "0", "--http-port", "0"]
+        flags = [*(flags or ["--device", "cuda"]), "--grpc-port", "0", "--http-port", "0"]
         env = {name: value for name, value in os.environ.items() if not name.startswith("OCTAVO_")}
         self._log, self._started = setup.folder / f"server-{os.getpid()}.log", time.monotonic()
         with self._log.open("w") as log:
@@ -50,7 +50,7 @@ class Server:
         self.address, self._metrics = ready.groups()
         metrics = self.metrics()
         names = "gpu_fused_graphs", "gpu_graph_replay", "kv_cache_capacity_bytes"
-        record = {name: metrics[name] for name in names}
+        record = {name: metrics.get(name) for name in names}
         return record | {"ready_after_seconds": time.monotonic() - self._started, "log": log}
 
     def metrics(self):

@@ -21,6 +21,7 @@ from octavo.model.manifest import read_manifest
 
 TARGETS = {1: 4, 16: 3, 128: 3}  # times transformers when greedy, by streams
 SEARCHES = {"greedy": {}, "sampled": {"temperature": 0.8, "top_p": 0.9}, "beams": {"num_beams": 4}}
+_STATUS_SECONDS = 0.15  # by when the metrics have the replica's last step
 _BUSY = "gpu_busy_seconds_total"
 
 
@@ -87,14 +88,18 @@ class _Load:
         cold = warm_up["tokens_a_second"]
         return rounds[rates.index(median(rates))] | {"rounds": rates, "cold_round": cold}
 
+    def _cpu_seconds(self):
+        return sum(sum(each.cpu_times()[:2]) for each in (self._process, *self._process.children()))
+
     def _round(self, cell):
         # The tokenizer adds one token of its own.
         words = self._random.choice(self._words, (cell.streams, cell.length - 1)).tolist()
         prompts = [" " + " ".join(each) for each in words]
         options = {"max_tokens": cell.length, "ignore_eos": True, "top_k": 0}
-        before, cpu = self._server.metrics(), sum(self._process.cpu_times()[:2])
+        before, cpu = self._server.metrics(), self._cpu_seconds()
         calls, client_cpu = self.clients.call(prompts, options | SEARCHES[cell.search])
-        cpu, after = sum(self._process.cpu_times()[:2]) - cpu, self._server.metrics()
+        time.sleep(_STATUS_SECONDS)
+        cpu, after = self._cpu_seconds() - cpu, self._server.metrics()
 
         counts = {(call.prompt_tokens, call.cached_tokens, call.tokens) for call in calls}
         assert counts == {(cell.length, 0, cell.length)}, f"in, cached and out were {counts}"

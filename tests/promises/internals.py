@@ -1,11 +1,13 @@
 """Every private import of these tests. Run as a program, it is `octavo` with an emulated GPU."""
 
 import os
+import sys
 from unittest.mock import patch
 
 from octavo.cli import serve
 from octavo.cli.main import main, make_parser
 from octavo.server import errors
+from octavo.server.models.replicas import process, remote
 from octavo.server.settings import Settings, variables_of
 
 
@@ -46,9 +48,10 @@ def _emulate_gpu():
         def memory(self):
             return 2**30, 2**30
 
-    devices.CudaDevice = lambda index: Gpu()
+    devices.CudaDevice = lambda index, has_context: Gpu()
 
 
 if __name__ == "__main__":
     _emulate_gpu()
-    main()
+    remote.PROGRAM = "promises.internals"
+    (main if sys.argv[1:] else process.main)()

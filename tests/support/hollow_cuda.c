@@ -139,7 +139,7 @@ GIVES(cudaDriverGetVersion, 13000)
 GIVES(cudaRuntimeGetVersion, 13000)
 GIVES(cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags, 2)
 GIVES(cuDeviceGet, 0)
-GIVES(cuDeviceGetCount, 1)
+GIVES(cuDeviceGetCount, atoi(getenv("HOLLOW_GPUS") ?: "1"))
 GIVES(cuDriverGetVersion, atoi(getenv("HOLLOW_CUDA") ?: "13000"))
 
 // Compute capability 8.0 unless HOLLOW_SM says otherwise. Attributes are numbered as in cuda.h.

@@ -137,8 +137,7 @@ class Server:
 
     def wait_until_idle(self):
         gauges = "requests_running", "requests_waiting", "queue_used_requests", "queue_used_bytes"
-        wait_until(lambda: not any(map(self.metric, gauges)))
-        assert self.metric("kv_cache_used_bytes") == 0
+        wait_until(lambda: not any(map(self.metric, (*gauges, "kv_cache_used_bytes"))))
 
 
 class FaultyServer(Server):

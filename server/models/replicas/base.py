@@ -103,7 +103,7 @@ class Host(ABC):
         """Returns when its replicas have passed their probes."""
 
     @abstractmethod
-    def check(self) -> None:
+    def check(self, is_draining: bool) -> None:
         """To be called several times a second."""
 
     @abstractmethod

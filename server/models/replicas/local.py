@@ -49,7 +49,7 @@ class ThreadHost(Host):
     def refusal(self) -> CallError:
         return engine_down()
 
-    def check(self) -> None:
+    def check(self, is_draining: bool) -> None:
         was_up, self._was_up = self._was_up, self.is_up
         if was_up and not self._was_up and not self.failure:
             logger.error("A step has run for longer than --stall-seconds, so /health now fails")

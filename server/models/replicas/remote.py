@@ -65,12 +65,12 @@ class ProcessHost(Host):
         reader = await self._spawn()
         self._keeper = asyncio.create_task(self._keep_running(reader))
 
-    def check(self) -> None:
+    def check(self, is_draining: bool) -> None:
         waited = time.monotonic() - min(self._heard, self._step_started)
         if self._is_up and waited > self._settings.stall_seconds:
             logger.error("%s has stood still for longer than --stall-seconds", self._name)
             self._kill()
-        elif self._is_up and self.is_leaving and not self.jobs:
+        elif self._is_up and self.is_leaving and not (self.jobs or is_draining):
             self._kill()
 
     def close(self) -> bool:

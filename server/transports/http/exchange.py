@@ -159,7 +159,7 @@ def error_reply(status: int, message: str, reason: str, param: str | None = None
     if status == 503:
         reply.headers[hdrs.RETRY_AFTER] = "1"
     if reason in ("DRAINING", "CLIENT_STALLED"):
-        reply.force_close()  # so that a retry may reach another replica
+        reply.force_close()  # so that a retry may reach another server
     return reply
 
 

@@ -77,7 +77,7 @@ def test_candidates_past_the_allowed_tokens_are_real_tokens_with_no_score(choose
     mask[[7, VOCABULARY - 1]] = 255
     logits = np.tile(np.linspace(-1, 1, VOCABULARY), (2, 1))
     selection = Selection.of((RowSettings(),) * 2, masks=((1, mask.tobytes()),), candidates=4)
-    (tokens, scores, _), _ = choose(logits, selection)
+    tokens, scores, _ = (each.tolist() for each in choose(logits, selection)[0])
     assert tokens[0] == [VOCABULARY - n for n in (1, 1, 2, 3, 4)]
     assert tokens[1][:3] == [VOCABULARY - 1, VOCABULARY - 1, 7]
     assert len(set(tokens[1][1:])) == 4

@@ -7,17 +7,15 @@ import psutil
 import pytest
 import torch
 
-from octavo.engine.engine import Engine
+from octavo.engine.backend import Limits
 from octavo.engine.jobs import Caller
 from octavo.model.bundle import Bundle
-from octavo.server.models.attention_maps import AttentionMaps
 from octavo.server.models.served_model import ServedModel
 from octavo.server.tasks.attention import Attend, MapChoice
 from octavo.server.tasks.task import Lease
 from support.checkpoints import MINILM, OTHER_FAMILIES, T5_SMALL
 from support.oracle import Oracle
 from support.servers import refusal, wait_until
-from support.token_backend import TokenBackend
 
 TEXT = "The ferry to Bergen left at noon."
 PROMPT = "translate English to German: The house is wonderful."
@@ -25,8 +23,8 @@ PROMPT = "translate English to German: The house is wonderful."
 
 def maps_of(folder):
     """With no engine, since a CUDA bundle's maps need no GPU."""
-    bundle, engine = Bundle(folder), Engine(TokenBackend())
-    model = ServedModel("m", bundle, engine, AttentionMaps(bundle, "auto"))
+    bundle = Bundle(folder)
+    model = ServedModel("m", bundle, Limits(), 0, "auto")
     target = "Die Fähre fuhr mittags." if "cross" in bundle.manifest.attention else None
     task = Attend(model, TEXT, target, MapChoice())
 

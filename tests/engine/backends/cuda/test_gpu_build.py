@@ -7,7 +7,8 @@ import pytest
 
 from gpu_trace.tracing import VENV, stand_in_environment
 from support.checkpoints import edit_json
-from support.servers import FREE_PORTS, Server, assert_fails, octavo
+from support.servers import FREE_PORTS, Server, assert_fails, octavo, wait_until
+from support.tiers import slow
 
 COMMAND = [VENV / "bin" / "octavo"]
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
@@ -42,7 +43,7 @@ def test_without_cuda_it_never_falls_back(bundle, precision, device):
 @pytest.mark.parametrize(
     ("precision", "device", "env", "phrase"),
     [
-        ("fp16", "cuda:1", {}, "There is no cuda:1"),
+        ("fp16", "cuda:0,cuda:1", {}, "There is no cuda:1"),
         ("fp16", "cuda", {"HOLLOW_CUDA": "12040"}, "580 or later"),
         ("fp16", "cuda", {"HOLLOW_SM": "70"}, "does not support the Hollow GPU"),
         ("fp16", "cuda", {"HOLLOW_SM": "100"}, "no kernels for the Hollow GPU"),
@@ -65,18 +66,31 @@ def test_doctor_reports_the_gpu_or_its_absence(hollow):
     assert "FAULT. CUDA cannot be used" in octavo("doctor", command=COMMAND, env=NO_GPU).stdout
 
 
-def test_the_server_sizes_its_cache_from_free_memory_and_reports_it(bundle, hollow, tmp_path):
+@pytest.mark.parametrize(("device", "gpus"), [("auto", 1), slow("cuda:0,cuda:1", 2)])
+def test_the_server_sizes_its_cache_from_free_memory_and_reports_it(
+    bundle, hollow, tmp_path, device, gpus
+):
     folder = shutil.copytree(bundle("llama", "fp16"), tmp_path / "copy")
     probe = json.loads((folder / "octavo.json").read_text())["probe"]
     edit_json(
         folder / "octavo.json", probe=probe | {"tolerance": 1e9}
     )  # a hollow GPU fails any real one
-    with Server(folder, command=COMMAND, env=hollow) as server, server.client() as client:
+    env = hollow | {"HOLLOW_GPUS": "2"}
+    with (
+        Server(folder, "--device", device, command=COMMAND, env=env) as server,
+        server.client() as client,
+    ):
         assert (server.metric("gpu_fused_graphs"), server.metric("gpu_graph_replay")) == (1, 1)
         cache, used = (
             server.metric("kv_cache_capacity_bytes"),
             server.metric("gpu_memory_used_bytes"),
         )
-        assert 0.7 * 2**34 < cache < used < server.metric("gpu_memory_capacity_bytes") == 2**34
+        assert (
+            0.7 * gpus * 2**34
+            < cache
+            < used
+            < server.metric("gpu_memory_capacity_bytes")
+            == gpus * 2**34
+        )
         assert len(client.generate("ok", max_tokens=4, ignore_eos=True).token_ids) == 4
-        assert server.metric("gpu_busy_seconds_total") > 0
+        wait_until(lambda: server.metric("gpu_busy_seconds_total") > 0)
