@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import numpy as np
 from tokenizers import Tokenizer, decoders, models
@@ -13,7 +14,7 @@ from tokenizers import Tokenizer, decoders, models
 from benchmarks.processes import Server
 from octavo.client import Client
 
-_VOCABULARY, _PROMPTS, _PROMPT_TOKENS, _TOKENS = 512, 256, 16, 128
+_VOCABULARY, _PROMPTS, _PROMPT_TOKENS, _TOKENS = 256, 256, 16, 128
 _SEARCHES = {"greedy": 1, "beams": 4}
 
 
@@ -50,11 +51,12 @@ def _save_checkpoint(folder: Path) -> None:
     import transformers
 
     transformers.set_seed(0)
-    sizes = {"hidden_size": 64, "intermediate_size": 256, "num_attention_heads": 4}
+    sizes = {"hidden_size": 64, "intermediate_size": 64, "num_attention_heads": 4}
     config = transformers.AutoConfig.for_model(
         "llama", vocab_size=_VOCABULARY, num_hidden_layers=1, **sizes
     )
-    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    family: Any = transformers.AutoModelForCausalLM
+    family.from_config(config).save_pretrained(folder)
     letters = [chr(code) for code in range(ord("!"), ord("~") + 1)]
     words = [*letters, "▁", *(f"▁w{number}" for number in range(_VOCABULARY))][:_VOCABULARY]
     tokenizer = Tokenizer(models.BPE({word: number for number, word in enumerate(words)}, []))

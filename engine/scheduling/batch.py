@@ -133,7 +133,7 @@ class Batch:
     def leave(self, group: SequenceGroup, will_return: bool) -> None:
         """If it awaits a token, it will choose that one again. It still holds its pages."""
         # No prompt continues a translation, so only the job itself could find those pages.
-        if will_return or not group.source:
+        if will_return or (self._tables.has_prefix_cache and not group.source):
             beams = group.slots if self.generated(group) else group.slots[:1]
             sequences = [
                 Sequence(self.tokens_of(group, 0, beam), self.costs.item(slot))

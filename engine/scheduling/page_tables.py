@@ -21,11 +21,11 @@ def _root_key(owner: bytes, source: list[int]) -> bytes:
 class PageTables:
     def __init__(self, pool: PagePool, limits: Limits, prefix_cache: bool) -> None:
         self.pool = pool
-        self._limits, self._prefix_cache = limits, prefix_cache
+        self._limits, self.has_prefix_cache = limits, prefix_cache
 
     def count_cached(self, owner: bytes, source: list[int], prompt: list[int]) -> tuple[int, int]:
         """The tokens of each that the cache has now. It changes nothing, so any thread may ask."""
-        if not self._prefix_cache:
+        if not self.has_prefix_cache:
             return 0, 0
         root, size = _root_key(owner, source), self._limits.page_size
         pages = sum(1 for _ in takewhile(self.pool.__contains__, self._prefix_keys(root, prompt)))
@@ -36,7 +36,7 @@ class PageTables:
     ) -> list[int] | None:
         """Pages for every token that it has, if there are enough. Returns what must be encoded."""
         pool, pages_for = self.pool, self._limits.pages_for
-        source_keys = self._find_cached(group) if self._prefix_cache else []
+        source_keys = self._find_cached(group) if self.has_prefix_cache else []
         to_encode = [] if group.source_pages else group.source
         missing = [pages_for(len(s.tokens)) - len(s.pages) for s in group.sequences]
         # Each of its first beams will need its own copy of the prompt's last page.
@@ -58,7 +58,7 @@ class PageTables:
     def publish(self, sequence: Sequence, first: int, end: int) -> None:
         """A layer writes all of a step's keys before it reads any, so this step may share them."""
         size = self._limits.page_size
-        for index in range(first, end) if self._prefix_cache else ():
+        for index in range(first, end) if self.has_prefix_cache else ():
             sequence.key = _extend_key(
                 sequence.key, sequence.tokens[index * size : (index + 1) * size]
             )
@@ -68,7 +68,7 @@ class PageTables:
         self, group: SequenceGroup, sequences: list[Sequence], full_pages: list[list[int]]
     ) -> None:
         """For what the group's sequences have grown to since they were prefilled."""
-        if not self._prefix_cache:
+        if not self.has_prefix_cache:
             return
         start, *others = group.sequences
         key, first = start.key, start.cached // self._limits.page_size

@@ -93,6 +93,7 @@ class Generate(Task[list[Piece]]):
         room = input_room(options, manifest)
         structure = next(iter(structures(options)), None)
         grammar_for = structure and cache(partial(model.grammars.compile, *structure))
+        decodings: dict[int, Decoding] = {}  # by the prompt's length
         for number, prompt in enumerate(self.inputs):
             ids = model.prompts.encode(self.field_of(number), prompt, room, bool(options.truncate))
             if losses := model.prompts.losses(prompt, number):
@@ -100,7 +101,8 @@ class Generate(Task[list[Piece]]):
             source, ids = (
                 (ids, [start]) if manifest.max_source_tokens and start is not None else ([], ids)
             )
-            decoding = resolve(options, strategy, manifest, len(ids))
+            if not (decoding := decodings.get(len(ids))):
+                decoding = decodings[len(ids)] = resolve(options, strategy, manifest, len(ids))
             decoding = self._adjust(decoding, source) if self._adjust else decoding
             continued = [] if source or isinstance(prompt, Conversation) else ids
             skips_special = options.skip_special_tokens is not False
