@@ -14,7 +14,7 @@ from tokenizers import Tokenizer, decoders, models
 from benchmarks.processes import Server
 from octavo.client import Client
 
-_VOCABULARY, _PROMPTS, _PROMPT_TOKENS, _TOKENS = 256, 256, 16, 128
+_VOCABULARY, _PROMPTS, _PROMPT_TOKENS, _TOKENS = 512, 256, 16, 128
 _SEARCHES = {"greedy": 1, "beams": 4}
 
 
@@ -51,7 +51,7 @@ def _save_checkpoint(folder: Path) -> None:
     import transformers
 
     transformers.set_seed(0)
-    sizes = {"hidden_size": 64, "intermediate_size": 64, "num_attention_heads": 4}
+    sizes = {"hidden_size": 64, "intermediate_size": 256, "num_attention_heads": 4}
     config = transformers.AutoConfig.for_model(
         "llama", vocab_size=_VOCABULARY, num_hidden_layers=1, **sizes
     )
