@@ -128,10 +128,8 @@ class Engine(BaseEngine[Job]):
         plan, selection, self._ahead = self._ahead, self._selection_ahead, None
         if not (plan and plan.fill_in()):
             plan, selection = self._plan(self._draft(), now), None
-        step, self._rows = (
-            plan.pack(selection or self.searches.selector.select(plan.rows)),
-            plan.rows,
-        )
+        self._rows = plan.rows
+        step = plan.pack(selection or self.searches.selector.select(plan.rows))
         self.stats.step_tokens.observe(len(step.sources.tokens) + len(step.targets.tokens))
         return step
 

@@ -29,7 +29,7 @@ from octavo.server.transports.grpc_calls import REFUSAL_SECONDS
 from octavo.server.transports.grpc_server import GrpcServer
 from octavo.server.transports.http.server import HttpServer
 from octavo.server.transports.methods import METHODS
-from octavo.server.transports.open_files import raise_file_limit
+from octavo.server.transports.open_files import fill_standard_streams, raise_file_limit
 from octavo.server.transports.tls import read_tls
 
 logger = logging.getLogger(__name__)
@@ -41,6 +41,7 @@ _LOOPBACK = ("127.0.0.1", "::1", "localhost")
 
 def serve(settings: Settings, open_backend: OpenBackend = open_backend) -> None:
     """Serves until SIGTERM or SIGINT."""
+    fill_standard_streams()
     raise_file_limit()
     try:
         uvloop.run(_serve(settings, open_backend))

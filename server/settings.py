@@ -91,14 +91,17 @@ class Settings(BaseSettings):
         60, gt=0, le=_DAY, description="the seconds that a client has to send or take one message"
     )
     stall_seconds: float = Field(
-        120, ge=1, le=_DAY, description="/health fails while a step has run for this long"
+        120,
+        ge=1,
+        le=_DAY,
+        description="after a step this long, /health fails or its replica is started again",
     )
     drain_seconds: float = Field(30, ge=0, description="how long calls may go on after SIGTERM")
     max_connection_age: float | None = Field(
         None,
         ge=1,
         le=_DAY,
-        description="the seconds after which a client reconnects, and so finds new replicas",
+        description="the seconds after which a client reconnects, and so finds new servers",
     )
     api_keys_file: Path | None = Field(
         None, description="a name and a key on each line; every call but health then needs a key"

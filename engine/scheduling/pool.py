@@ -57,10 +57,6 @@ class PagePool:
         self._holders[page] = 1
         return page
 
-    def share(self, pages: list[int]) -> None:
-        for page in pages:
-            self._holders[page] += 1
-
     def release(self, pages: list[int]) -> None:
         # Last first, so that a prefix is evicted from its end.
         for page in reversed(pages):

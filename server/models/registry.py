@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import math
+import os
 from collections.abc import Mapping
 from functools import cache, partial
 from pathlib import Path
@@ -60,12 +62,12 @@ class Registry:
     @property
     def is_healthy(self) -> bool:
         """False if only a restart of the server would bring some model back."""
-        is_lost = (all(each.host.is_lost for each in own) for own in self.replicas.values())
+        is_lost = (all(each.is_lost for each in own) for own in self.replicas.values())
         return not (self._changed or any(is_lost))
 
     @property
     def is_ready(self) -> bool:
-        is_up = (any(each.host.is_up for each in own) for own in self.replicas.values())
+        is_up = (any(each.is_up for each in own) for own in self.replicas.values())
         return not self._changed and all(is_up)
 
     @property
@@ -77,9 +79,9 @@ class Registry:
         if name in self._changed:
             raise engine_down()
         for replica in (own := self.replicas[name]):
-            if replica.host.is_up:
+            if replica.is_up:
                 return
-        raise min((each.host.refusal() for each in own), key=lambda error: error.retry_after or 0)
+        raise min((each.refusal() for each in own), key=lambda error: error.retry_after or math.inf)
 
     def check(self, is_draining: bool) -> None:
         """A model whose files have changed refuses every call from then on."""
@@ -111,7 +113,7 @@ class Registry:
         for number, placement in enumerate(placements, 1):
             if placement.has_process:
                 start = settings, placement, files, shares(), self._open_backend
-                hosts.append(ProcessHost(Start(f"Replica {number}", *start)))
+                hosts.append(ProcessHost(Start(f"Replica {number}", os.getpid(), *start)))
             else:
                 own = {name: bundles[name] for name in placement.models}
                 load = partial(load_engines, own, settings, placement, shares, self._open_backend)

@@ -22,8 +22,8 @@ class Engines:
 
     def submit(self, pool: Pool, parts: Sequence[Part], jobs: list[J], mailbox: Mailbox[J]) -> None:
         """Each goes to the part whose replica then has least to do."""
-        if not (up := [part for part in parts if part.member.replica.host.is_up]):
-            raise parts[0].member.replica.host.refusal()
+        if not (up := [part for part in parts if part.member.replica.is_up]):
+            raise parts[0].member.replica.refusal()
         mailbox.unfinished.update(jobs)
         waves: dict[Part, list[J]] = {}
         if len(pool.members) == 1:

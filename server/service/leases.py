@@ -33,7 +33,7 @@ class TaskLease:
     lanes: Lanes
     # The task runs within this, and a refusal makes it expire.
     interruption: asyncio.Timeout = field(default_factory=lambda: asyncio.timeout(None))
-    parts: Sequence[Part] = ()  # the replicas that have admitted it
+    parts: Sequence[Part] = ()  # on the replicas that it was admitted to, while any is there
     refusal: CallError | None = None
     _is_abandoned: bool = False
 
@@ -113,7 +113,8 @@ class _Waves(Generic[J]):
         if len(jobs) > 1 and not lease.refusal:
             places = lease.queue.resize(lease.call.held, running, running + len(jobs) - sent)
         if wave := jobs[sent : sent + max(0, places - running)]:
-            lease.parts = lease.parts or lease.pool.choose(wave[0], len(jobs), lease.caller)
-            lease.engines.submit(lease.pool, lease.parts, wave, self._mailbox)
+            if not (parts := [part for part in lease.parts if part.takes_jobs]):
+                parts = lease.parts = lease.pool.choose(wave[0], len(jobs), lease.caller)
+            lease.engines.submit(lease.pool, parts, wave, self._mailbox)
             self._sent += len(wave)
         return self._mailbox.take()

@@ -34,6 +34,10 @@ class Part(NamedTuple):
     member: Member
     caller: Caller  # with the progress that it has made there
 
+    @property
+    def takes_jobs(self) -> bool:
+        return self.member.replica.is_up and not self.member.replica.host.is_leaving
+
 
 class Pool:
     """A model's replicas."""
@@ -49,9 +53,8 @@ class Pool:
         """A replica for each of a call's inputs, as far as they go round."""
         if len(self.members) == 1:
             return [Part(self.members[0], caller)]
-        hosts = {member: member.replica.host for member in self.members}
-        up = [member for member, host in hosts.items() if host.is_up] or self.members[:1]
-        staying = [member for member in up if not hosts[member].is_leaving] or up
+        up = [member for member in self.members if member.replica.is_up] or self.members[:1]
+        staying = [member for member in up if not member.replica.host.is_leaving] or up
         chosen = sorted(staying, key=lambda member: member.load_with(first))[:inputs]
         if len(chosen) == 1:
             return [Part(chosen[0], caller)]
@@ -62,7 +65,7 @@ class Pool:
 
     def expected_wait(self, now: float) -> float:
         """A new call goes to the replica that has least to do."""
-        up = [member for member in self.members if member.replica.host.is_up]
+        up = [member for member in self.members if member.replica.is_up]
         return min((member.admission.expected_wait(now) for member in up), default=0.0)
 
 

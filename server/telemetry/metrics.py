@@ -25,7 +25,7 @@ from prometheus_client.utils import floatToGoString
 
 from octavo.engine import stats
 from octavo.server.errors import STATUSES
-from octavo.server.models.replicas.base import Host, Report
+from octavo.server.models.replicas.base import Replica, Report
 from octavo.server.models.served_model import ServedModel
 from octavo.server.service.queue import Queue
 from octavo.server.service.routing import Pool
@@ -88,9 +88,9 @@ _PAGE_GAUGES: dict[str, tuple[str, Callable[[stats.PageCounts], int]]] = {
     "kv_cache_used_bytes": ("Cache that running requests hold.", lambda p: p.used),
     "kv_cache_reusable_bytes": ("Cache kept for prefix reuse until needed.", lambda p: p.reusable),
 }
-_HOST_GAUGES: dict[str, tuple[str, Callable[[Host], int]]] = {
-    "replicas": ("The engines that the model should have.", lambda host: 1),
-    "replicas_up": ("Those that can take calls.", lambda host: host.is_up),
+_REPLICA_GAUGES: dict[str, tuple[str, Callable[[Replica], int]]] = {
+    "replicas": ("The engines that the model should have.", lambda replica: 1),
+    "replicas_up": ("Those that can take calls.", lambda replica: replica.is_up),
 }
 # Each backend gives those that it has, and a function combines those of a model's replicas.
 _BACKEND_METRICS: dict[str, tuple[_Family, str, Callable[[list[float]], float]]] = {
@@ -187,10 +187,8 @@ class Metrics(Collector):
         now = time.monotonic()
         waits = {name: pool.expected_wait(now) for name, pool in self._pools.items()}
         yield _gauge("expected_wait_seconds", "Until a new call would start.", waits)
-        for name, (about, of_host) in _HOST_GAUGES.items():
-            yield _gauge(
-                name, about, {m: sum(of_host(r.host) for r in own) for m, own in replicas.items()}
-            )
+        for name, (about, count_of) in _REPLICA_GAUGES.items():
+            yield _gauge(name, about, {m: sum(map(count_of, own)) for m, own in replicas.items()})
         restarts = {m: sum(replica.host.restarts for replica in own) for m, own in replicas.items()}
         yield _counter("replica_restarts", "Times that a replica was started again.", restarts)
         for name, (about, pages) in _PAGE_GAUGES.items():

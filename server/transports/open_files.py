@@ -1,10 +1,12 @@
 """The limit on open files, of which each connection takes one."""
 
+import os
 import resource
 from contextlib import suppress
 
 _SPARE = 64  # for worker processes, imports and the like
 _ENOUGH = 2**20  # where the hard limit is infinite, which a soft one cannot be
+_STANDARD_ERROR = 2
 
 
 def raise_file_limit() -> None:
@@ -19,3 +21,10 @@ def files_for_connections() -> int:
     """Connections must leave the rest free, or calls that are open would fail."""
     soft, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     return _ENOUGH if soft == resource.RLIM_INFINITY else soft - min(_SPARE, soft // 4)
+
+
+def fill_standard_streams() -> None:
+    """Or the event loop's own files would take their numbers, and it aborts on closing those."""
+    while (file := os.open(os.devnull, os.O_RDWR)) <= _STANDARD_ERROR:
+        os.set_inheritable(file, True)
+    os.close(file)

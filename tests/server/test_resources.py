@@ -90,6 +90,12 @@ except DeviceError as error:
     assert "Export it again" not in process.stderr
 
 
+def test_it_exits_cleanly_with_no_standard_input(bundle):
+    with Server(bundle("bert"), command=under("exec <&-")) as server:
+        server.process.terminate()
+        assert server.process.wait(30) == 0
+
+
 def test_the_limit_on_open_files_is_raised(bundle):
     with Server(bundle("llama"), command=under("ulimit -Sn 128")) as server:
         soft, hard = resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE)

@@ -134,7 +134,7 @@ MAKES_HANDLE(cuDevicePrimaryCtxRetain)
 #define GIVES(name, number) \
   int name(int* value) { return *value = number, 0; }
 GIVES(cudaGetDevice, 0)
-GIVES(cudaGetDeviceCount, 1)
+GIVES(cudaGetDeviceCount, atoi(getenv("HOLLOW_GPUS") ?: "1"))
 GIVES(cudaDriverGetVersion, 13000)
 GIVES(cudaRuntimeGetVersion, 13000)
 GIVES(cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags, 2)

@@ -12,7 +12,7 @@ from octavo.engine.jobs import Caller, EncodingJob, Job, Update
 from octavo.engine.scheduling.forecast import Forecast, JobSize
 from octavo.engine.scheduling.shares import Horizon
 from octavo.engine.stats import PageCounts, Stats
-from octavo.server.errors import CallError
+from octavo.server.errors import CallError, engine_down
 
 AnyJob = Job | EncodingJob
 
@@ -51,6 +51,19 @@ class Replica(ABC):
     forecast: Forecast
     limits: Limits
     pages: int  # the most that a job may need
+    is_missing = False  # its host has started again without it
+
+    @property
+    def is_up(self) -> bool:
+        return self.host.is_up and not self.is_missing
+
+    @property
+    def is_lost(self) -> bool:
+        return self.host.is_lost or self.is_missing
+
+    def refusal(self) -> CallError:
+        """For a call that comes while it is not up."""
+        return engine_down() if self.is_missing else self.host.refusal()
 
     @abstractmethod
     def size_of(self, job: AnyJob) -> JobSize: ...

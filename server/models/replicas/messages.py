@@ -37,11 +37,13 @@ class Start(NamedTuple):
     """The first that a process gets. All later ones are lists of orders."""
 
     name: str
+    server_pid: int
     settings: Settings
     placement: Placement
     bundles: Mapping[str, tuple[Path, str]]  # with the digest that each must have
     cache_shares: Mapping[str, CacheShare]
     open_backend: OpenBackend
+    is_restart: bool = False  # then it goes on without a model whose bundle has gone
 
 
 class Started(NamedTuple):

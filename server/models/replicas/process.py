@@ -13,7 +13,6 @@ import time
 from collections.abc import Mapping
 from concurrent.futures import Future
 from functools import cache
-from pathlib import Path
 from typing import Any, NoReturn
 from weakref import WeakValueDictionary
 
@@ -103,8 +102,8 @@ class _Replicas:
                     self._submit(model, *order)
                 elif kind == messages.CANCEL:
                     self._cancel(model, *order)
-                else:
-                    self._engines[model].expect(*order)
+                elif engine := self._engines.get(model):
+                    engine.expect(*order)
 
     def status(self) -> Status:
         engines = {}
@@ -179,12 +178,14 @@ def main() -> None:
         ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, ctypes.c_ulong(signal.SIGKILL))
     connection = _Connection()
     start: Start = connection.receive()
+    if os.getppid() != start.server_pid:  # it ended before there was a signal to send
+        _exit(0)
     settings, placement = start.settings, start.placement
     start_logging(settings.log_format, settings.log_level)
     if placement.cpus:
         os.sched_setaffinity(0, placement.cpus)  # before any thread that computes is made
     try:
-        bundles = {name: _open(*start.bundles[name]) for name in placement.models}
+        bundles = _open_bundles(start)
         engines = load_engines(
             bundles, settings, placement, lambda: start.cache_shares, start.open_backend
         )
@@ -206,12 +207,23 @@ def main() -> None:
     replicas.run()
 
 
-def _open(folder: Path, digest: str) -> Bundle:
-    if (bundle := Bundle(folder)).manifest.digest != digest:
-        raise BundleChangedError(
-            f"{folder} is no longer the bundle that the server started with. Restart the server."
-        )
-    return bundle
+def _open_bundles(start: Start) -> dict[str, Bundle]:
+    bundles, faults = {}, {}
+    for name in start.placement.models:
+        folder, digest = start.bundles[name]
+        try:
+            if (bundle := Bundle(folder)).manifest.digest != digest:
+                raise BundleChangedError(
+                    f"{folder} is no longer the bundle that the server started with."
+                )
+            bundles[name] = bundle
+        except (BundleError, OSError) as error:
+            faults[name] = error
+    for name, fault in faults.items():
+        if not (start.is_restart and bundles):
+            raise fault
+        logger.error("%s goes on without %s: %s", start.name, name, fault)
+    return bundles
 
 
 def _fail_if_raised(work: Future[None]) -> None:

@@ -18,7 +18,7 @@ from octavo.engine.scheduling.costs import StepCosts
 from octavo.engine.scheduling.forecast import Forecast, JobSize
 from octavo.engine.scheduling.lengths import AnswerLengths
 from octavo.engine.scheduling.shares import Horizon
-from octavo.engine.stats import Stats
+from octavo.engine.stats import PageCounts, Stats
 from octavo.server.errors import CallError, StartError
 from octavo.server.models.replicas import messages
 from octavo.server.models.replicas.base import AnyJob, Host, Replica, Report
@@ -29,6 +29,7 @@ logger = logging.getLogger(__name__)
 
 PROGRAM = "octavo.server.models.replicas.process"
 _MOST_BACKOFF_SECONDS = 30
+_PAUSE_SECONDS = 1
 _START_SECONDS = 600  # for a restart, which nothing else would notice hanging
 
 
@@ -45,7 +46,7 @@ class ProcessHost(Host):
         self._orders: list[Flat] = []
         self._is_up, self._failed_starts = False, 0
         self._heard = self._step_started = math.inf
-        self._start_seconds = self._due_back = 0.0
+        self._start_seconds = self._due_back = self._checked = self._awake_since = 0.0
 
     @property
     def is_up(self) -> bool:
@@ -63,10 +64,15 @@ class ProcessHost(Host):
 
     async def start(self) -> None:
         reader = await self._spawn()
+        self._start = self._start._replace(is_restart=True)
         self._keeper = asyncio.create_task(self._keep_running(reader))
 
     def check(self, is_draining: bool) -> None:
-        waited = time.monotonic() - min(self._heard, self._step_started)
+        now, checked = time.monotonic(), self._checked
+        self._checked = now
+        if now - checked > _PAUSE_SECONDS:  # the server stood still itself, and has heard nothing
+            self._awake_since = now
+        waited = now - max(self._awake_since, min(self._heard, self._step_started))
         if self._is_up and waited > self._settings.stall_seconds:
             logger.error("%s has stood still for longer than --stall-seconds", self._name)
             self._kill()
@@ -109,8 +115,10 @@ class ProcessHost(Host):
         if not started.status:
             await self._reap()
             raise StartError(started.error)
-        for name, (limits, pages, budget) in started.engines.items():
-            self._own[name].open(limits, pages, budget, self._settings.prefix_cache)
+        for name, replica in self._own.items():
+            replica.is_missing = name not in started.engines
+            if not replica.is_missing:
+                replica.open(*started.engines[name], self._settings.prefix_cache)
         self._note(started.status)
         self._is_up, self._start_seconds = True, time.monotonic() - began
         return reader
@@ -125,8 +133,11 @@ class ProcessHost(Host):
             except Exception:  # what it has sent can no longer be followed
                 logger.exception("A message of %s could not be handled", self._name)
             self._lose_jobs()
-            level = logging.INFO if self.is_leaving else logging.ERROR
-            logger.log(level, "%s %s, and is started again", self._name, await self._reap())
+            ending = await self._reap()
+            if self.is_leaving:
+                logger.info("%s was asked to end, and is started again", self._name)
+            else:
+                logger.error("%s %s, and is started again", self._name, ending)
             reader = await self._restart()
             self.restarts += 1
 
@@ -230,7 +241,9 @@ class _RemoteReplica(Replica):
         seconds = {
             name: last.statistics[name] for name in last.statistics if name.endswith("seconds")
         }
-        self._earlier = Report(last.stats, statistics=seconds)
+        self._earlier = Report(
+            last.stats, pages=last.pages and PageCounts(0, 0, 0), statistics=seconds
+        )
         self._reports = (self._earlier,)
 
     def size_of(self, job: AnyJob) -> JobSize:

@@ -5,6 +5,7 @@ import re
 import shutil
 import signal
 import threading
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -158,6 +159,34 @@ def test_a_replica_does_not_start_again_on_another_bundle(bundle, tmp_path):
         (tmp_path / "first").rename(folder)
         wait_until(lambda: server.get("/ready")[0] == 200)
         assert client.generate("a", max_tokens=5) == expected
+
+
+def test_a_replica_starts_again_without_a_model_whose_folder_has_gone(bundle, tmp_path):
+    folder = shutil.copytree(bundle("bert"), tmp_path / "bert")
+    with Server(bundle("llama"), folder, "--replicas", 1) as server, server.client() as client:
+        shutil.rmtree(folder)
+        replicas_of(server)[0].kill()
+        wait_until(lambda: server.metric("replica_restarts_total", model="llama"))
+        assert client.generate("a", model="llama", max_tokens=5).token_ids
+        assert refusal(client.classify, ["a"], model="bert")[:2] == ("UNAVAILABLE", "ENGINE_DOWN")
+        assert server.get("/health")[0] == 503
+
+
+def test_replicas_outlast_a_pause_of_the_server_and_leave_without_losing_a_call(bundle):
+    flags = "--replicas", 2, "--stall-seconds", 2, "--max-queue", 2
+    with FaultyServer(bundle("llama"), *flags) as server, server.client() as client:
+        server.process.send_signal(signal.SIGSTOP)
+        time.sleep(2.5)
+        server.process.send_signal(signal.SIGCONT)
+        server.set_fault(0.01)
+        with ThreadPoolExecutor() as pool:  # a wave for each sample, all on the first replica
+            options = {"temperature": 1, "num_return_sequences": 128, "max_tokens": 1}
+            call = pool.submit(client.generate, "a", **options)
+            wait_until(lambda: server.metric("output_tokens_total"))
+            replicas_of(server)[0].terminate()
+            assert len(call.result().sequences) == 128
+        wait_for_restarts(server, 1)
+        assert "ERROR" not in server.log
 
 
 def test_open_calls_drain_when_every_process_gets_sigterm(bundle):
