@@ -2,13 +2,14 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from octavo.engine.backend import Limits
 from octavo.engine.backends.cgroups import memory_limit
 from octavo.model.manifest import WEIGHTS_FILE, Manifest
 from octavo.server.models.heap import anonymous_bytes
-from octavo.server.models.placement import Placement
+from octavo.server.models.placement import Placement, unshared_bytes
 from octavo.server.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -44,8 +45,9 @@ def cpu_cache_shares(
     cached = {name: m for name, m in manifests.items() if m.cache and m.device == "cpu"}
     replicas = max(1, sum(each.device == "cpu" for each in placements))
     limit, uses = memory_limit(), _uses(list(manifests.values()), settings, replicas)
-    if own := [len(each.models) for each in placements if each.has_process]:
-        uses["replicas"] = len(own) * _REPLICA_PROCESS + sum(own) * _REPLICA_MODEL
+    if own := [each.models for each in placements if each.has_process]:
+        models = (_REPLICA_MODEL + unshared_bytes(manifests[name]) for name in chain(*own))
+        uses["replicas"] = len(own) * _REPLICA_PROCESS + sum(models)
     most = (settings.kv_cache_size or _MOST_CACHE) // max(1, len(cached))
     shares = dict.fromkeys(cached, most // replicas)
     if not settings.kv_cache_size:

@@ -12,7 +12,7 @@ from octavo.server.settings import Settings
 
 # A step's threads wait for each other at every node, so many cores do more as several engines.
 _CORES_A_REPLICA = 8
-_MEMORY_A_REPLICA = 2**30  # beside the weights, which they share
+_MEMORY_A_REPLICA = 2**30  # beside any weights
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,7 @@ def place(manifests: Mapping[str, Manifest], settings: Settings) -> list[Placeme
             "name the GPUs: --device cuda:0,cuda:1."
         )
     if on_cpu:
-        weights = sum(manifests[name].file_sizes.get(WEIGHTS_FILE, 0) for name in on_cpu)
-        count = settings.replicas or _default_count(weights, settings)
+        count = settings.replicas or _default_count([manifests[name] for name in on_cpu], settings)
         if count == 1:
             placements.append(Placement(on_cpu, "cpu", bool(settings.replicas), settings.threads))
         else:
@@ -48,10 +47,20 @@ def place(manifests: Mapping[str, Manifest], settings: Settings) -> list[Placeme
     return placements
 
 
-def _default_count(weights: int, settings: Settings) -> int:
+def unshared_bytes(manifest: Manifest) -> int:
+    """At most. ONNX Runtime packs each fp32 matrix into memory of the process's own.
+
+    Unpacked, a row's sum would depend on the size of its batch.
+    """
+    has_fp32 = manifest.precision == "fp32" or manifest.wide_layers
+    return manifest.file_sizes.get(WEIGHTS_FILE, 0) if has_fp32 else 0
+
+
+def _default_count(manifests: Sequence[Manifest], settings: Settings) -> int:
     if settings.threads:  # which then says how many cores to use in all
         return 1
-    affordable = (memory_limit() - weights) // _MEMORY_A_REPLICA
+    spare = memory_limit() - sum(each.file_sizes.get(WEIGHTS_FILE, 0) for each in manifests)
+    affordable = spare // (_MEMORY_A_REPLICA + sum(map(unshared_bytes, manifests)))
     return max(1, min(usable_cores() // _CORES_A_REPLICA, affordable))
 
 

@@ -52,6 +52,12 @@ def test_a_small_machine_or_a_number_of_threads_keeps_one_process(place, machine
     assert not only.has_process and not only.cpus
 
 
+def test_the_default_leaves_room_for_each_replicas_copy_of_fp32_weights(bundle, place):
+    weights = (bundle("llama") / "weights.bin").stat().st_size
+    counts = [len(place(64, memory=4 * GIB + weights, models=[each])) for each in ("int8", "fp32")]
+    assert counts == [4, 3]
+
+
 def test_more_replicas_than_cores_share_them(place):
     assert [(each.threads, each.cpus) for each in place(2, replicas=3)] == [(1, set())] * 3
 
