@@ -93,13 +93,16 @@ class BaseEngine(ABC, Generic[J]):
     def plan_ahead(self) -> None:
         """While a step runs, does what it can of planning the next. No answer depends on it."""
 
-    def collect_step(self) -> list[Update[J]]:
-        """Returns what cannot wait: the jobs that ended, and each stream's first token."""
+    def collect_step(self, is_next: bool = False) -> list[Update[J]]:
+        """Returns what cannot wait: the jobs that ended, and each stream's first token.
+
+        If its own step `is_next`, it may record this one only once that is submitted.
+        """
         step, self._submitted = self._submitted, None
         if step is not None:
-            self._record(step, self.backend.collect())
+            self._record(self.backend.collect(), may_wait=is_next)
         self._collected = step
-        return self._take_updates()
+        return self.take_updates()
 
     def time_step(self, seconds: float, elapsed: float) -> None:
         """What the last collected step took, alone and with the wait for its turn."""
@@ -119,23 +122,23 @@ class BaseEngine(ABC, Generic[J]):
         """Ends the jobs of a step that raised."""
         self.stats.failed_steps += 1
         self._fail(self.running, error)
-        return self._take_updates()
+        return self.take_updates()
 
     def fail_all(self, error: Exception) -> list[Update[J]]:
         self._fail(list(self.jobs), error)
-        return self._take_updates()
+        return self.take_updates()
 
     @abstractmethod
     def _next_step(self, now: float) -> Step: ...
 
     @abstractmethod
-    def _record(self, step: Step, result: StepResult) -> None: ...
+    def _record(self, result: StepResult, may_wait: bool) -> None: ...
 
     def _fail(self, jobs: Collection[J], error: Exception) -> None:
         for job in jobs:
             self.cancel(job)
             self._updates.append(Update(job, error=error))
 
-    def _take_updates(self) -> list[Update[J]]:
+    def take_updates(self) -> list[Update[J]]:
         updates, self._updates = self._updates, []
         return updates

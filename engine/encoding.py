@@ -65,7 +65,7 @@ class EncodingEngine(BaseEngine[EncodingJob]):
         self._batch, self._started = tuple(batch), now
         return Step(sources=texts.packed(), source_types=ints(types))
 
-    def _record(self, step: Step, result: StepResult) -> None:
+    def _record(self, result: StepResult, may_wait: bool) -> None:
         for job, rows in zip(self._batch, result.outputs, strict=True):
             if job in self._jobs:
                 self._updates.append(Update(job, encoded=rows, started=self._started))

@@ -58,6 +58,8 @@ class Engine(BaseEngine[Job]):
         self._rows = Rows()  # of the submitted step
         self._ahead: Plan | None = None  # which must run, whatever ends first
         self._selection_ahead: Selection | None = None
+        self._packed: Plan | None = None  # while it is being submitted
+        self._unrecorded: tuple[Choices, float] | None = None  # of `_rows`, with its time
         self._progress_due = self._last_recorded = -math.inf
 
     @property
@@ -112,24 +114,35 @@ class Engine(BaseEngine[Job]):
             self._streams[search.job] = self._streams.pop(search.job)
         return [self._update(search, [search.report()]) for search in due if search.has_news]
 
+    def submit_step(self) -> None:
+        super().submit_step()
+        plan, self._packed = self._packed, None
+        if plan:
+            if self._unrecorded:
+                self._take_choices(*self._unrecorded)
+            self._rows, self._unrecorded = plan.rows, None
+            plan.await_tokens()
+
     def plan_ahead(self) -> None:
         # The tokens that a draft will give are not known, nor is the page that they will reach.
         if self._by_job and not self._ahead and not self._rows.has_drafts:
             self._ahead, selector = self._plan({}, self.clock()), self.searches.selector
             rows = self._ahead.rows
-            self._selection_ahead = None if selector.reads_tokens(rows) else selector.select(rows)
+            self._selection_ahead = None if selector.needs_record(rows) else selector.select(rows)
 
     def fail_running(self, error: Exception) -> list[Update[Job]]:
-        updates, self._ahead = super().fail_running(error), None
+        updates = super().fail_running(error)
+        self._ahead = self._packed = self._unrecorded = None
         self.pool.forget()  # the step may have left any of its pages half written
         return updates
 
     def _next_step(self, now: float) -> Step:
         plan, selection, self._ahead = self._ahead, self._selection_ahead, None
-        if not (plan and plan.fill_in()):
+        if plan and (self._unrecorded or plan.has_work):
+            plan.fill_in()
+        else:
             plan, selection = self._plan(self._draft(), now), None
-        self._rows = plan.rows
-        step = plan.pack(selection or self.searches.selector.select(plan.rows))
+        step, self._packed = plan.pack(selection or self.searches.selector.select(plan.rows)), plan
         self.stats.step_tokens.observe(len(step.sources.tokens) + len(step.targets.tokens))
         return step
 
@@ -161,10 +174,25 @@ class Engine(BaseEngine[Job]):
             if (room := self.scheduler.room_for_draft(group)) and (draft := search.draft(room))
         }
 
-    def _record(self, step: Step, result: StepResult) -> None:
+    def _record(self, result: StepResult, may_wait: bool) -> None:
         now, batch, rows, choices = self.clock(), self._batch, self._rows, result.choices
-        # A job may have been cancelled or pre-empted while the step ran.
-        is_awaited = batch.cached[rows.slots] == batch.lengths[rows.slots]
+        is_ready = self._ahead and self._selection_ahead and len(self._ahead.rows.slots)
+        if (
+            not (may_wait and is_ready)
+            or batch.has_beams
+            or math.isnan(choices.logprobs[:, 0].sum())
+        ):
+            self._take_choices(choices, now)
+            return
+        # The next step needs only the tokens, so the device need not wait for the rest.
+        kept = Choices._make([each.copy() for each in choices])
+        (own,) = batch.awaits(rows.slots).nonzero()
+        batch.tokens[rows.slots[own], rows.lengths[own]] = kept.tokens[own, 0]
+        self._unrecorded = kept, now
+
+    def _take_choices(self, choices: Choices, now: float) -> None:
+        batch, rows = self._batch, self._rows
+        is_awaited = batch.awaits(rows.slots)
         has_overflowed = np.isnan(choices.logprobs[: len(rows.slots), 0])
         if np.count_nonzero(has_overflowed):
             self._drop_overflowed(has_overflowed & is_awaited)

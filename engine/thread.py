@@ -167,13 +167,15 @@ class EngineThread:
             self._recover(engine, error, was_submitted=False)
             return
         if engine.backend.is_asynchronous:  # so the host's work hides behind the device's
+            self._updates += engine.take_updates()
             self._report_streams(engine)
             self._flush()
             if self._overlaps(engine):
                 self._read_inbox()
                 engine.plan_ahead()
+        is_next = not any(other.is_busy for other in self._time_used if other is not engine)
         try:
-            self._updates += engine.collect_step()
+            self._updates += engine.collect_step(is_next)
         except Exception as error:
             self._recover(engine, error, was_submitted=True)
 

@@ -81,6 +81,11 @@ class Batch:
     def has_beams(self) -> bool:
         return self._beam_groups > 0
 
+    def awaits(self, slots: Slots) -> NDArray[np.bool_]:
+        """For the rows of a step. A job may have been cancelled or pre-empted while it ran."""
+        awaits: NDArray[np.bool_] = self.cached[slots] == self.lengths[slots]
+        return awaits
+
     def unfinished(self, slots: Slots) -> Slots:
         """Less those whose last token is being chosen."""
         left: Slots = slots[self.cached[slots] < self._last_cached[slots]]

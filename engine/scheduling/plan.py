@@ -106,19 +106,25 @@ class Plan:
         self._step = Step(NO_COPIES, sources, NO_INTS, targets, cross_attention, rows)
         self.rows = Rows(slots, lengths, bool(self._drafts))
 
-    def fill_in(self) -> bool:
-        """What has been chosen since it was laid out. False if nothing is left to run."""
+    @property
+    def has_work(self) -> bool:
+        """Its groups may all have ended since it was laid out."""
+        return bool(self._chunks.tokens or len(self._batch.still_taken(self._awaiting)))
+
+    def fill_in(self) -> None:
+        """What has been chosen since it was laid out."""
         batch, slots, targets = self._batch, self._decoding, self._step.targets
         if count := len(slots):
             lengths = targets.lengths[:count]
             targets.tokens[:count] = batch.tokens[slots, lengths - 1]
             if batch.has_beams:
                 targets.tables[:count] = batch.page_tables(slots, lengths, targets.tables.shape[1])
-        self._awaiting = batch.still_taken(self._awaiting)
-        return bool(len(self._awaiting) or self._chunks.tokens)
 
     def pack(self, selection: Selection) -> Step:
         batch, (_, *parts, _) = self._batch, self._step
         copies = batch.take_copies(self._decoding) if batch.has_beams else NO_COPIES
-        batch.await_tokens(self._awaiting)
         return Step._make([copies, *parts, selection])
+
+    def await_tokens(self) -> None:
+        """Once it is submitted, and the step before it is recorded."""
+        self._batch.await_tokens(self._batch.still_taken(self._awaiting))

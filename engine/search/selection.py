@@ -10,8 +10,10 @@ from octavo.engine.search.single import SingleSearch
 from octavo.engine.step import NO_PAIRS, Ints, RowSettings, Selection
 
 _UNIFORM = RowSettings._fields.index("uniform")
-_SAMPLES, _PENALIZES, _HAS_MINIMUM, _BANS_REPEATS, _IS_MASKED = (1 << bit for bit in range(5))
-_READS_TOKENS = _PENALIZES | _BANS_REPEATS | _IS_MASKED
+_SAMPLES, _PENALIZES, _HAS_MINIMUM, _BANS_REPEATS, _IS_MASKED, _IS_FORCED = (
+    1 << bit for bit in range(6)
+)
+_NEEDS_RECORD = _PENALIZES | _BANS_REPEATS | _IS_MASKED | _IS_FORCED
 _DRAWS = 64  # that are kept ready for a sequence
 _NO_TOKEN = -1
 
@@ -51,6 +53,7 @@ class Selector:
             + _HAS_MINIMUM * bool(decoding.min_tokens)
             + _BANS_REPEATS * bool(decoding.no_repeat_ngram_size)
             + _IS_MASKED * bool(search.job.constraint)
+            + _IS_FORCED * (decoding.forced_first_token is not None)
         )
         self._end_tokens = widened(self._end_tokens, len(ends), _NO_TOKEN)
         ends += [_NO_TOKEN] * (self._end_tokens.shape[1] - len(ends))
@@ -66,9 +69,9 @@ class Selector:
         is_end: NDArray[np.bool_] = (self._end_tokens[slots] == tokens[..., None]).any(axis=-1)
         return is_end
 
-    def reads_tokens(self, rows: Rows) -> bool:
-        """If not, it can select before the rows' last tokens are known."""
-        return bool(np.count_nonzero(self._features[rows.slots] & _READS_TOKENS))
+    def needs_record(self, rows: Rows) -> bool:
+        """If not, a row's last token is the one that is being chosen, and bears on nothing here."""
+        return bool(np.count_nonzero(self._features[rows.slots] & _NEEDS_RECORD))
 
     def select(self, rows: Rows) -> Selection:
         slots, lengths, _ = rows

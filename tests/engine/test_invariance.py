@@ -48,7 +48,11 @@ def test_answers_are_the_same_alone_in_a_crowd_chunked_preempted_and_cached(
         alone.append(model.outputs(jobs[-1]))
     assert answers(model, prompts) == alone
 
-    assert answers(LocalModel(folder, overlaps=True), prompts) == alone
+    overlapping = LocalModel(folder, overlaps=True)
+    assert answers(overlapping, prompts) == alone
+    # Without beams, a step is recorded only after the next is submitted.
+    singles = {n: add(overlapping, n, prompt) for n, prompt in enumerate(prompts) if n % 4 != 1}
+    assert all(overlapping.outputs(job) == alone[number] for number, job in singles.items())
 
     cached = LocalModel(folder, step_tokens=13, rows=13)
     assert answers(cached, prompts) == alone

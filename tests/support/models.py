@@ -71,7 +71,8 @@ class LocalModel(_Local):
             self.engine.submit_step()
             if self._overlaps:
                 self.engine.plan_ahead()
-            self.updates.update((update.job, update) for update in self.engine.collect_step())
+            updates = self.engine.collect_step(is_next=True)
+            self.updates.update((update.job, update) for update in updates)
 
     def outputs(self, job):
         while job not in self.updates:

@@ -139,8 +139,8 @@ def test_every_request_ends_with_its_own_answer_and_no_page_leaks(
             engine.plan_ahead()
         for job in cancelled:
             engine.cancel(job)
-        for update in engine.collect_step():
-            assert update.job not in (*answers, *cancelled)
+        for update in engine.collect_step(is_next=tick % 3 > 0):
+            assert update.job not in answers and (overlaps or update.job not in cancelled)
             answers[update.job] = update.outputs
         assert oldest in engine.scheduler.running or oldest not in engine._by_group
         check_pages(engine)
