@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 _PACE_PER_STREAM = 0.003
 _SLOWEST_PACE = 0.05
 # Where that work takes nothing from the model, time is left to deliver a chunk within the same.
-_SLOWEST_HIDDEN_PACE = 0.035
+_SLOWEST_HIDDEN_PACE = 0.03
 _BATCHES_A_PACE = 8  # at most, since the event loop is faster at several chunks at once
 # With fewer jobs a step is planned in no time, and planning it early would make a new job wait.
 _OVERLAP_JOBS = 16

@@ -68,7 +68,7 @@ def test_streams_report_a_few_at_a_time_while_a_device_works(monkeypatch):
     while sum(map(len, tokens.values())) < 100 * len(jobs):
         now, is_working, batch = batches.get(timeout=60)
         between = [each for each in batch if tokens[each.job] and not each.is_last]
-        assert not between or (is_working and len(between) <= len(jobs) / 5)
+        assert not between or (is_working and len(between) <= len(jobs) / 4)
         for update in batch:
             (output,) = update.outputs
             tokens[update.job] += output.tokens

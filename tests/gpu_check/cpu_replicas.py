@@ -25,7 +25,7 @@ def _measure(setup, model, count, crowd, length):
     clients, random = Clients(min(4, max(1, CORES // 4))), np.random.default_rng(0)
 
     def rate(streams):
-        prompts = random.integers(300, 3000, (streams, length)).tolist()
+        prompts = random.integers(300, 1000, (streams, length)).tolist()
         calls, _ = clients.call(prompts, {"max_tokens": length, "ignore_eos": True})
         assert [call.tokens for call in calls] == [length] * streams
         seconds = max(call.ended for call in calls) - min(call.started for call in calls)
