@@ -34,16 +34,6 @@ tests:
         eval_time: 30m
         exp_samples: [{ labels: '{alertname="OctavoDown"}', value: 1 }]
 
-  - name: OctavoEngineRestarting
-    interval: 1m
-    input_series:
-      - { series: 'up{job="octavo"}', values: 1+0x30 }
-      - { series: 'octavo_replica_restarts_total{model="m"}', values: 0+1x30 }
-    promql_expr_test:
-      - expr: count by (alertname) (ALERTS{alertstate="firing"})
-        eval_time: 30m
-        exp_samples: [{ labels: '{alertname="OctavoEngineRestarting"}', value: 1 }]
-
   - name: OctavoReplicaDown
     interval: 1m
     input_series:
@@ -98,6 +88,16 @@ tests:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 30m
         exp_samples: [{ labels: '{alertname="OctavoCannotServe"}', value: 1 }]
+
+  - name: OctavoEngineRestarting
+    interval: 1m
+    input_series:
+      - { series: 'up{job="octavo"}', values: 1+0x30 }
+      - { series: 'octavo_replica_restarts_total{model="m"}', values: 0+1x30 }
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 30m
+        exp_samples: [{ labels: '{alertname="OctavoEngineRestarting"}', value: 1 }]
 
   - name: OctavoDeadlinesMissed
     interval: 1m
