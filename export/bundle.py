@@ -8,9 +8,10 @@ from typing import Any
 
 import onnx_ir as ir
 
-from octavo.export.graphs.dense import PLAIN_INT8, Int8Recipe
+from octavo.export.graphs.encoding import Encoding
 from octavo.export.graphs.weights_file import WeightsFile
 from octavo.export.graphs.wiring import Graphs
+from octavo.export.operators.balancing import Calibration
 from octavo.model import families
 from octavo.model.checkpoint import Checkpoint
 from octavo.model.digests import sealed
@@ -22,6 +23,7 @@ from octavo.model.manifest import (
     SOURCE_TOKENIZER_FILE,
     TOKENIZER_FILE,
     WEIGHTS_FILE,
+    DeviceKind,
     Direction,
     GenerationDefaults,
     Manifest,
@@ -51,8 +53,10 @@ def write_bundle(
     precision: Precision,
     customization: Customization,
     on_progress: Callable[[float], None] = lambda share: None,
-    recipe: Int8Recipe = PLAIN_INT8,
+    device: DeviceKind | None = None,  # for a precision that both have. The default is the CPU.
+    calibration: Calibration | None = None,
 ) -> Manifest:
+    encoding = Encoding(precision, device or DEVICES[precision][0], calibration or {})
     spec = _limit_sources(families.describe(checkpoint), customization.max_source_tokens)
     generation = _generation_defaults(checkpoint, spec, customization.generation_config)
     family = checkpoint.config["model_type"]
@@ -80,8 +84,7 @@ def write_bundle(
             spec,
             checkpoint,
             WeightsFile(file),
-            precision,
-            recipe,
+            encoding,
             lambda: on_progress(min(1, next(done) / layers)),
         )
         for name, graph in graphs.build():
@@ -92,10 +95,8 @@ def write_bundle(
     manifest = Manifest(
         name=customization.name,
         family=family,
-        device=DEVICES[precision],
+        device=encoding.device,
         precision=precision,
-        balanced=recipe.smooth_quant,
-        wide_layers=tuple(sorted(recipe.fp32_roles)),
         vocabulary_size=spec.vocabulary,
         source_vocabulary_size=sizes[0] if text.source_tokenizer else None,
         max_source_tokens=spec.encoder.max_length if spec.encoder else 0,

@@ -33,9 +33,7 @@ def summary(
     ]
     if checkpoint.is_imported:
         lines.append("in fp32 it gives the outputs of your samples")
-    if manifest.balanced:
-        lines.append("with SmoothQuant scaling, since a few large weights cost too much in int8")
-    if kept := ", ".join(manifest.wide_layers):
-        lines.append(f"kept in fp32, since int8 cost too much there: {kept}")
+    if manifest.precision == "int4":
+        lines.append("four bits change some answers: compare them with int8's on your own work")
     measured_on = measured_on or f"{len(built_in_lines())} built-in lines"
     return "\n  ".join([*lines, f"on {measured_on}, {result.distance.description}"])

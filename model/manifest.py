@@ -26,15 +26,16 @@ SOURCE_TOKENIZER_FILE = "source_tokenizer.json"  # where the source has a vocabu
 REMEDY = "Copy or export the bundle again. If it is in the cache folder, remove it."
 
 DeviceKind = Literal["cpu", "cuda"]
-Precision = Literal["fp32", "fp16", "bf16", "int8"]
+Precision = Literal["fp32", "fp16", "bf16", "int8", "int4"]
 Length = Annotated[int, Field(ge=0, lt=2**31)]
 Scoring = Literal["softmax", "sigmoid", "none"]
 MapKind = Literal["encoder", "decoder", "cross"]
-DEVICES: dict[Precision, DeviceKind] = {
-    "fp32": "cpu",
-    "int8": "cpu",
-    "fp16": "cuda",
-    "bf16": "cuda",
+DEVICES: dict[Precision, tuple[DeviceKind, ...]] = {
+    "fp32": ("cpu",),
+    "int8": ("cpu",),
+    "fp16": ("cuda",),
+    "bf16": ("cuda",),
+    "int4": ("cpu", "cuda"),
 }
 
 
@@ -154,6 +155,7 @@ class Manifest(_Record):
     family: str
     device: DeviceKind
     precision: Precision
+    # Only bundles with LinearV1 set these two.
     balanced: bool = False  # whether its int8 layers have SmoothQuant scaling
     wide_layers: tuple[str, ...] = ()  # the kinds of layer that an int8 bundle keeps in fp32
     vocabulary_size: int = Field(gt=0, le=2**24)
@@ -177,7 +179,9 @@ class Manifest(_Record):
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
-        if (self.cache is None) == (self.task is None) or self.device != DEVICES[self.precision]:
+        if (self.cache is None) == (self.task is None) or self.device not in DEVICES[
+            self.precision
+        ]:
             raise ValueError(
                 "it needs either a cache or a task, and a precision that its device has"
             )

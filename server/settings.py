@@ -48,7 +48,7 @@ class Settings(BaseSettings):
         description="engines of each model, in processes of their own "
         "(default: one for each GPU or each 8 cores; under 16 cores, one in the server's process)",
     )
-    precision: Literal["auto", "fp32", "fp16", "bf16", "int8"] = Field(
+    precision: Literal["auto", "fp32", "fp16", "bf16", "int8", "int4"] = Field(
         "auto", description="for models that are exported at start; a bundle has its own"
     )
     threads: int | None = Field(

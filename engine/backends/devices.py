@@ -7,6 +7,7 @@ from functools import cache
 from octavo.engine.backends.cpu.library import Kernels
 from octavo.engine.backends.cuda.device import CudaDevice, Gpu
 from octavo.engine.backends.errors import DeviceError
+from octavo.engine.backends.sessions import OpenGraph, open_session
 from octavo.model.manifest import DEVICES, DeviceKind, Manifest
 
 logger = logging.getLogger(__name__)
@@ -15,6 +16,7 @@ logger = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Cpu:
     kernels: Kernels = "auto"
+    open_graph: OpenGraph = open_session  # export's own may watch a graph, or spare memory
 
 
 Device = Cpu | Gpu
@@ -53,16 +55,16 @@ def _gpu(device: str, has_context: bool) -> CudaDevice:
 
 def choose_device(device: str, precision: str) -> DeviceKind:
     """The kind of device that a checkpoint is exported for."""
-    implied = next((kind for name, kind in DEVICES.items() if name == precision), None)
+    implied = next((kinds for name, kinds in DEVICES.items() if name == precision), ())
     if device != "auto":
         kind: DeviceKind = "cpu" if device == "cpu" else "cuda"
-        if implied not in (None, kind):
-            choices = " or ".join(name for name in DEVICES if DEVICES[name] == kind)
+        if implied and kind not in implied:
+            choices = " or ".join(name for name in DEVICES if kind in DEVICES[name])
             raise DeviceError(f"--device {device} takes --precision {choices}, not {precision}")
         return kind
-    if implied:
-        logger.info("Device: %s, which is where %s runs", implied, precision)
-        return implied
+    if len(implied) == 1:
+        logger.info("Device: %s, which is where %s runs", implied[0], precision)
+        return implied[0]
     try:
         logger.info("Device: cuda, since there is a GPU (%s)", find_gpu(device))
     except DeviceError as error:

@@ -13,5 +13,6 @@ def open_backend(bundle: Bundle, device: Device, mode: Mode | None = None) -> Ba
     """`device` is of the bundle's kind. A GPU finds its best execution mode, unless given one."""
     with bundle.loading():
         if isinstance(device, Cpu):
-            return (CpuEncoder if bundle.manifest.task else CpuGenerator)(bundle, device.kernels)
+            kind = CpuEncoder if bundle.manifest.task else CpuGenerator
+            return kind(bundle, device.kernels, device.open_graph)
         return open_in_mode(bundle, device, mode) if mode else open_in_best_mode(bundle, device)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
@@ -24,7 +25,9 @@ except ModuleNotFoundError as error:
         "ONNX Runtime is not installed. Install Octavo with the [cpu] or the [gpu] extra."
     ) from error
 
-__all__ = ["open_session", "ort", "session_options", "start_threads"]
+__all__ = ["OpenGraph", "open_session", "ort", "session_options", "start_threads"]
+
+OpenGraph = Callable[[Path, ort.SessionOptions], ort.InferenceSession]
 
 _ERRORS_ONLY, _FATAL_ONLY = 3, 4
 _NO_MEMORY = re.compile(

@@ -25,7 +25,7 @@ def cuda_layout(decoder: Stack, precision: Precision) -> CacheLayout:
     tile = 256 if heads.size <= 64 else 128 if heads.size <= 128 else 64
     page = (16 if decoder.layers[0].cross_attention else tile, heads.kv_count, heads.size)
     return CacheLayout(
-        dtype="float16" if precision == "fp16" else "bfloat16",
+        dtype="bfloat16" if precision == "bf16" else "float16",
         page_size=page[0],
         layers=len(decoder.layers),
         key_page=page,

@@ -31,7 +31,7 @@ class CudaDense(Dense):
         return self.widen(y)
 
     def _normed(self, x: Value, norm: Norm | None) -> Value:
-        if not (norm and norm.kind == "rms" and self._precision == "fp16"):
+        if not (norm and norm.kind == "rms" and self._narrow_type is np.float16):
             return super()._normed(x, norm)
         # The output takes the gain's type. ONNX Runtime has no such kernel for bf16.
         return self._g.RMSNormalization(x, self._narrow_gain(norm), epsilon=norm.epsilon)

@@ -1,8 +1,7 @@
 """The parts of a graph that hold weights: embeddings, norms and linear layers."""
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any, Literal
 
 import ml_dtypes
@@ -10,51 +9,32 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
+from octavo.export.graphs.encoding import Encoding
 from octavo.export.graphs.weights_file import WeightsFile
-from octavo.export.operators import linear as int8
+from octavo.export.operators.balancing import InputStatistics, balance, importance
 from octavo.export.operators.builder import FLOAT, Builder, Value
+from octavo.export.operators.linear import LinearAttributes, activate, arrange, linear
+from octavo.export.operators.matmul_nbits import BLOCK, matmul_nbits, quantize_blocks
+from octavo.export.operators.quantization import Floats, quantize
 from octavo.model.checkpoint import Checkpoint
-from octavo.model.manifest import Precision
 from octavo.model.spec import Linear, Norm, Weight
 
-# The kinds of linear layer, those that most often suffer from int8 first.
-Role = Literal[
-    "output head",
-    "feed-forward output",
-    "feed-forward input",
-    "attention input",
-    "attention output",
-]
-_NARROW_TYPES: dict[Precision, Any] = {"fp16": np.float16, "bf16": ml_dtypes.bfloat16}
-
-
-@dataclass(frozen=True)
-class Int8Recipe:
-    """For a model that plain int8 takes too far from fp32."""
-
-    smooth_quant: bool = False
-    fp32_roles: frozenset[Role] = frozenset()  # these layers are kept in fp32
-
-
-PLAIN_INT8 = Int8Recipe()
+# An output head suffers most from four bits, and an encoder's small head gains nothing from eight.
+Role = Literal["layer", "output head", "encoder head"]
+_STRIP = 16
+_NARROW_TYPES: dict[str, Any] = {"float16": np.float16, "bfloat16": ml_dtypes.bfloat16}
 
 
 class Dense:
     """On a GPU, products are 16 bits wide. Norms and the residual stream are fp32."""
 
     def __init__(
-        self,
-        g: Builder,
-        checkpoint: Checkpoint,
-        weights: WeightsFile,
-        precision: Precision,
-        recipe: Int8Recipe,
+        self, g: Builder, checkpoint: Checkpoint, weights: WeightsFile, encoding: Encoding
     ) -> None:
         self._g = g
         self._weights = weights
-        self._precision = precision
-        self._recipe = recipe
-        self._narrow_type = _NARROW_TYPES.get(precision)
+        self._encoding = encoding
+        self._narrow_type = _NARROW_TYPES.get(encoding.product_type)
         self.read = checkpoint.read
 
     def narrow(self, x: Value) -> Value:
@@ -84,7 +64,7 @@ class Dense:
         def stored() -> NDArray[Any]:
             values = self.read(table)
             fits = max(values.max(), -values.min()) <= np.finfo(np.float16).max
-            if self._precision == "fp32" or not fits:
+            if self._encoding.precision == "fp32" or not fits:
                 return values
             return values.astype(self._narrow_type or np.float16)
 
@@ -104,7 +84,7 @@ class Dense:
         self,
         x: Value,
         parts: Sequence[Linear],
-        role: Role | None,  # one with no role is small, and never quantized
+        role: Role = "layer",
         *,
         norm: Norm | None = None,
         activation: str = "none",
@@ -116,7 +96,7 @@ class Dense:
         A gated layer has two parts, and the activated first multiplies the second.
         """
         channels = sum(part.weight.shape[0] for part in parts)
-        attributes = int8.LinearAttributes(
+        attributes = LinearAttributes(
             inputs=parts[0].weight.shape[1],
             outputs=channels // 2 if gated else channels,
             norm=norm.kind if norm else "none",
@@ -124,45 +104,70 @@ class Dense:
             activation=activation,
             gated=int(gated),
         )
-        quantizes = (
-            self._precision == "int8" and role is not None and role not in self._recipe.fp32_roles
-        )
-        build = self._quantized if quantizes else self._standard
-        return build(x, parts, norm, attributes, residual)
+        if self._encoding.device == "cpu" and (bits := self._bits(role)):
+            return self._quantized(x, parts, norm, attributes, residual, bits)
+        return self._standard(x, parts, norm, attributes, residual, role)
 
     def logits(self, x: Value, head: Linear, norm: Norm | None) -> Value:
         return self.widen(self.linear(x, [head], "output head", norm=norm))
+
+    def _bits(self, role: Role) -> int | None:
+        """Of a weight, where it is quantized."""
+        precision, device = self._encoding.precision, self._encoding.device
+        if precision not in ("int8", "int4") or role == "encoder head":
+            return None
+        if role == "output head":
+            return 8 if device == "cpu" else None
+        return 8 if precision == "int8" else 4
 
     def _standard(
         self,
         x: Value,
         parts: Sequence[Linear],
         norm: Norm | None,
-        attributes: int8.LinearAttributes,
+        attributes: LinearAttributes,
         residual: Value | None,
+        role: Role,
     ) -> Value:
         g, name = self._g, parts[0].weight.key
         unit = np.float32(1 if residual is None else self._headroom(parts))
-        # A constant of stock MatMul is prepacked, and then a row's sum has one order in any batch.
-        matrix = self.narrow_constant(
-            f"{name}/matrix", lambda: _divided(self._matrix(parts), unit).T
-        )
-        y = g.MatMul(self._normed(x, norm), matrix)
+        if self._bits(role) and not attributes.inputs % BLOCK:
+            y = self._int4_product(self._normed(x, norm), parts, norm, unit)
+        else:
+            # Stock MatMul prepacks a constant, and then a row's sum has one order in any batch.
+            matrix = self.narrow_constant(
+                f"{name}/matrix", lambda: _transposed(_divided(self._matrix(parts), unit))
+            )
+            y = g.MatMul(self._normed(x, norm), matrix)
         if any(part.bias for part in parts):
             y = g.Add(y, self.narrow_constant(f"{name}/bias", lambda: self._bias(parts) / unit))
         y = self._activate(y, attributes)
         return y if residual is None else self._add_residual(y, float(unit), residual)
 
+    def _int4_product(
+        self, x: Value, parts: Sequence[Linear], norm: Norm | None, unit: np.float32
+    ) -> Value:
+        name, inputs = parts[0].weight.key, parts[0].weight.shape[1]
+        quantized = cache(
+            lambda: quantize_blocks(
+                _divided(self._matrix(parts), unit), importance(*self._inputs_of(parts, norm))
+            )
+        )
+        weight = self.constant(f"{name}/int4", lambda: quantized()[0])
+        scales = self.narrow_constant(f"{name}/scales", lambda: quantized()[1])
+        channels = sum(part.weight.shape[0] for part in parts)
+        return matmul_nbits(self._g, x, weight, scales, inputs, channels)
+
     def _normed(self, x: Value, norm: Norm | None) -> Value:
         """A product's input."""
         return self.narrow(self.norm(x, norm))
 
-    def _activate(self, y: Value, attributes: int8.LinearAttributes) -> Value:
+    def _activate(self, y: Value, attributes: LinearAttributes) -> Value:
         g = self._g
         if not attributes.gated:
-            return int8.activate(g, y, attributes.activation)
+            return activate(g, y, attributes.activation)
         gates, gated = g.node("Split", [y], {"axis": 1, "num_outputs": 2}, outputs=2)
-        return g.Mul(int8.activate(g, gates, attributes.activation), gated)
+        return g.Mul(activate(g, gates, attributes.activation), gated)
 
     def _add_residual(self, y: Value, unit: float, residual: Value) -> Value:
         y = self.widen(y)
@@ -170,7 +175,7 @@ class Dense:
 
     def _headroom(self, parts: Sequence[Linear]) -> float:
         """A power of two to compute a residual's addend in. T5's would overflow fp16 without it."""
-        if self._precision != "fp16":
+        if self._encoding.product_type != "float16":
             return 1
         return float(2 ** np.ceil(np.log2(max(1, np.abs(self._matrix(parts)).max()))))
 
@@ -179,38 +184,38 @@ class Dense:
         x: Value,
         parts: Sequence[Linear],
         norm: Norm | None,
-        attributes: int8.LinearAttributes,
+        attributes: LinearAttributes,
         residual: Value | None,
+        bits: int,
     ) -> Value:
-        name, gated = parts[0].weight.key, bool(attributes.gated)
-        factors = cache(lambda: int8.smoothing_factors(self._matrix(parts)))
-        smooths = self._recipe.smooth_quant
-        quantized = cache(
-            lambda: int8.quantize(
-                int8.arrange(self._matrix(parts), gated), factors() if smooths else 1
-            )
-        )
+        @cache
+        def tensors() -> dict[str, Any]:
+            matrix = arrange(self._matrix(parts), gated := bool(attributes.gated))
+            gain, shift, factors, bias = balance(matrix, *self._inputs_of(parts, norm))
+            bias += arrange(self._bias(parts), gated)
+            quantized = quantize(matrix, bits, factors)
+            return {"gain": gain, "shift": shift, "bias": bias} | quantized._asdict()
 
-        def on_input(kind: str, weight: Weight | None) -> Value | None:
-            if not smooths:
-                return self.weight(weight)
-            return self.constant(
-                f"{name}/{kind}", lambda: factors() * (self.read(weight) if weight else 1)
+        # In the order in which they are read.
+        kinds = ["gain", "shift", "scales", "bias", *["group_scales"] * (bits == 4), "weight"]
+        stored = {
+            kind: self.constant(
+                f"{parts[0].weight.key}/{kind}", partial(lambda k: tensors()[k], kind)
             )
+            for kind in kinds
+        }
+        return linear(self._g, attributes, x, residual=residual, **stored)
 
-        bias = None
-        if any(part.bias for part in parts):
-            bias = self.constant(f"{name}/bias", lambda: int8.arrange(self._bias(parts), gated))
-        return int8.linear(
-            self._g,
-            attributes,
-            x,
-            gain=on_input("gain", norm.gain if norm else None),
-            shift=on_input("shift", norm.shift) if norm and norm.shift else None,
-            scales=self.constant(f"{name}/scales", lambda: quantized()[1]),
-            weight=self.constant(f"{name}/int8", lambda: quantized()[0]),
-            bias=bias,
-            residual=residual,
+    def _inputs_of(
+        self, parts: Sequence[Linear], norm: Norm | None
+    ) -> tuple[Floats, Floats, InputStatistics]:
+        """The norm's gain and shift, and what they are applied to."""
+        first = parts[0].weight
+        size = first.shape[1]
+        return (
+            self.read(norm.gain) if norm else np.ones(size, np.float32),
+            self.read(norm.shift) if norm and norm.shift else np.zeros(size, np.float32),
+            self._encoding.calibration.get(first.key) or InputStatistics.unknown(size),
         )
 
     def _matrix(self, parts: Sequence[Linear]) -> NDArray[np.float32]:
@@ -228,3 +233,11 @@ class Dense:
 
 def _divided(matrix: NDArray[np.float32], unit: np.float32) -> NDArray[np.float32]:
     return matrix if unit == 1 else matrix / unit
+
+
+def _transposed(matrix: Floats) -> Floats:
+    """In strips that fit the cache, which is several times as fast."""
+    result = np.empty(matrix.shape[::-1], np.float32)
+    for start in range(0, len(matrix), _STRIP):
+        result[:, start : start + _STRIP] = matrix[start : start + _STRIP].T
+    return result

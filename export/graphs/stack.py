@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from octavo.export.graphs.dense import Dense, Role
+from octavo.export.graphs.dense import Dense
 from octavo.export.graphs.positions import sinusoids
 from octavo.export.graphs.stack_attention import StackAttention
 from octavo.export.operators.builder import Builder, Value
@@ -21,16 +21,14 @@ def run_stack(
     def before(norm: Norm) -> Norm | None:
         return norm if stack.norm_first else None
 
-    def add(x: Value, inner: Value, output: Linear, role: Role, norm: Norm) -> Value:
-        x = dense.linear(inner, [output], role, residual=x)
+    def add(x: Value, inner: Value, output: Linear, norm: Norm) -> Value:
+        x = dense.linear(inner, [output], residual=x)
         return x if stack.norm_first else dense.norm(x, norm)
 
     x = _embed(g, dense, stack, attention.per_token)
     for index, layer in enumerate(stack.layers):
         own = layer.attention
-        projected = dense.linear(
-            x, [own.query, own.key, own.value], "attention input", norm=before(own.norm)
-        )
+        projected = dense.linear(x, [own.query, own.key, own.value], norm=before(own.norm))
         if own.head_norms:
             projected = _norm_heads(g, dense, projected, stack.heads, *own.head_norms)
         mixed = (
@@ -38,28 +36,21 @@ def run_stack(
             if attention.is_causal
             else attention.attend_whole(projected)
         )
-        x = add(x, mixed, own.output, "attention output", own.norm)
+        x = add(x, mixed, own.output, own.norm)
 
         if cross := layer.cross_attention:
-            queries = dense.linear(x, [cross.query], "attention input", norm=before(cross.norm))
-            x = add(
-                x,
-                attention.attend_source(index, queries),
-                cross.output,
-                "attention output",
-                cross.norm,
-            )
+            queries = dense.linear(x, [cross.query], norm=before(cross.norm))
+            x = add(x, attention.attend_source(index, queries), cross.output, cross.norm)
 
         forward = layer.feed_forward
         hidden = dense.linear(
             x,
             [forward.gate, forward.up] if forward.gate else [forward.up],
-            "feed-forward input",
             norm=before(forward.norm),
             activation=forward.activation,
             gated=forward.gate is not None,
         )
-        x = add(x, hidden, forward.down, "feed-forward output", forward.norm)
+        x = add(x, hidden, forward.down, forward.norm)
         on_layer()
     return x
 

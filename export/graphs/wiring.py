@@ -15,7 +15,8 @@ from octavo.export.graphs.cuda_attention import (
 )
 from octavo.export.graphs.cuda_dense import Bf16DecoderDense, CudaDense, WideDense
 from octavo.export.graphs.cuda_selection import selection_graph
-from octavo.export.graphs.dense import Dense, Int8Recipe
+from octavo.export.graphs.dense import Dense
+from octavo.export.graphs.encoding import Encoding
 from octavo.export.graphs.map_attention import MapAttention
 from octavo.export.graphs.stack import run_stack
 from octavo.export.graphs.stack_attention import StackAttention
@@ -23,7 +24,7 @@ from octavo.export.graphs.weights_file import WeightsFile
 from octavo.export.operators.builder import FLOAT, INT32, Builder, Value
 from octavo.export.operators.select import add_selection
 from octavo.model.checkpoint import Checkpoint
-from octavo.model.manifest import DEVICES, CacheLayout, Precision
+from octavo.model.manifest import CacheLayout
 from octavo.model.spec import EncoderHead, Linear, Stack, Transformer
 
 Attend = type[StackAttention]
@@ -34,19 +35,18 @@ class Graphs:
     spec: Transformer
     checkpoint: Checkpoint
     weights: WeightsFile
-    precision: Precision
-    recipe: Int8Recipe
+    encoding: Encoding
     on_layer: Callable[[], None]
 
     @cached_property
     def layout(self) -> CacheLayout | None:
-        choose = cpu_layout if DEVICES[self.precision] == "cpu" else cuda_layout
-        return choose(self.spec.decoder, self.precision) if self.spec.decoder else None
+        choose = cpu_layout if self.encoding.device == "cpu" else cuda_layout
+        return choose(self.spec.decoder, self.encoding.precision) if self.spec.decoder else None
 
     def build(self) -> Iterator[tuple[str, Builder]]:
         """Each graph, by the name of its file."""
         encoder, decoder = self.spec.encoder, self.spec.decoder
-        on_cpu = DEVICES[self.precision] == "cpu"
+        on_cpu = self.encoding.device == "cpu"
         plain: Attend = CpuAttention if on_cpu else StandardAttention
         variants = {"": plain}
         if not on_cpu and all(map(can_fuse, self.spec.stacks)):
@@ -84,7 +84,7 @@ class Graphs:
         for index, layer in enumerate(self.spec.decoder.layers):
             assert layer.cross_attention
             parts = layer.cross_attention.key, layer.cross_attention.value
-            cache.store_source(index, dense.linear(encoded, parts, "attention input", norm=norm))
+            cache.store_source(index, dense.linear(encoded, parts, norm=norm))
 
     def _attention(self) -> Builder:
         """Every layer's weights for one input. The graphs that serve have no such output."""
@@ -102,7 +102,7 @@ class Graphs:
     def _decoder(self, decoder: Stack, attend: Attend, selects: bool) -> Builder:
         """One step, for prompt chunks and decode tokens alike."""
         assert isinstance(self.spec.head, Linear)
-        fuses_norms = self.precision == "bf16" and Bf16DecoderDense.suits(decoder)
+        fuses_norms = self.encoding.precision == "bf16" and Bf16DecoderDense.suits(decoder)
         g, dense = self._start(Bf16DecoderDense if fuses_norms else CudaDense)
         x = run_stack(g, dense, attend(g, dense, decoder, self.layout), decoder, self.on_layer)
         x = g.Gather(x, g.input("rows", INT32, ["rows"]))  # the tokens whose successor is wanted
@@ -120,13 +120,13 @@ class Graphs:
         return g
 
     def _start(self, cuda_kind: type[Dense] = CudaDense) -> tuple[Builder, Dense]:
-        g, kind = Builder(), Dense if DEVICES[self.precision] == "cpu" else cuda_kind
-        return g, kind(g, self.checkpoint, self.weights, self.precision, self.recipe)
+        g, kind = Builder(), Dense if self.encoding.device == "cpu" else cuda_kind
+        return g, kind(g, self.checkpoint, self.weights, self.encoding)
 
 
 def _apply_head(g: Builder, dense: Dense, x: Value, head: EncoderHead) -> Value:
     for layer, activation in head.layers:
-        x = dense.widen(dense.linear(x, [layer], role=None))
+        x = dense.widen(dense.linear(x, [layer], "encoder head"))
         x = {"none": g.Identity, "relu": g.Relu, "tanh": g.Tanh}[activation](x)
     if head.normalizes:
         # Dividing by the root mean square leaves a length of the root of the size.

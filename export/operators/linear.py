@@ -1,4 +1,4 @@
-"""LinearV1: norm, an int8 matrix product, activation and residual in one node."""
+"""LinearV2: norm, a product of 8-bit inputs with 8- or 4-bit weights, activation and residual."""
 
 from dataclasses import dataclass
 
@@ -6,10 +6,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from octavo.export.operators.builder import FLOAT, Builder, Value
-
-PANEL = 64  # output channels stored together
-GROUP = 64  # input channels that share an activation scale
-_OFFSET = 128  # weights are stored unsigned, as VNNI wants one of its operands
+from octavo.export.operators.quantization import (
+    GROUP,
+    HADAMARD,
+    INT4_OFFSET,
+    INT8_OFFSET,
+    PAIR_SUM,
+    PANEL,
+    SET_LENGTH,
+)
 
 
 @dataclass(frozen=True)
@@ -32,9 +37,11 @@ def linear(
     shift: Value | None = None,
     bias: Value | None = None,
     residual: Value | None = None,
+    group_scales: Value | None = None,  # with these, the weights have four bits
 ) -> Value:
     inputs = dict(x=x, weight=weight, scales=scales, gain=gain, shift=shift, bias=bias)  # noqa: C408
-    return g.call("LinearV1", _body, inputs | {"residual": residual}, vars(attributes))[0]
+    inputs |= {"residual": residual, "group_scales": group_scales}
+    return g.call("LinearV2", _body, inputs, vars(attributes))[0]
 
 
 def arrange(channels: NDArray[np.float32], gated: bool) -> NDArray[np.float32]:
@@ -48,32 +55,6 @@ def arrange(channels: NDArray[np.float32], gated: bool) -> NDArray[np.float32]:
         parts = np.pad(parts, [(0, 0), (0, missing), *[(0, 0)] * (channels.ndim - 1)])
     runs = parts.reshape(len(parts), -1, run, *channels.shape[1:])
     return runs.swapaxes(0, 1).reshape(-1, *channels.shape[1:])
-
-
-def smoothing_factors(matrix: NDArray[np.float32]) -> NDArray[np.float32]:
-    """SmoothQuant scaling: what to divide each input's weights by, and multiply the input by.
-
-    A few inputs with large weights would set every channel's scale. Half of their excess moves to
-    the activations, whose scales are finer. The factors come from the weights alone.
-    """
-    peaks = np.maximum(matrix.max(axis=0), -matrix.min(axis=0))
-    factors: NDArray[np.float32] = np.sqrt(np.maximum(peaks / (np.median(peaks) or np.inf), 1))
-    return factors
-
-
-def quantize(
-    matrix: NDArray[np.float32], divisors: NDArray[np.float32] | float = 1
-) -> tuple[NDArray[np.uint8], NDArray[np.float32]]:
-    """Arranged [channels, inputs] to weights [panels, inputs / 4, 64, 4] and a scale a channel."""
-    channels, inputs = matrix.shape
-    scales = np.empty(channels, np.float32)
-    whole = np.full((channels, inputs + -inputs % GROUP), _OFFSET, np.uint8)
-    for start in range(0, channels, 16 * PANEL):  # in slices, to bound the temporaries
-        rows = slice(start, start + 16 * PANEL)
-        divided = matrix[rows] / divisors
-        scales[rows] = np.maximum(np.abs(divided).max(axis=1), 1e-30) / 127
-        whole[rows, :inputs] = np.rint(divided / scales[rows, None]) + _OFFSET
-    return whole.reshape(channels // PANEL, PANEL, -1, 4).swapaxes(1, 2), scales
 
 
 def activate(g: Builder, x: Value, activation: str) -> Value:
@@ -99,6 +80,7 @@ def _body(
     shift: Value | None,
     bias: Value | None,
     residual: Value | None,
+    group_scales: Value | None,
     *,
     inputs: int,
     outputs: int,
@@ -107,25 +89,36 @@ def _body(
     activation: str,
     gated: int,
 ) -> list[Value]:
+    padding = -inputs % GROUP
+    x = g.Pad(normalize(g, x, gain, shift, norm, epsilon), [0, 0, 0, padding])
+    matrix = g.Reshape(_whole_weights(g, weight, group_scales), [inputs + padding, -1])
+    y = g.MatMul(_rotate_and_round(g, x), g.Mul(matrix, scales))
+    return [finish(g, y, bias, residual, outputs, activation, gated)]
+
+
+def normalize(
+    g: Builder, x: Value, gain: Value | None, shift: Value | None, norm: str, epsilon: float
+) -> Value:
     if norm == "layer":
         x = g.Sub(x, g.ReduceMean(x, [1]))
     if norm != "none":
         x = g.Mul(x, g.Reciprocal(g.Sqrt(g.Add(g.ReduceMean(g.Mul(x, x), [1]), epsilon))))
     if gain is not None:
         x = g.Mul(x, gain)
-    if shift is not None:
-        x = g.Add(x, shift)
+    return x if shift is None else g.Add(x, shift)
 
-    padding = -inputs % GROUP
-    groups = g.Reshape(g.Pad(x, [0, 0, 0, padding]), [0, -1, GROUP])
-    peak = g.Max(g.ReduceMax(g.Abs(groups), [2]), 1e-30)
-    rounded = g.Mul(g.Round(g.Mul(groups, g.Div(127.0, peak))), g.Div(peak, 127.0))
-    signed = g.Sub(g.Cast(g.Transpose(weight, perm=[1, 3, 0, 2]), to=FLOAT), float(_OFFSET))
-    matrix = g.Mul(g.Reshape(signed, [inputs + padding, -1]), scales)
-    y = g.MatMul(g.Reshape(rounded, [0, -1]), matrix)
+
+def finish(
+    g: Builder,
+    y: Value,
+    bias: Value | None,
+    residual: Value | None,
+    outputs: int,
+    activation: str,
+    gated: int,
+) -> Value:
     if bias is not None:
         y = g.Add(y, bias)
-
     if gated:
         panels = g.Reshape(y, [0, -1, PANEL])
         gates = activate(g, g.columns(panels, 0, PANEL // 2), activation)
@@ -133,4 +126,27 @@ def _body(
     else:
         y = activate(g, y, activation)
     y = g.columns(y, 0, outputs)
-    return [y if residual is None else g.Add(y, residual)]
+    return y if residual is None else g.Add(y, residual)
+
+
+def _rotate_and_round(g: Builder, x: Value) -> Value:
+    rotated = g.MatMul(g.Reshape(x, [0, -1, GROUP]), HADAMARD)
+    pairs = g.Reshape(rotated, [0, 0, GROUP // 4, 2, 2])  # [rows, groups, fours, set, pair]
+    set_length = g.Sqrt(g.ReduceMax(g.ReduceSumSquare(pairs, [2, 4]), [3]))
+    pair_sum = g.Max(g.ReduceMax(g.ReduceL1(pairs, [4]), [2, 3]), 2e-15)
+    length = g.Max(set_length, g.Mul(pair_sum, SET_LENGTH / PAIR_SUM))
+    whole = g.Round(g.Mul(pairs, g.Div(SET_LENGTH, length)))
+    return g.Reshape(g.Mul(whole, g.Mul(length, 1 / SET_LENGTH)), [0, -1])
+
+
+def _whole_weights(g: Builder, weight: Value, group_scales: Value | None) -> Value:
+    """Before each channel's own scale. Inputs are on the leading axes, and channels on the rest."""
+    by_input = g.Transpose(weight, perm=[1, 3, 0, 2])  # [words, 4, panels, 64]
+    if group_scales is None:
+        return g.Sub(g.Cast(by_input, to=FLOAT), float(INT8_OFFSET))
+    both = g.Cast(by_input, to=FLOAT)
+    high = g.Floor(g.Div(both, 16.0))
+    nibbles = g.Concat(g.Sub(both, g.Mul(high, 16.0)), high, axis=1)
+    grouped = g.Reshape(g.Sub(nibbles, float(INT4_OFFSET)), [-1, GROUP, 0, 0])
+    scales = g.Transpose(g.Cast(group_scales, to=FLOAT), perm=[1, 0, 2])
+    return g.Mul(grouped, g.Unsqueeze(scales, [1]))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from octavo.engine.backends.probe import Rows, log_softmax
-from octavo.model.manifest import EncoderTask
+from octavo.model.manifest import EncoderTask, Manifest
 
 MOST_DIVERGENCE = 0.02
 # Labels that are nearly tied flip at far less. This keeps about 99 in 100, and unlike a count of
@@ -14,6 +14,10 @@ MOST_DIVERGENCE = 0.02
 _MOST_LABEL_DIVERGENCE = 0.0005
 _MOST_ANSWER_DIVERGENCE = 0.0002  # a choice among all the tokens is more often nearly tied
 _LEAST_COSINE = 0.995
+# Four bits always cost something that shows. These tell that from a model that they have broken.
+MOST_INT4_DIVERGENCE = 0.3
+_MOST_INT4_LABEL_DIVERGENCE = 0.05
+_LEAST_INT4_COSINE = 0.95
 
 
 class Distance(NamedTuple):
@@ -22,15 +26,15 @@ class Distance(NamedTuple):
     is_close: bool
 
 
-def measure_distance(task: EncoderTask | None, pairs: Iterable[tuple[Rows, Rows]]) -> Distance:
+def measure_distance(manifest: Manifest, pairs: Iterable[tuple[Rows, Rows]]) -> Distance:
     """Each pair is a sample's fp32 outputs and the bundle's."""
+    task, is_int4 = manifest.task, manifest.precision == "int4"
     if task and task.name == "embed":
         cosine = float(
             np.min([(a * b).sum() / np.linalg.norm(a) / np.linalg.norm(b) for a, b in pairs])
         )
-        return Distance(
-            max(1 - cosine, 0), f"lowest cosine with fp32: {cosine:.4f}", cosine > _LEAST_COSINE
-        )
+        is_close = cosine > (_LEAST_INT4_COSINE if is_int4 else _LEAST_COSINE)
+        return Distance(max(1 - cosine, 0), f"lowest cosine with fp32: {cosine:.4f}", is_close)
     divergences, agreements = [], []
     for pair in pairs:
         expected, actual = (_as_logprobs(task, outputs) for outputs in pair)
@@ -39,10 +43,12 @@ def measure_distance(task: EncoderTask | None, pairs: Iterable[tuple[Rows, Rows]
     value = max(float(np.mean(divergences)), 0)
     description = f"mean KL divergence from fp32: {value:.2g}"
     description += f", with {np.mean(agreements):.1%} of choices equal"
-    return Distance(value, description, value < _most_divergence(task))
+    return Distance(value, description, value < _most_divergence(task, is_int4))
 
 
-def _most_divergence(task: EncoderTask | None) -> float:
+def _most_divergence(task: EncoderTask | None, is_int4: bool) -> float:
+    if is_int4:
+        return _MOST_INT4_LABEL_DIVERGENCE if task else MOST_INT4_DIVERGENCE
     if not task:
         return MOST_DIVERGENCE
     return _MOST_ANSWER_DIVERGENCE if task.name == "answer" else _MOST_LABEL_DIVERGENCE

@@ -7,19 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from octavo.engine.backend import Backend
-from octavo.engine.backends.cuda.modes import STANDARD
 from octavo.engine.backends.devices import Cpu
-from octavo.engine.backends.opening import open_backend
 from octavo.engine.backends.probe import Rows, outputs_of, probe_distance
+from octavo.engine.backends.sessions import open_session, ort
 from octavo.export.verify.distances import Distance, measure_distance
 from octavo.export.verify.emulation import EmulatedGpu
-from octavo.export.verify.samples import make_samples
+from octavo.export.verify.samples import make_samples, open_for_samples
 from octavo.model.bundle import Bundle
 from octavo.model.errors import CheckpointError
 from octavo.model.manifest import Manifest, Probe
 
-_CACHE_TOKENS = 2048
 _PROBE_TOKENS = 16
 _PROBE_VALUES = 64
 # Another device may round differently, so a probe allows a few times what export saw.
@@ -41,7 +38,7 @@ class Reference:
         scratch: Path,
         on_progress: Callable[[float], None],
     ) -> None:
-        manifest, backend = bundle.manifest, _open(bundle, EmulatedGpu())
+        manifest, backend = bundle.manifest, open_for_samples(bundle, Cpu(open_graph=_open_mapped))
         samples = make_samples(lines, bundle, backend)
         # On disk, so that the fp32 model and the one to be measured are never in memory together.
         self._samples = {scratch / f"{number}.npy": sample for number, sample in enumerate(samples)}
@@ -69,15 +66,15 @@ class Reference:
         self.exact = Measurement(sealed, Distance(0.0, "no distance from fp32", True))
 
     def measure(self, bundle: Bundle, on_progress: Callable[[float], None]) -> Measurement:
-        gpu = EmulatedGpu()
-        manifest, backend = bundle.manifest, _open(bundle, gpu)
+        gpu, manifest = EmulatedGpu(), bundle.manifest
+        backend = open_for_samples(bundle, Cpu() if manifest.device == "cpu" else gpu)
 
         def pairs() -> Iterator[tuple[Rows, Rows]]:
             for done, (path, sample) in enumerate(self._samples.items()):
                 on_progress(done / len(self._samples))
                 yield np.load(path), outputs_of(backend, manifest, *sample)
 
-        distance = measure_distance(manifest.task, pairs())
+        distance = measure_distance(manifest, pairs())
         if math.isfinite(distance.value):
             tolerance = self._probe.tolerance + _PROBE_MARGIN * probe_distance(
                 backend, manifest, self._probe
@@ -87,9 +84,7 @@ class Reference:
         return Measurement(manifest, distance, gpu.peak)
 
 
-def _open(bundle: Bundle, gpu: EmulatedGpu) -> Backend:
-    """The fused graphs have operators that only a real GPU runs."""
-    backend = open_backend(bundle, Cpu() if bundle.manifest.device == "cpu" else gpu, STANDARD)
-    if bundle.manifest.cache:
-        backend.reserve(backend.limits.pages_for(_CACHE_TOKENS))
-    return backend
+def _open_mapped(graph: Path, options: ort.SessionOptions) -> ort.InferenceSession:
+    """Packed, the fp32 weights would take twice a 16-bit checkpoint's size in memory of our own."""
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    return open_session(graph, options)

@@ -5,6 +5,9 @@ from importlib.resources import files
 from pathlib import Path
 
 from octavo.engine.backend import Backend
+from octavo.engine.backends.cuda.modes import STANDARD
+from octavo.engine.backends.devices import Device
+from octavo.engine.backends.opening import open_backend
 from octavo.engine.engine import Engine
 from octavo.engine.jobs import Decoding, Job
 from octavo.export.errors import ExportError
@@ -13,6 +16,7 @@ from octavo.model.errors import InputError
 from octavo.model.manifest import Manifest
 
 MOST_LINES = 64
+_CACHE_TOKENS = 2048
 _INPUT_TOKENS = 128
 _NEW_TOKENS = 24
 _QUESTION = "What happened?"
@@ -35,6 +39,14 @@ def read_lines(path: Path) -> list[str]:
         raise ExportError(f"{path} has no text")
     count = min(len(lines), MOST_LINES)
     return [lines[number * len(lines) // count] for number in range(count)]
+
+
+def open_for_samples(bundle: Bundle, device: Device) -> Backend:
+    """In the standard mode, since the fused graphs have operators that only a real GPU runs."""
+    backend = open_backend(bundle, device, STANDARD)
+    if bundle.manifest.cache:
+        backend.reserve(backend.limits.pages_for(_CACHE_TOKENS))
+    return backend
 
 
 def make_samples(lines: Sequence[str], bundle: Bundle, backend: Backend) -> list[Sample]:

@@ -5,28 +5,38 @@ import onnx_ir as ir
 
 from octavo.export.operators.attention import PageTable, paged_attention
 from octavo.export.operators.cache import Pages, copy_pages, write_cache
-from octavo.export.operators.linear import LinearAttributes, arrange, linear, quantize
+from octavo.export.operators.linear import LinearAttributes, arrange, linear
+from octavo.export.operators.quantization import quantize
+from support import linear_v1
 from support.operators import normal
 
 PAGES = 12
 
 
-def layer(rows, inputs, outputs, extras=(), **attributes):
+FORMATS = ["v1", "int8", "int4"]
+
+
+def weights_in(form, matrix):
+    quantized = linear_v1.quantize(matrix) if form == "v1" else quantize(matrix, int(form[-1]))
+    return {name: array for name, array in quantized._asdict().items() if array is not None}
+
+
+def layer(form, rows, inputs, outputs, extras=(), **attributes):
     rng = np.random.default_rng(rows)
     attributes = LinearAttributes(inputs, outputs, epsilon=1e-5, **attributes)
     gated = bool(attributes.gated)
     channels = outputs * (2 if gated else 1)
     matrix = normal(rng, channels, inputs) / np.float32(inputs**0.5)
-    weight, scales = quantize(arrange(matrix, gated))
     optional = {
         "gain": normal(rng, inputs),
         "shift": normal(rng, inputs),
         "bias": arrange(normal(rng, channels), gated),
         "residual": normal(rng, rows, outputs),
     }
-    arrays = {"x": normal(rng, rows, inputs) + 1, "weight": weight.copy(), "scales": scales}
+    arrays = {"x": normal(rng, rows, inputs) + 1} | weights_in(form, arrange(matrix, gated))
+    operator = linear_v1.linear if form == "v1" else linear
     return (
-        lambda g, **values: linear(g, attributes, **values),
+        lambda g, **values: operator(g, attributes, **values),
         arrays | {k: optional[k] for k in extras},
         matrix,
     )

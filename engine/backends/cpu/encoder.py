@@ -7,7 +7,7 @@ from octavo.engine.backends.cpu.library import Kernels
 from octavo.engine.backends.cpu.weights import map_weights, options_with
 from octavo.engine.backends.feeds import encoder_feeds, split_encoded
 from octavo.engine.backends.guarded import GuardedBackend
-from octavo.engine.backends.sessions import open_session
+from octavo.engine.backends.sessions import OpenGraph, open_session
 from octavo.engine.step import Step, StepResult
 from octavo.model.bundle import Bundle
 
@@ -17,13 +17,15 @@ class CpuEncoder(GuardedBackend):
 
     limits = Limits()
 
-    def __init__(self, bundle: Bundle, kernels: Kernels) -> None:
+    def __init__(
+        self, bundle: Bundle, kernels: Kernels, open_graph: OpenGraph = open_session
+    ) -> None:
         super().__init__(bundle)
         assert bundle.manifest.task
         self._is_per_token = bundle.manifest.task.is_per_token
         weights = map_weights(bundle.weights)
         self._weights: mmap.mmap | None = weights
-        self._session = open_session(bundle.folder / "encoder.onnx", options_with(weights, kernels))
+        self._session = open_graph(bundle.folder / "encoder.onnx", options_with(weights, kernels))
         self._inputs = [node.name for node in self._session.get_inputs()]
 
     def _submit(self, step: Step) -> None:

@@ -20,7 +20,7 @@ from octavo.engine.backends.feeds import (
 )
 from octavo.engine.backends.guarded import GuardedBackend
 from octavo.engine.backends.probe import Rows
-from octavo.engine.backends.sessions import open_session, ort
+from octavo.engine.backends.sessions import OpenGraph, open_session, ort
 from octavo.engine.step import Choices, Ints, RowSettings, Selection, Step, StepResult, ints
 from octavo.model.bundle import Bundle
 from octavo.model.manifest import CacheLayout, written
@@ -36,7 +36,9 @@ class CpuGenerator(GuardedBackend):
     Values are clamped as they are written, so a page never needs clearing.
     """
 
-    def __init__(self, bundle: Bundle, kernels: Kernels) -> None:
+    def __init__(
+        self, bundle: Bundle, kernels: Kernels, open_graph: OpenGraph = open_session
+    ) -> None:
         super().__init__(bundle)
         manifest, weights = bundle.manifest, map_weights(bundle.weights)
         self._weights: mmap.mmap | None = weights
@@ -45,7 +47,7 @@ class CpuGenerator(GuardedBackend):
         self._allowed.flags.writeable = False  # so it is bound as it is, and never copied
         names = ["encoder", "decoder", "copy"][0 if manifest.max_source_tokens else 1 :]
         self._sessions = {
-            name: open_session(bundle.folder / f"{name}.onnx", options_with(weights, kernels))
+            name: open_graph(bundle.folder / f"{name}.onnx", options_with(weights, kernels))
             for name in names
         }
         self.cache: Feeds = {}

@@ -7,8 +7,8 @@ from typing import Literal
 
 from octavo.engine.backends.errors import DeviceError
 
-Kernels = Literal["auto", "avx512", "avx2", "portable", "off"]
-_PATHS: tuple[Kernels, ...] = ("avx512", "avx2", "portable")  # fastest first
+Kernels = Literal["auto", "avx512", "avx-vnni", "avx2", "neon", "portable", "off"]
+_PATHS: tuple[Kernels, ...] = ("avx512", "avx-vnni", "avx2", "neon", "portable")  # fastest first
 _STOCK_TILE_ROWS = 4  # ONNX Runtime does not say, so the fewest of ours
 
 

@@ -1,11 +1,10 @@
-// The algorithms, written once. Each isa_*.cc includes this file inside its namespace, after it
-// has defined:
+// The algorithms, written once. Each isa_*.cc includes tile.h and then this file inside its
+// namespace, after it has defined:
 //
-//   Floats           16 lanes, with the operations used below. `max` and `min` return their second
-//                    argument where either is NaN, and `sum` adds halves: lane i and lane i + 8 first.
-//   TileGroup        a QuantizedGroup, or a type derived from it, and `prepare`, which completes one
-//   multiply_panel   sums[r][c] = the sum, in order of groups, of scale[r] * (row r's group . channel
-//                    c's weights). It calls `prefetch` once for each cache line of weights.
+//   Floats   16 lanes, with the operations used below. `max` and `min` return their second argument
+//            where either is NaN, `sum` adds halves (lane i and lane i + 8 first), and `exchange<n>`
+//            swaps lane i with lane i ^ n.
+//   Words    16 lanes of four bytes, with the operations that tile.h lists
 //   kAccumulators, kTileRows
 //
 // Tile sizes decide only what is computed together. The order of each row's own arithmetic is
@@ -14,6 +13,7 @@
 #include "vector_math.h"
 #include "pages.h"
 #include "attention.h"
+#include "quantize.h"
 #include "linear.h"
 #include "select.h"
 

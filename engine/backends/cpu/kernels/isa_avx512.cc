@@ -1,4 +1,4 @@
-// The vector type and the int8 tile for AVX-512 with VNNI.
+// The vector types for AVX-512 with VNNI.
 #ifdef __x86_64__
 #include <immintrin.h>
 
@@ -37,6 +37,7 @@ OCTAVO_INLINE Floats operator/(Floats a, Floats b) { return {_mm512_div_ps(a.v, 
 OCTAVO_INLINE Floats fma(Floats a, Floats b, Floats c) { return {_mm512_fmadd_ps(a.v, b.v, c.v)}; }
 OCTAVO_INLINE Floats max(Floats a, Floats b) { return {_mm512_max_ps(a.v, b.v)}; }
 OCTAVO_INLINE Floats min(Floats a, Floats b) { return {_mm512_min_ps(a.v, b.v)}; }
+OCTAVO_INLINE Floats abs(Floats a) { return {_mm512_abs_ps(a.v)}; }
 OCTAVO_INLINE Floats round(Floats a) { return {_mm512_roundscale_ps(a.v, 0)}; }
 OCTAVO_INLINE Floats times_power_of_two(Floats a, Floats whole) {
   return {_mm512_scalef_ps(a.v, whole.v)};
@@ -53,51 +54,41 @@ OCTAVO_INLINE float sum(Floats a) {
   return two[0] + two[1];
 }
 OCTAVO_INLINE float largest(Floats a) { return _mm512_reduce_max_ps(a.v); }
+OCTAVO_INLINE float first_lane(Floats a) { return a.v[0]; }
 
-using TileGroup = QuantizedGroup;
-inline void prepare(TileGroup&) {}
+template <int Distance>
+OCTAVO_INLINE Floats exchange(Floats a) {
+  constexpr int kOrder = Distance == 1 || Distance == 4 ? 0b10110001 : 0b01001110;
+  if constexpr (Distance < 4) return {_mm512_permute_ps(a.v, kOrder)};
+  else return {_mm512_shuffle_f32x4(a.v, a.v, kOrder)};
+}
+
+struct Words {
+  __m512i v;
+};
+
+OCTAVO_INLINE Words splat_words(int32_t word) { return {_mm512_set1_epi32(word)}; }
+OCTAVO_INLINE Words load_weights(const uint8_t* p) { return {_mm512_loadu_si512(p)}; }
+template <bool High>
+OCTAVO_INLINE Words load_nibbles(const uint8_t* p) {
+  const __m512i both = _mm512_loadu_si512(p);
+  return {(High ? _mm512_srli_epi16(both, 4) : both) & _mm512_set1_epi8(15)};
+}
+
+template <Format kFormat>
+OCTAVO_INLINE int32_t correction(int32_t first, int32_t second) {
+  return -weight_offset(kFormat) * (first + second);
+}
+OCTAVO_INLINE Words starting_sums(int32_t correction) { return splat_words(correction); }
+OCTAVO_INLINE Floats to_floats(Words sums) { return {_mm512_cvtepi32_ps(sums.v)}; }
 
 // Given the intrinsic, GCC copies each accumulator and spills the tile.
-OCTAVO_INLINE __m512i add_products(__m512i sums, __m512i weights, __m512i activations) {
-  asm volatile("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(weights), "v"(activations));
+OCTAVO_INLINE Words add_products(Words sums, Words weights, Words activations) {
+  asm volatile("vpdpbusd %2, %1, %0" : "+v"(sums.v) : "v"(weights.v), "v"(activations.v));
   return sums;
 }
 
-// The sums stay in registers too, since storing them for each group would cost a fifth of the time.
-// So a tall tile takes the panel's channels in two passes.
-template <int Rows, typename Prefetch>
-OCTAVO_INLINE void multiply_panel(const TileGroup* tile, const uint8_t* panel, int64_t groups,
-                                  float (*sums)[kPanel], Prefetch& prefetch) {
-  constexpr int kVectors = Rows > 3 ? 2 : 4, kWidth = kVectors * kLanes;
-  OCTAVO_PRAGMA(GCC unroll 1) for (int channel = 0; channel < kPanel; channel += kWidth) {
-    Floats totals[Rows][kVectors];
-    OCTAVO_UNROLL for (int r = 0; r < Rows; ++r)
-      OCTAVO_UNROLL for (int v = 0; v < kVectors; ++v) totals[r][v] = splat(0);
-    for (int64_t g = 0; g < groups; ++g) {
-      const TileGroup* rows = tile + g * kTileRows;
-      const uint8_t* weight = panel + g * kGroupBytes + 4 * channel;
-      __m512i products[Rows][kVectors], w[kVectors];
-      OCTAVO_UNROLL for (int r = 0; r < Rows; ++r)
-        OCTAVO_UNROLL for (int v = 0; v < kVectors; ++v) products[r][v] = _mm512_set1_epi32(rows[r].correction);
-      OCTAVO_UNROLL for (int k = 0; k < kGroup; k += 4) {
-        OCTAVO_UNROLL for (int v = 0; v < kVectors; ++v) {
-          prefetch();
-          w[v] = _mm512_loadu_si512(weight + (k + v) * kPanel);
-        }
-        OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) {
-          const __m512i x = _mm512_set1_epi32(four_values(rows[r].values + k));
-          OCTAVO_UNROLL for (int v = 0; v < kVectors; ++v) products[r][v] = add_products(products[r][v], w[v], x);
-        }
-      }
-      OCTAVO_UNROLL for (int r = 0; r < Rows; ++r)
-        OCTAVO_UNROLL for (int v = 0; v < kVectors; ++v)
-          totals[r][v] = fma({_mm512_cvtepi32_ps(products[r][v])}, splat(rows[r].scale), totals[r][v]);
-    }
-    OCTAVO_UNROLL for (int r = 0; r < Rows; ++r)
-      OCTAVO_UNROLL for (int v = 0; v < kVectors; ++v) store(sums[r] + channel + v * kLanes, totals[r][v]);
-  }
-}
-
+#include "tile.h"
 #include "algorithms.h"
 
 }  // namespace octavo::avx512

@@ -1,4 +1,4 @@
-// The vector type and the int8 tile in plain C++, for the compiler to vectorize as it can.
+// The vector types in plain C++, for the compiler to vectorize as it can.
 #include "problems.h"
 
 namespace octavo::portable {
@@ -61,6 +61,7 @@ inline Floats operator/(Floats a, Floats b) { OCTAVO_LANES(a.v[i] / b.v[i]); }
 inline Floats fma(Floats a, Floats b, Floats c) { OCTAVO_LANES(fused(a.v[i], b.v[i], c.v[i])); }
 inline Floats max(Floats a, Floats b) { OCTAVO_LANES(a.v[i] > b.v[i] ? a.v[i] : b.v[i]); }
 inline Floats min(Floats a, Floats b) { OCTAVO_LANES(a.v[i] < b.v[i] ? a.v[i] : b.v[i]); }
+inline Floats abs(Floats a) { OCTAVO_LANES(std::fabs(a.v[i])); }
 inline Floats round(Floats a) { OCTAVO_LANES(a.v[i] + 0x1.8p23f - 0x1.8p23f); }
 inline Floats times_power_of_two(Floats a, Floats whole) {
   OCTAVO_LANES(a.v[i] * bit_cast<float>(uint32_t(int(whole.v[i]) + 127) << 23));
@@ -80,32 +81,56 @@ inline float sum(Floats a) {
   return a.v[0];
 }
 inline float largest(Floats a) { return *std::max_element(a.v, a.v + kLanes); }
+inline float first_lane(Floats a) { return a.v[0]; }
 
-using TileGroup = QuantizedGroup;
-inline void prepare(TileGroup&) {}
+template <int Distance>
+inline Floats exchange(Floats a) { OCTAVO_LANES(a.v[i ^ Distance]); }
 
-template <int Rows, typename Prefetch>
-inline void multiply_panel(const TileGroup* rows, const uint8_t* weight, int64_t groups,
-                           float (*sums)[kPanel], Prefetch& prefetch) {
-  std::memset(sums, 0, Rows * sizeof *sums);
-  for (int64_t g = 0; g < groups; ++g, rows += kTileRows) {
-    int32_t tile[Rows][kPanel] = {};
-    for (int k = 0; k < kGroup; k += 4, weight += 4 * kPanel) {
-      for (int line = 0; line < 4; ++line) prefetch();
-      for (int r = 0; r < Rows; ++r) {
-        const int8_t* x = rows[r].values + k;
-        for (int c = 0; c < kPanel; ++c) {
-          const uint8_t* w = weight + 4 * c;
-          tile[r][c] += int16_t(w[0] * x[0]) + int16_t(w[1] * x[1]) + int16_t(w[2] * x[2]) +
-                        int16_t(w[3] * x[3]);
+template <Format kFormat>
+inline int32_t correction(int32_t first, int32_t second) {
+  return -weight_offset(kFormat) * (first + second);
+}
+
+using RowSums = Floats[kPanel / kLanes];
+
+// In place of tile.h, whose unrolled loops a compiler does not vectorize.
+template <Format kFormat>
+struct Tile {
+  using Group = QuantizedGroup;
+
+  static void prepare(Group&) {}
+
+  template <int Rows, typename Prefetch>
+  static void multiply(const Group* rows, const Weights& weights, RowSums* sums, Prefetch& prefetch) {
+    constexpr bool kHasNibbles = kFormat == Format::kInt4;
+    for (int64_t g = 0; g < weights.groups; ++g, rows += kTileRows) {
+      int32_t tile[Rows][kPanel] = {};
+      for (int k = 0; k < kGroup; k += 4) {
+        const uint8_t* weight = weights.values + g * group_bytes(kFormat) + (kHasNibbles ? k / 8 * 4 : k) * kPanel;
+        for (int line = 0; line < (kHasNibbles ? 2 : 4); ++line) prefetch();
+        uint8_t nibbles[4 * kPanel];
+        if constexpr (kHasNibbles) {
+          for (int i = 0; i < 4 * kPanel; ++i) nibbles[i] = weight[i] >> k % 8 & 15;
+          weight = nibbles;
+        }
+        for (int r = 0; r < Rows; ++r) {
+          const int8_t* x = rows[r].values + k;
+          for (int c = 0; c < kPanel; ++c) {
+            const uint8_t* w = weight + 4 * c;
+            tile[r][c] += int16_t(w[0] * x[0]) + int16_t(w[1] * x[1]) + int16_t(w[2] * x[2]) +
+                          int16_t(w[3] * x[3]);
+          }
         }
       }
+      for (int r = 0; r < Rows; ++r)
+        for (int c = 0; c < kPanel; ++c) {
+          float& sum = sums[r][c / kLanes].v[c % kLanes];
+          const float scale = rows[r].scale * (kHasNibbles ? widen(weights.group_scales[g * kPanel + c]) : 1);
+          sum = fused(float(tile[r][c] + rows[r].correction), scale, sum);
+        }
     }
-    for (int r = 0; r < Rows; ++r)
-      for (int c = 0; c < kPanel; ++c)
-        sums[r][c] = fused(float(tile[r][c] + rows[r].correction), rows[r].scale, sums[r][c]);
   }
-}
+};
 
 #include "algorithms.h"
 

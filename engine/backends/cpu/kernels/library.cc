@@ -3,6 +3,12 @@
 #include <chrono>
 #include <map>
 
+#ifdef __x86_64__
+#include <cpuid.h>
+#elif defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+#endif
+
 #include "operators.h"
 
 #define OCTAVO_EXPORT extern "C" __attribute__((visibility("default")))
@@ -17,13 +23,20 @@ const Kernels* find_kernels(const std::string& name) {
   const bool has_avx512 = __builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw") &&
                           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
   if (name == "avx512" && has_avx512) return &avx512::kKernels;
+  unsigned extended, unused;  // older compilers have no name for AVX-VNNI
+  const bool has_vnni = __get_cpuid_count(7, 1, &extended, &unused, &unused, &unused) && extended >> 4 & 1;
+  if (name == "avx-vnni" && has_avx2 && has_vnni) return &avx_vnni::kKernels;
   if (name == "avx2" && has_avx2) return &avx2::kKernels;
+#elif defined(__aarch64__) && defined(__linux__)
+  if (name == "neon" && getauxval(AT_HWCAP) & HWCAP_ASIMDDP) return &neon::kKernels;
+#elif defined(__aarch64__) && defined(__ARM_FEATURE_DOTPROD)
+  if (name == "neon") return &neon::kKernels;
 #endif
   return name == "portable" ? &portable::kKernels : nullptr;
 }
 
 const Kernels* best_kernels() {
-  for (const char* name : {"avx512", "avx2"})
+  for (const char* name : {"avx512", "avx-vnni", "avx2", "neon"})
     if (const Kernels* kernels = find_kernels(name)) return kernels;
   return &portable::kKernels;
 }
@@ -83,7 +96,7 @@ const ort::CustomOp* describe() {
 ort::Domain* make_domain() {
   ort::Domain* domain;
   check(ort::CreateCustomOpDomain("octavo", &domain));
-  for (auto op : {describe<Linear>(), describe<Select>(), describe<PackedAttention>(),
+  for (auto op : {describe<Linear<1>>(), describe<Linear<2>>(), describe<Select>(), describe<PackedAttention>(),
                   describe<WriteCache<kHalf>>(), describe<WriteCache<kFloat>>(),
                   describe<CopyPages<kHalf>>(), describe<CopyPages<kFloat>>(),
                   describe<PagedAttention<kHalf>>(), describe<PagedAttention<kFloat>>()})

@@ -14,10 +14,12 @@ struct Signature {
 constexpr ort::Type kFloat = ort::Type::kFloat, kBytes = ort::Type::kUint8;
 constexpr ort::Type kHalf = ort::Type::kHalf, kIndex = ort::Type::kInt32;
 
+template <int kVersion>
 class Linear {
  public:
   static Signature signature() {
-    return {"LinearV1", {kFloat, kBytes, kFloat}, {kFloat, kFloat, kFloat, kFloat}, {kFloat}};
+    if (kVersion == 1) return {"LinearV1", {kFloat, kBytes, kFloat}, {kFloat, kFloat, kFloat, kFloat}, {kFloat}};
+    return {"LinearV2", {kFloat, kBytes, kFloat}, {kFloat, kFloat, kFloat, kFloat, kHalf}, {kFloat}};
   }
 
   explicit Linear(const Attributes& attributes) {
@@ -37,7 +39,10 @@ class Linear {
     const Tensor x = call.input(0, "x", {kAnySize, p.inputs});
     p.x = x.as<float>();
     p.rows = x.shape[0];
-    p.weight = call.input(1, "weight", {p.panels, p.groups * kGroup / 4, kPanel, 4}).as<uint8_t>();
+    p.group_scales = call.input(7, "group_scales", {p.panels, p.groups, kPanel}).as<Half>();
+    p.format = kVersion == 1 ? Format::kFullRange : p.group_scales ? Format::kInt4 : Format::kInt8;
+    const int64_t words = p.groups * group_bytes(p.format) / kPanel / 4;
+    p.weight = call.input(1, "weight", {p.panels, words, kPanel, 4}).as<uint8_t>();
     p.scales = call.input(2, "scales", {p.panels * kPanel}).as<float>();
     p.gain = call.input(3, "gain", {p.inputs}).as<float>();
     p.shift = call.input(4, "shift", {p.inputs}).as<float>();

@@ -21,34 +21,52 @@ constexpr int kLanes = 16;     // floats in a vector, on every instruction set
 constexpr int kPageSize = 16;  // tokens in a page, so a page's scores are one vector
 constexpr int kPanel = 64;     // output channels stored together
 constexpr int kGroup = 64;     // input channels that share an activation scale
-constexpr int kGroupBytes = kGroup * kPanel;  // of weights
 
 constexpr int64_t divide_up(int64_t value, int64_t by) { return (value + by - 1) / by; }
 
 enum class Norm { kNone, kRms, kLayer };
 enum class Activation { kNone, kRelu, kGelu, kGeluTanh, kSilu };
 
+// How a linear layer's numbers are held. export/operators/quantization.py gives the reasons.
+enum class Format {
+  kFullRange,  // LinearV1: weights and activations use the whole of a byte
+  kInt8,       // LinearV2: both are rotated, and bounded so that their products' sums fit 16 bits
+  kInt4,       // the same with weights of four bits, which have a scale for each group
+};
+
+constexpr int weight_offset(Format format) { return format == Format::kInt4 ? 8 : 128; }
+constexpr int group_bytes(Format format) { return kGroup * kPanel / (format == Format::kInt4 ? 2 : 1); }
+
+// Some consecutive groups of one panel.
+struct Weights {
+  const uint8_t* values;     // [groups * 16, 64, 4], or [groups * 8, 64, 4] with two in a byte
+  const Half* group_scales;  // [groups, 64], for int4
+  int64_t groups;
+};
+
 struct LinearProblem {
+  Format format;
   Norm norm;
   float epsilon;
   Activation activation;
   bool gated;  // a panel is then 32 gate channels followed by the 32 that they gate
   int64_t rows, inputs, outputs, panels, groups;
-  const float* x;         // [rows, inputs]
-  const uint8_t* weight;  // [panels, groups * 16, 64, 4], offset by 128
-  const float* scales;    // [panels * 64]
-  const float* gain;      // [inputs] or null
-  const float* shift;     // [inputs] or null
-  const float* bias;      // [panels * 64] or null
-  const float* residual;  // [rows, outputs] or null
-  float* y;               // [rows, outputs]
+  const float* x;            // [rows, inputs]
+  const uint8_t* weight;     // each panel's Weights::values
+  const Half* group_scales;  // [panels, groups, 64] or null
+  const float* scales;       // [panels * 64]
+  const float* gain;         // [inputs] or null
+  const float* shift;        // [inputs] or null
+  const float* bias;         // [panels * 64] or null
+  const float* residual;     // [rows, outputs] or null
+  float* y;                  // [rows, outputs]
 };
 
 // One row of a group of activations, quantized.
 struct QuantizedGroup {
   int8_t values[kGroup];
   float scale;
-  int32_t correction;  // -128 * sum(values): cancels the weights' offset
+  int32_t correction;  // what a tile's sums start from, which cancels the weights' offset
 };
 
 inline int32_t four_values(const int8_t* values) {
@@ -127,7 +145,9 @@ struct Kernels {
 };
 
 namespace avx512 { extern const Kernels kKernels; }
+namespace avx_vnni { extern const Kernels kKernels; }
 namespace avx2 { extern const Kernels kKernels; }
+namespace neon { extern const Kernels kKernels; }
 namespace portable { extern const Kernels kKernels; }
 
 }  // namespace octavo

@@ -40,7 +40,6 @@ OCTAVO_INLINE void with_constant(int64_t count, Body body) {
   body(std::integral_constant<int, Most>());
 }
 
-OCTAVO_INLINE Floats abs(Floats a) { return max(a, splat(0) - a); }
 OCTAVO_INLINE Floats clamp(Floats a, float limit) { return min(max(a, splat(-limit)), splat(limit)); }
 
 // e^x = 2^n * e^r with |r| <= ln(2) / 2, by Taylor's series. Exactly 0 for a masked score.

@@ -15,7 +15,7 @@ from octavo.export.operators.attention import packed_attention
 from octavo.export.operators.select import add_selection
 from octavo.model.spec import Heads
 from support.operators import KERNELS, normal, run, run_in_place
-from support.problems import PAGES, copy, inputs, layer, paged, write
+from support.problems import FORMATS, PAGES, copy, inputs, layer, paged, write
 
 EDGES = [-(2**31), -1, 0, 1, 3, PAGES - 1, PAGES, 16, 17, 128, 129, PAGES * 16, 2**31 - 1]
 FLOATS = [np.nan, np.inf, -np.inf, 3e38, -1, 0, 1e-45]
@@ -50,7 +50,9 @@ def linear_case(data):
         "activation": data.draw(st.sampled_from(["none", "gelu", "silu"])),
         "gated": data.draw(st.integers(0, 1)),
     }
-    return run, *layer(*sizes, sorted(extras), **attributes)[:2]
+    return run, *layer(data.draw(st.sampled_from(FORMATS)), *sizes, sorted(extras), **attributes)[
+        :2
+    ]
 
 
 def attention_case(kind):
