@@ -13,7 +13,7 @@ PARALLEL := --numprocesses auto --dist loadgroup
 export OCTAVO_REQUIRE_KERNELS := 1
 
 .PHONY: run test test-slow test-models test-deploy test-deploy-quick soak sanitize bench bench-load
-.PHONY: bench-translation bench-host gpu-kit
+.PHONY: bench-translation bench-host bench-size gpu-kit
 .PHONY: record-release gpu-check gpu-trace test-arm bench-against profile lint format stubs check-ort-api dev browser-and-curl
 
 run: $(VENV)/cpu.installed $(KERNELS) ## Serve the default model and show a first translation
@@ -58,6 +58,9 @@ bench-load: dev ## Measure how the server holds under load: make bench-load SOUR
 
 bench-host: dev ## Measure the server over a simulated device: make bench-host SOURCE=english.txt
 	$(BIN)/python -m benchmarks.host --source "$(SOURCE)" $(ARGS)
+
+bench-size: dev ## Measure a large model's export, start and quality: make bench-size SOURCE=english.txt
+	$(BIN)/python -m benchmarks.size --source "$(SOURCE)" $(ARGS)
 
 bench-translation: dev ## Measure spans, glossaries and formats. It takes the files of `make bench`
 	$(BIN)/python -m benchmarks.translation --source "$(SOURCE)" --reference "$(REFERENCE)" $(ARGS)

@@ -2,7 +2,10 @@
 
 import json
 import sys
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from statistics import mean, median
 from typing import Any
@@ -12,49 +15,70 @@ from sacrebleu.metrics.bleu import BLEU
 
 from benchmarks.contenders import Octavo, Peer
 from benchmarks.limits import limit_of
-from benchmarks.report import Row, draw, print_table
+from benchmarks.report import PEER_NAMES, Row, draw, print_table
 from benchmarks.rounds import rounds_of
-from benchmarks.workloads import Workload, chosen_workloads, new_parser
+from benchmarks.workloads import Settings, Workload, chosen_workloads, new_parser
+
+_STEADY_SECONDS = 3  # a run that is this long is tried once, after its warm-up
 
 
 def main() -> None:
     parser = new_parser("python -m benchmarks", __doc__)
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the ratios")
     arguments, chosen = chosen_workloads(parser)
-    rows = [compare(name, workload, arguments.rounds) for name, workload in chosen.items()]
+    rows = [row for name, each in chosen.items() for row in compare(name, each, arguments.rounds)]
     print_table(rows, arguments.rounds)
     if arguments.chart:
         draw(rows, arguments.chart)
 
 
-def compare(name: str, workload: Workload, rounds: int) -> Row:
-    settings = max(workload.peer_settings, key=lambda settings: trial(name, workload, settings))
-    with Octavo(replace(workload, kernels="auto"), "fp32") as exact:
+def compare(name: str, workload: Workload, rounds: int) -> list[Row]:
+    """A row for each peer."""
+    settings = {
+        peer: max(tried, key=partial(trial, name, peer, workload))
+        for peer, tried in workload.peers.items()
+    }
+    with Octavo(replace(workload, kernels="auto", precision="fp32")) as exact:
         _, expected = exact.run()
-    with Octavo(workload) as octavo, Peer(workload, settings) as peer:
-        (_, our_answers), (_, their_answers) = octavo.run(), peer.run()  # also the warm-up
+    with ExitStack() as stack:
+        octavo = stack.enter_context(Octavo(workload))
+        peers = [stack.enter_context(Peer(peer, workload, each)) for peer, each in settings.items()]
+        contenders: list[Octavo | Peer] = [octavo, *peers]
+        answers = [each.run()[1] for each in contenders]  # also the warm-up
         limit = workload.amount / limit_of(workload, octavo.lengths).total
-        our_round, their_round = rounds_of(octavo, workload), rounds_of(peer, workload)
-        rates = [(our_round(), their_round()) for _ in range(rounds)]
-        memory = octavo.peak_megabytes(), peer.peak_megabytes()
-    if workload.task == "chat" and {len(a) for a in our_answers + their_answers} != {
-        workload.max_tokens
-    }:
+        next_rounds = [rounds_of(each, workload) for each in contenders]
+        rates = np.array([[next_round() for next_round in next_rounds] for _ in range(rounds)]).T
+        memory = [each.peak_megabytes() for each in contenders]
+    if workload.task == "chat" and {*map(len, chain(*answers))} != {workload.max_tokens}:
         raise SystemExit(f"{name}: not every answer has {workload.max_tokens} tokens")
-    ours, theirs = (median(column) for column in zip(*rates, strict=True))
-    scores = [quality(workload, each, expected) for each in (our_answers, their_answers, expected)]
-    ratios = [our_rate / their_rate for our_rate, their_rate in rates]
-    row = Row(name, workload.unit, ours, theirs, ratios, limit, scores, memory)
-    print(*row.cells().values(), json.dumps(settings), sep="  ", file=sys.stderr)
-    return row
+    rows = []
+    for number, peer in enumerate(settings, 1):
+        scores = [
+            quality(workload, each, expected) for each in (answers[0], answers[number], expected)
+        ]
+        row = Row(
+            name,
+            PEER_NAMES[peer],
+            workload.unit,
+            median(rates[0]),
+            median(rates[number]),
+            (rates[0] / rates[number]).tolist(),
+            limit,
+            [] if workload.sampling else scores,
+            (memory[0], memory[number]),
+        )
+        print(*row.cells().values(), json.dumps(settings[peer]), sep="  ", file=sys.stderr)
+        rows.append(row)
+    return rows
 
 
-def trial(name: str, workload: Workload, settings: dict[str, Any]) -> float:
-    with Peer(workload, settings) as peer:
-        peer.run()
-        next_round = rounds_of(peer, workload)
-        rate = max(next_round() for _ in range(1 if workload.is_live else 2))
-    print(f"{name}: {workload.peer} {json.dumps(settings)}: {rate:.2f}", file=sys.stderr)
+def trial(name: str, peer: str, workload: Workload, settings: Settings) -> float:
+    with Peer(peer, workload, settings) as running:
+        seconds, _ = running.run()
+        next_round = rounds_of(running, workload)
+        is_steady = workload.is_live or seconds > _STEADY_SECONDS
+        rate = max(next_round() for _ in range(1 if is_steady else 2))
+    print(f"{name}: {peer} {json.dumps(settings)}: {rate:.2f}", file=sys.stderr)
     return rate
 
 

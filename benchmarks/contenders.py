@@ -14,7 +14,7 @@ from typing import Any
 
 from benchmarks.limits import Lengths
 from benchmarks.processes import OCTAVO, Process, Server
-from benchmarks.workloads import Workload
+from benchmarks.workloads import Settings, Workload
 from octavo.client import AsyncClient
 
 _TEXTS_A_CALL = 32
@@ -29,13 +29,17 @@ _HELD_TO_AVX2 = dict.fromkeys(
 class Octavo(Server):
     """This process is its load generator, on the same cores."""
 
-    def __init__(
-        self, workload: Workload, precision: str = "auto", program: Sequence[str] = OCTAVO
-    ) -> None:
+    def __init__(self, workload: Workload, program: Sequence[str] = OCTAVO) -> None:
         self._workload = workload
         self.lengths: list[Lengths] = []  # of the last run's requests
         # Every round sends the same prompts, and none may be answered from the cache.
-        flags = ["--no-prefix-cache", "--precision", precision, "--kernels", workload.kernels]
+        flags = [
+            "--no-prefix-cache",
+            "--precision",
+            workload.precision,
+            "--kernels",
+            workload.kernels,
+        ]
         flags += [] if workload.speculates else ["--no-guess"]  # the name that every release has
         super().__init__(workload.model, *flags, program=program)
 
@@ -83,13 +87,11 @@ class Octavo(Server):
     async def _ask(self, client: AsyncClient, prompt: Any) -> Any:
         workload = self._workload
         if workload.task == "chat":
-            chunks = client.stream(prompt, max_tokens=workload.max_tokens, ignore_eos=True)
+            chunks = client.stream(prompt, **workload.options)
             tokens = [token async for chunk in chunks for token in chunk.token_ids]
             self.lengths.append(Lengths(len(prompt), len(tokens)))
             return tokens
-        result = await client.generate(
-            prompt, max_tokens=workload.max_tokens, num_beams=workload.beams
-        )
+        result = await client.generate(prompt, **workload.options)
         self.lengths.append(Lengths(result.prompt_tokens, len(result.token_ids)))
         return result.text
 
@@ -97,15 +99,15 @@ class Octavo(Server):
 class Peer(Process):
     """A library, called in its own process with no transport. It times itself."""
 
-    def __init__(self, workload: Workload, settings: dict[str, Any]) -> None:
-        python = _environment(workload.peer)
-        script = _PEERS / f"run_{workload.peer}.py"
-        folder = _BUILD / workload.peer / workload.model.replace("/", "--")
+    def __init__(self, name: str, workload: Workload, settings: Settings) -> None:
+        python, script = _environment(name), _PEERS / f"run_{name}.py"
+        folder = _BUILD / name / f"{workload.model.replace('/', '--')}-{workload.precision}"
         if not folder.exists():
             partial = folder.with_name(f"{folder.name}.partial")
-            subprocess.run([python, script, workload.model, partial], check=True, stdout=sys.stderr)
+            command = [python, script, workload.model, workload.precision, partial]
+            subprocess.run([*map(str, command)], check=True, stdout=sys.stderr)
             partial.rename(folder)
-        pipe = subprocess.PIPE
+        self.folder, pipe = folder, subprocess.PIPE
         env = os.environ | (_HELD_TO_AVX2 if workload.kernels == "avx2" else {})
         self._process = subprocess.Popen(
             [python, script], stdin=pipe, stdout=pipe, text=True, env=env
@@ -113,12 +115,12 @@ class Peer(Process):
         self._send(asdict(workload) | {"folder": str(folder), "settings": settings})
 
     def run(self) -> tuple[float, list[Any]]:
-        return self._ask([])
+        return self.ask()
 
     def run_live(self, arrivals: list[float]) -> list[float]:
-        return self._ask([arrivals])[1]
+        return self.ask(arrivals)[1]
 
-    def _ask(self, arguments: list[Any]) -> tuple[float, list[Any]]:
+    def ask(self, *arguments: Any) -> tuple[float, list[Any]]:
         self._send(arguments)
         assert self._process.stdout
         if not (line := self._process.stdout.readline()):
@@ -136,7 +138,9 @@ def _environment(peer: str) -> Path:
     python, installed = folder / "bin" / "python", folder / "installed.txt"
     if not installed.exists() or installed.read_text() != requirements.read_text():
         subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
-        subprocess.run([python, "-m", "pip", "install", "--quiet", "-r", requirements], check=True)
+        # With no cache, since llama.cpp is compiled for this very processor.
+        install = ["install", "--quiet", "--no-cache-dir", "-r", str(requirements)]
+        subprocess.run([python, "-m", "pip", *install], check=True)
         # No peer needs it, and it fails to import beside a CPU build of torch.
         subprocess.run(
             [python, "-m", "pip", "uninstall", "--quiet", "-y", "torchvision"], check=True

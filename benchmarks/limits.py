@@ -1,7 +1,8 @@
 """The least time in which this machine could do a workload.
 
 Each phase takes as long as its int8 products, or as its reads of weights and cache, whichever is
-slower. Everything else is free, attention's arithmetic included.
+slower. The weights' bytes are the bundle's own, with their scales. Everything else is free,
+attention's arithmetic included.
 """
 
 import math
@@ -14,8 +15,11 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+import onnx_ir as ir
+
 from benchmarks.workloads import Workload
 from octavo.engine.backends.cores import usable_cores
+from octavo.export.store import BundleStore
 from octavo.model import families
 from octavo.model.checkpoint import Checkpoint
 from octavo.model.hub import locate
@@ -68,7 +72,10 @@ def limit_of(workload: Workload, requests: Sequence[Lengths]) -> Limit:
         each_step = _weights(decoder) - of_sources + head
         heads = decoder.heads
         token_bytes = 2 * len(decoder.layers) * heads.kv_count * heads.size * _CACHE_NUMBER_BYTES
-    operations, reading = measure_peaks(workload.kernels, each_step or each_prompt_token)
+    bundle = BundleStore().bundle_of(workload.model, "cpu", workload.precision)
+    step_bytes = _linear_bytes(bundle / "decoder.onnx") if decoder else 0
+    prompt_bytes = _linear_bytes(bundle / "encoder.onnx") if spec.encoder else step_bytes
+    operations, reading = measure_peaks(workload.kernels, step_bytes or prompt_bytes)
 
     def add_phase(products: int, weight_bytes: int, cache_bytes: int) -> None:
         multiplying = 2 * products / operations
@@ -77,13 +84,19 @@ def limit_of(workload: Workload, requests: Sequence[Lengths]) -> Limit:
         limit.attention += cache_bytes / reading
 
     for batch in [[request] for request in requests] if workload.one_at_a_time else [requests]:
-        add_phase(each_prompt_token * sum(prompt for prompt, _ in batch), each_prompt_token, 0)
+        add_phase(each_prompt_token * sum(prompt for prompt, _ in batch), prompt_bytes, 0)
         for step in range(max(answer for _, answer in batch)):
             prompts = [prompt for prompt, answer in batch if answer > step]
             # A request's beams share its prompt and, at best, all of their past.
             cached = sum(prompts) + step * len(prompts)
-            add_phase(each_step * len(prompts) * workload.beams, each_step, cached * token_bytes)
+            add_phase(each_step * len(prompts) * workload.beams, step_bytes, cached * token_bytes)
     return limit
+
+
+def _linear_bytes(graph: Path) -> int:
+    layers = [node for node in ir.load(graph).graph if node.op_type == "LinearV2"]
+    constants = {value.const_value for node in layers for value in node.inputs if value}
+    return sum(tensor.nbytes for tensor in constants if tensor is not None)
 
 
 def _weights(stack: Stack) -> int:

@@ -14,9 +14,12 @@
 #ifdef __AVX512VNNI__
 using Vector = __m512i;
 #define MULTIPLY_ADD "vpdpbusd %2, %2, %0"
+#elif defined(__AVXVNNI__)
+using Vector = __m256i;
+#define MULTIPLY_ADD "%{vex%} vpdpbusd %2, %2, %0"
 #else
 using Vector = __m256i;
-#define MULTIPLY_ADD "vpmaddubsw %2, %2, %1\n\tvpmaddwd %2, %1, %1\n\tvpaddd %1, %0, %0"
+#define MULTIPLY_ADD "vpmaddubsw %2, %2, %1\n\tvpaddw %1, %0, %0"
 #endif
 
 constexpr int kChains = 12, kProducts = 10'000'000, kTries = 15;

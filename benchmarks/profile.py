@@ -26,7 +26,8 @@ from octavo.server.settings import Settings
 from octavo.server.tasks.generate import Generate
 
 _KERNELS = (
-    "LinearV1",
+    "LinearV2",
+    "NormV1",
     "PagedAttentionV1",
     "PackedAttentionV1",
     "WriteCacheV1",
@@ -43,7 +44,7 @@ def main() -> None:
 
 
 def show(name: str, workload: Workload, rounds: int) -> None:
-    bundle = BundleStore().bundle_of(workload.model, "cpu", "auto")
+    bundle = BundleStore().bundle_of(workload.model, "cpu", workload.precision)
     settings = Settings.model_validate(
         {
             "prefix_cache": False,
@@ -64,7 +65,7 @@ def show(name: str, workload: Workload, rounds: int) -> None:
             splits.append(split)
     seconds = {part: median(split[part] for split in splits[1:]) for part in splits[0]}
     limit, total = limit_of(workload, server.lengths), sum(seconds.values())
-    limits = {"LinearV1": limit.linear, "PagedAttentionV1": limit.attention, "all": limit.total}
+    limits = {"LinearV2": limit.linear, "PagedAttentionV1": limit.attention, "all": limit.total}
     print(f"\n{name}: {workload.amount / total:.1f} {workload.unit}")
     for part, spent in (seconds | {"all": total}).items():
         least = f"  limit {1000 * limits[part]:6.0f} ms" if limits.get(part) else ""
@@ -108,10 +109,7 @@ def make_jobs(model: ServedModel, workload: Workload) -> list[Any]:
     if workload.task == "embed":
         inputs = (model.tokenizer.encode_texts("text", [text], False) for text in workload.prompts)
         return [EncodingJob(given.ids, given.types) for given in inputs]
-    options = Options(
-        max_tokens=workload.max_tokens, num_beams=workload.beams, ignore_eos=workload.task == "chat"
-    )
-    task = Generate(model, workload.prompts, options)
+    task = Generate(model, workload.prompts, Options(**workload.options))
     task.prepare(Caller())
     return list(task.jobs)
 

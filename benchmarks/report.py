@@ -9,10 +9,13 @@ from matplotlib.figure import Figure
 from benchmarks.limits import measure_peaks
 from octavo.engine.backends.cores import usable_cores
 
+PEER_NAMES = {"ctranslate2": "CTranslate2", "openvino": "OpenVINO", "llama_cpp": "llama.cpp"}
+
 
 @dataclass(frozen=True)
 class Row:
     name: str
+    peer: str
     unit: str
     ours: float
     theirs: float
@@ -26,7 +29,7 @@ class Row:
         return {
             "Workload": f"`{self.name}`",
             "Octavo": f"{_figure(self.ours)} {self.unit}",
-            "Peer": _figure(self.theirs),
+            "Peer": f"{self.peer} {_figure(self.theirs)}",
             "Ratio (range)": f"**{median(ratios):.2f}** ({min(ratios):.2f} to {max(ratios):.2f})",
             "Share of the limit": f"{self.ours / self.limit:.0%}",
             "Quality: Octavo, peer, fp32": ", ".join(self.quality),
@@ -54,10 +57,12 @@ def draw(rows: list[Row], path: Path) -> None:
         [middle - min(row.ratios) for middle, row in zip(middles, rows, strict=True)],
         [max(row.ratios) - middle for middle, row in zip(middles, rows, strict=True)],
     ]
-    bars = axes.barh([row.name for row in rows], middles, xerr=ranges, color="#4878a8")
+    bars = axes.barh(
+        [f"{row.name}, {row.peer}" for row in rows], middles, xerr=ranges, color="#4878a8"
+    )
     axes.bar_label(bars, fmt="%.2f", padding=4)
     axes.axvline(1, color="black", linewidth=0.8)
-    axes.set_xlabel("Times the best peer: the median and the range of the rounds")
+    axes.set_xlabel("Times the peer: the median and the range of the rounds")
     axes.invert_yaxis()
     axes.margins(x=0.1, y=0.02)
     axes.spines[["top", "right"]].set_visible(False)

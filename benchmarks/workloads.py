@@ -12,11 +12,15 @@ from octavo.model.hub import locate
 
 T5 = "google-t5/t5-small"
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+LARGE_SMOL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 BART = "facebook/bart-large-cnn"
 PREFIX = "translate English to German: "
 LINES = 256
 _ARTICLES, _LINES_AN_ARTICLE = 8, 16
+LLAMA_CPP_TYPES = {"int8": ["Q8_0"], "int4": ["Q4_0", "Q4_K_M"]}
+
+Settings = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -25,8 +29,9 @@ class Workload:
     model: str
     prompts: list[Any]  # text, or token ids to continue
     max_tokens: int
-    peer: str
-    peer_settings: list[dict[str, Any]]  # each is tried, and the fastest competes
+    peers: dict[str, list[Settings]]  # each of a peer's settings is tried, and the fastest competes
+    precision: str = "int8"
+    sampling: dict[str, float] = field(default_factory=dict)
     beams: int = 1
     one_at_a_time: bool = False
     is_live: bool = False  # its figure is the highest rate of Poisson arrivals that is kept up with
@@ -37,6 +42,13 @@ class Workload:
     @property
     def unit(self) -> str:
         return {"chat": "tokens/s", "summarize": "articles/s"}.get(self.task, "sentences/s")
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """Of each of Octavo's calls."""
+        if self.task == "chat":
+            return {"max_tokens": self.max_tokens, "ignore_eos": True, "top_k": 0} | self.sampling
+        return {"max_tokens": self.max_tokens, "num_beams": self.beams}
 
     @property
     def amount(self) -> int:
@@ -72,39 +84,44 @@ def chosen_workloads(
 
 
 def workloads(source: list[str], references: list[str], cores: int) -> dict[str, Workload]:
-    def translate(count: int, settings: list[dict[str, Any]], **how: Any) -> Workload:
+    def translate(count: int, settings: list[Settings], **how: Any) -> Workload:
         prompts = [PREFIX + line for line in source[:count]]
         return Workload(
             "translate",
             T5,
             prompts,
             128,
-            "ctranslate2",
-            settings,
+            {"ctranslate2": settings},
             references=references[:count],
             **how,
         )
 
-    def batches(*sizes: int) -> list[dict[str, Any]]:
+    def batches(*sizes: int) -> list[Settings]:
         return [{"inter_threads": cores, "intra_threads": 1, "batch": size} for size in sizes]
 
     ids = Tokenizer.from_file(str(locate(SMOL) / "tokenizer.json")).encode(" ".join(source)).ids
 
-    def chat(streams: int, size: int = 128) -> Workload:
+    def chat(streams: int, size: int = 128, model: str = SMOL, precision: str = "int8") -> Workload:
         prompts = [ids[number * size : (number + 1) * size] for number in range(streams)]
-        settings: list[dict[str, Any]] = [
+        in_f32 = {"INFERENCE_PRECISION_HINT": "f32"}
+        in_groups = in_f32 | {"DYNAMIC_QUANTIZATION_GROUP_SIZE": 64}
+        openvino: list[Settings] = [
             {},
-            {"INFERENCE_PRECISION_HINT": "f32"},
-            {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": 64},
-            {
-                "INFERENCE_PRECISION_HINT": "f32",
-                "DYNAMIC_QUANTIZATION_GROUP_SIZE": 64,
-                "KV_CACHE_PRECISION": "f16",
-            },
+            in_f32,
+            in_groups,
+            in_groups | {"KV_CACHE_PRECISION": "f16"},
         ]
         if size > 512:
-            settings += [{"step_tokens": size}]
-        return Workload("chat", SMOL, prompts, 64, "openvino", settings)
+            return Workload(
+                "chat", model, prompts, 64, {"openvino": [*openvino, {"step_tokens": size}]}
+            )
+        llama_cpp = [
+            {"type": kind, "flash_attention": is_on, "threads": cores}
+            for kind in LLAMA_CPP_TYPES[precision]
+            for is_on in (True, False)
+        ]
+        peers = {"openvino": openvino, "llama_cpp": llama_cpp}
+        return Workload("chat", model, prompts, 64, peers, precision)
 
     alone = [{"inter_threads": 1, "intra_threads": threads, "batch": 1} for threads in {1, cores}]
     starts = range(0, _ARTICLES * _LINES_AN_ARTICLE, _LINES_AN_ARTICLE)
@@ -119,11 +136,16 @@ def workloads(source: list[str], references: list[str], cores: int) -> dict[str,
         "translate-one-no-speculation": replace(one_by_one, speculates=False),
         "translate-live": translate(LINES, batches(8, 16, 32), is_live=True),
         "summarize": Workload(
-            "summarize", BART, articles, 141, "ctranslate2", [*batches(2, 4), together], beams=4
+            "summarize", BART, articles, 141, {"ctranslate2": [*batches(2, 4), together]}, beams=4
         ),
         "chat": chat(16),
+        "chat-sampled": replace(chat(16), sampling={"temperature": 0.7, "top_p": 0.9}),
         "chat-one": one_stream,
         "chat-one-no-speculation": replace(one_stream, speculates=False),
         "chat-long": chat(4, 2048),
-        "embed": Workload("embed", MINILM, source, 0, "ctranslate2", batches(8, 16, 32, 64)),
+        "chat-large": chat(4, model=LARGE_SMOL),
+        "chat-large-one": chat(1, model=LARGE_SMOL),
+        "chat-large-int4": chat(4, model=LARGE_SMOL, precision="int4"),
+        "chat-large-one-int4": chat(1, model=LARGE_SMOL, precision="int4"),
+        "embed": Workload("embed", MINILM, source, 0, {"ctranslate2": batches(8, 16, 32, 64)}),
     }

@@ -55,8 +55,9 @@ def write_bundle(
     on_progress: Callable[[float], None] = lambda share: None,
     device: DeviceKind | None = None,  # for a precision that both have. The default is the CPU.
     calibration: Calibration | None = None,
+    is_bounded: bool = True,
 ) -> Manifest:
-    encoding = Encoding(precision, device or DEVICES[precision][0], calibration or {})
+    encoding = Encoding(precision, device or DEVICES[precision][0], calibration or {}, is_bounded)
     spec = _limit_sources(families.describe(checkpoint), customization.max_source_tokens)
     generation = _generation_defaults(checkpoint, spec, customization.generation_config)
     family = checkpoint.config["model_type"]

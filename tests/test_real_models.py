@@ -72,13 +72,7 @@ def test_a_generator_matches_in_fp32_and_stays_close_in_int8(
         expected = reference.logprobs(*fed)
         np.testing.assert_allclose(exact.logprobs(*fed), expected, atol=5e-3)
         divergences += list((np.exp(expected) * (expected - quantized.logprobs(*fed))).sum(axis=1))
-    print(
-        name,
-        "KL",
-        np.mean(divergences),
-        quantized.manifest.balanced,
-        quantized.manifest.wide_layers,
-    )
+    print(name, "KL", np.mean(divergences))
     assert np.mean(divergences) < 0.02
 
 

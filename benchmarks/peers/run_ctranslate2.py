@@ -15,11 +15,11 @@ import worker
 BART_DEFAULTS = {"length_penalty": 2.0, "min_decoding_length": 55, "no_repeat_ngram_size": 3}
 
 
-def convert(model: str, folder: str) -> None:
+def convert(model: str, precision: str, folder: str) -> None:
     from ctranslate2.converters import TransformersConverter
 
     TransformersConverter(model, copy_files=["tokenizer.json"]).convert(
-        folder, quantization="int8", force=True
+        folder, quantization=precision, force=True
     )
 
 

@@ -10,9 +10,9 @@ Job = dict[str, Any]
 
 
 def main(
-    convert: Callable[[str, str], None], load: Callable[[Job], Callable[..., list[Any]]]
+    convert: Callable[[str, str, str], None], load: Callable[[Job], Callable[..., list[Any]]]
 ) -> None:
-    """With a model and a folder as arguments, converts. Without, runs a workload on each line."""
+    """Given a model, a precision and a folder, converts. Without, runs a workload on each line."""
     if sys.argv[1:]:
         convert(*sys.argv[1:])
         return

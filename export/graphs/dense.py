@@ -1,6 +1,7 @@
 """The parts of a graph that hold weights: embeddings, norms and linear layers."""
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any, Literal
 
@@ -15,12 +16,14 @@ from octavo.export.operators.balancing import InputStatistics, balance, importan
 from octavo.export.operators.builder import FLOAT, Builder, Value
 from octavo.export.operators.linear import LinearAttributes, activate, arrange, linear
 from octavo.export.operators.matmul_nbits import BLOCK, matmul_nbits, quantize_blocks
-from octavo.export.operators.quantization import Floats, quantize
+from octavo.export.operators.norm import norm_rows
+from octavo.export.operators.quantization import Floats, Format, quantize
 from octavo.model.checkpoint import Checkpoint
 from octavo.model.spec import Linear, Norm, Weight
 
 # An output head suffers most from four bits, and an encoder's small head gains nothing from eight.
 Role = Literal["layer", "output head", "encoder head"]
+_LEAST_BOUNDED_INPUTS = 128  # a narrower layer is too little work to give up precision for
 _STRIP = 16
 _NARROW_TYPES: dict[str, Any] = {"float16": np.float16, "bfloat16": ml_dtypes.bfloat16}
 
@@ -74,6 +77,8 @@ class Dense:
         if not norm:
             return x
         gain = self.weight(norm.gain)
+        if self._encoding.device == "cpu" and self._bits("layer"):  # where stock norms would show
+            return norm_rows(self._g, x, gain, self.weight(norm.shift), norm.kind, norm.epsilon)
         if norm.kind == "rms":
             return self._g.RMSNormalization(x, gain, epsilon=norm.epsilon)
         # ONNX Runtime's fusions crash on a shift that is given as an empty input.
@@ -188,12 +193,16 @@ class Dense:
         residual: Value | None,
         bits: int,
     ) -> Value:
+        form: Format = "int4" if bits == 4 else "full range"
+        if bits == 8 and self._encoding.is_bounded and attributes.inputs >= _LEAST_BOUNDED_INPUTS:
+            form, attributes = "bounded", replace(attributes, bounded=1)
+
         @cache
         def tensors() -> dict[str, Any]:
             matrix = arrange(self._matrix(parts), gated := bool(attributes.gated))
             gain, shift, factors, bias = balance(matrix, *self._inputs_of(parts, norm))
             bias += arrange(self._bias(parts), gated)
-            quantized = quantize(matrix, bits, factors)
+            quantized = quantize(matrix, form, factors)
             return {"gain": gain, "shift": shift, "bias": bias} | quantized._asdict()
 
         # In the order in which they are read.

@@ -12,6 +12,7 @@ class Encoding:
     precision: Precision
     device: DeviceKind
     calibration: Calibration = field(default_factory=dict)
+    is_bounded: bool = True  # whether int8 may give up some precision for speed on AVX2
 
     @property
     def product_type(self) -> Literal["float32", "float16", "bfloat16"]:

@@ -6,13 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from octavo.export.operators.builder import FLOAT, Builder, Value
+from octavo.export.operators.norm import normalize
 from octavo.export.operators.quantization import (
     GROUP,
     HADAMARD,
     INT4_OFFSET,
     INT8_OFFSET,
-    PAIR_SUM,
     PANEL,
+    PEAK,
     SET_LENGTH,
 )
 
@@ -25,6 +26,7 @@ class LinearAttributes:
     epsilon: float = 0.0
     activation: str = "none"
     gated: int = 0
+    bounded: int = 0  # see quantization.py
 
 
 def linear(
@@ -88,24 +90,13 @@ def _body(
     epsilon: float,
     activation: str,
     gated: int,
+    bounded: int,
 ) -> list[Value]:
     padding = -inputs % GROUP
     x = g.Pad(normalize(g, x, gain, shift, norm, epsilon), [0, 0, 0, padding])
     matrix = g.Reshape(_whole_weights(g, weight, group_scales), [inputs + padding, -1])
-    y = g.MatMul(_rotate_and_round(g, x), g.Mul(matrix, scales))
+    y = g.MatMul(_rotate_and_round(g, x, bounded), g.Mul(matrix, scales))
     return [finish(g, y, bias, residual, outputs, activation, gated)]
-
-
-def normalize(
-    g: Builder, x: Value, gain: Value | None, shift: Value | None, norm: str, epsilon: float
-) -> Value:
-    if norm == "layer":
-        x = g.Sub(x, g.ReduceMean(x, [1]))
-    if norm != "none":
-        x = g.Mul(x, g.Reciprocal(g.Sqrt(g.Add(g.ReduceMean(g.Mul(x, x), [1]), epsilon))))
-    if gain is not None:
-        x = g.Mul(x, gain)
-    return x if shift is None else g.Add(x, shift)
 
 
 def finish(
@@ -129,14 +120,17 @@ def finish(
     return y if residual is None else g.Add(y, residual)
 
 
-def _rotate_and_round(g: Builder, x: Value) -> Value:
+def _rotate_and_round(g: Builder, x: Value, bounded: int) -> Value:
     rotated = g.MatMul(g.Reshape(x, [0, -1, GROUP]), HADAMARD)
     pairs = g.Reshape(rotated, [0, 0, GROUP // 4, 2, 2])  # [rows, groups, fours, set, pair]
-    set_length = g.Sqrt(g.ReduceMax(g.ReduceSumSquare(pairs, [2, 4]), [3]))
-    pair_sum = g.Max(g.ReduceMax(g.ReduceL1(pairs, [4]), [2, 3]), 2e-15)
-    length = g.Max(set_length, g.Mul(pair_sum, SET_LENGTH / PAIR_SUM))
-    whole = g.Round(g.Mul(pairs, g.Div(SET_LENGTH, length)))
-    return g.Reshape(g.Mul(whole, g.Mul(length, 1 / SET_LENGTH)), [0, -1])
+    if bounded:
+        set_length = g.Sqrt(g.ReduceMax(g.ReduceSumSquare(pairs, [2, 4]), [3]))
+        pair_sum = g.Max(g.ReduceMax(g.ReduceL1(pairs, [4]), [2, 3]), 2e-15)
+        size, target = g.Max(set_length, g.Mul(pair_sum, SET_LENGTH / PEAK)), SET_LENGTH
+    else:
+        size, target = g.Max(g.ReduceMax(g.Abs(pairs), [2, 3, 4]), 1e-30), PEAK
+    whole = g.Round(g.Mul(pairs, g.Div(target, size)))
+    return g.Reshape(g.Mul(whole, g.Div(size, target)), [0, -1])
 
 
 def _whole_weights(g: Builder, weight: Value, group_scales: Value | None) -> Value:

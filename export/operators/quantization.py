@@ -3,25 +3,28 @@
 Each group of 64 inputs is multiplied by the Hadamard matrix, in the activations and in the weights
 alike. That leaves the product as it is, and spreads an outlier over its group.
 
-Channels 0 and 1 of each four are one set of a group, and channels 2 and 3 the other. A set of
-activations is no longer than SET_LENGTH, and one of weights than _WEIGHT_SET_LENGTH. With what
-rounding adds, their product stays under 2**15. AVX2 can then add in 16 bits, at twice the speed, and
-still give the same sums as any other instruction set.
+A group's largest activation becomes PEAK, as does a channel's largest weight, unless the layer is
+bounded. Then channels 0 and 1 of each four are one set of a group, and channels 2 and 3 the other.
+A set of activations is no longer than SET_LENGTH, and one of weights than _WEIGHT_SET_LENGTH. With
+what rounding adds, their product stays under 2**15. The sizes of two neighbouring activations also
+add up to no more than PEAK, past which AVX2's multiply would saturate. AVX2 can then add in 16
+bits, at twice the speed, and still give the sums of any other instruction set. That costs most of a
+bit of precision.
 """
 
-from functools import reduce
-from typing import NamedTuple
+from functools import partial, reduce
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float32]
+Format = Literal["full range", "bounded", "int4"]
 
 PANEL = 64  # output channels stored together
 GROUP = 64  # input channels that are rotated together, and share a scale
 INT8_OFFSET, INT4_OFFSET = 128, 8  # weights are stored unsigned, as VNNI wants one of its operands
-SET_LENGTH, _WEIGHT_SET_LENGTH = 157.0, 201
-PAIR_SUM = 127  # of two neighbouring activations' sizes. Past 128, AVX2's multiply would saturate.
+PEAK, SET_LENGTH, _WEIGHT_SET_LENGTH = 127.0, 157.0, 201
 HADAMARD: Floats = reduce(np.kron, [np.array([[1, 1], [1, -1]], np.float32)] * 6)
 
 # Whole numbers up to this add up exactly in fp32, so every BLAS gives the same rotation.
@@ -37,9 +40,11 @@ class Quantized(NamedTuple):
     group_scales: NDArray[np.float16] | None = None  # [panels, groups, 64], in int4
 
 
-def quantize(matrix: Floats, bits: int, factors: Floats | float = 1) -> Quantized:
+def quantize(matrix: Floats, form: Format, factors: Floats | float = 1) -> Quantized:
     """`matrix` is arranged, as [channels, inputs]. Each input's weights are times its factor."""
-    one_panel = _int8_panel if bits == 8 else _int4_panel
+    one_panel = (
+        _int4_panel if form == "int4" else partial(_int8_panel, is_bounded=form == "bounded")
+    )
     # A panel at a time, so that the temporaries stay in the cache.
     panels = [
         one_panel(*_rotated(matrix[start : start + PANEL] * factors))
@@ -47,7 +52,9 @@ def quantize(matrix: Floats, bits: int, factors: Floats | float = 1) -> Quantize
     ]
     weights, scales, group_scales = zip(*panels, strict=True)
     return Quantized(
-        np.stack(weights), np.concatenate(scales), np.stack(group_scales) if bits == 4 else None
+        np.stack(weights),
+        np.concatenate(scales),
+        np.stack(group_scales) if form == "int4" else None,
     )
 
 
@@ -90,11 +97,12 @@ def _rotated(panel: Floats) -> tuple[Floats, Floats]:
     return rotated.reshape(GROUP, PANEL, -1), units / GROUP  # rotating both sides multiplies by 64
 
 
-def _int8_panel(rotated: Floats, units: Floats) -> Quantized:
-    squares = (rotated * rotated).reshape(GROUP // 4, 2, 2, PANEL, -1)
-    longest = np.sqrt(squares.sum(axis=0).sum(axis=1).max(axis=(0, 2)))
-    largest = np.sqrt(squares.reshape(GROUP, PANEL, -1).max(axis=0).max(axis=1))
-    steps = np.maximum(np.maximum(longest / _WEIGHT_SET_LENGTH, largest / 127), 1)
+def _int8_panel(rotated: Floats, units: Floats, is_bounded: bool) -> Quantized:
+    steps = np.maximum(np.abs(rotated).max(axis=0).max(axis=1) / PEAK, 1)
+    if is_bounded:
+        squares = (rotated * rotated).reshape(GROUP // 4, 2, 2, PANEL, -1)
+        longest = np.sqrt(squares.sum(axis=0).sum(axis=1).max(axis=(0, 2)))
+        steps = np.maximum(steps, longest / _WEIGHT_SET_LENGTH)
     whole = (np.rint(rotated / steps[:, None]) + INT8_OFFSET).astype(np.uint8)
     return Quantized(_words(whole), steps * units)
 

@@ -83,8 +83,13 @@ class _Trials:
         if precision == "fp32":
             return self._reference.exact
         calibration = self._calibrate() if precision in ("int8", "int4") else None
-        bundle = self._write(precision, f"Writing {precision}", calibration)
-        return self._reference.measure(bundle, partial(self._report, "Measuring"))
+        write = partial(self._write, precision, f"Writing {precision}", calibration)
+        progress = partial(self._report, "Measuring")
+        result = self._reference.measure(write(), progress)
+        if precision == "int8" and not result.distance.is_close:
+            shutil.rmtree(self.folder_of(result.manifest))
+            result = self._reference.measure(write(is_bounded=False), progress)
+        return result
 
     def _calibrate(self) -> Calibration:
         """On int8, which is faster than fp32 and gives the same bits on every processor."""
@@ -94,12 +99,22 @@ class _Trials:
         return calibration
 
     def _write(
-        self, precision: Precision, stage: str, calibration: Calibration | None = None
+        self,
+        precision: Precision,
+        stage: str,
+        calibration: Calibration | None = None,
+        is_bounded: bool = True,
     ) -> Bundle:
-        folder, progress = self._staging / "new", partial(self._report, stage)
-        device = self._device if self._device in DEVICES[precision] else None
+        folder = self._staging / "new"
         manifest = write_bundle(
-            self._checkpoint, folder, precision, self._customization, progress, device, calibration
+            self._checkpoint,
+            folder,
+            precision,
+            self._customization,
+            partial(self._report, stage),
+            self._device if self._device in DEVICES[precision] else None,
+            calibration,
+            is_bounded,
         )
         return Bundle(folder.rename(self.folder_of(manifest)), manifest)
 

@@ -3,18 +3,16 @@ import shutil
 import socket
 import sys
 
-import numpy as np
 import pytest
-from safetensors.numpy import load_file, save_file
 
 from octavo.engine.backends.cpu.library import supported_kernels
-from octavo.export.bundle import Customization, write_bundle
+from octavo.export.bundle import Customization
 from octavo.export.verify import checked_export, distances
 from octavo.model.checkpoint import Checkpoint
+from octavo.model.errors import CheckpointError
 from octavo.model.manifest import read_manifest
 from support.checkpoints import edit_json
 from support.models import LocalModel
-from support.oracle import Oracle
 from support.servers import FREE_PORTS, Server, assert_fails, octavo, refusal
 
 PROMPT = "translate English to German: The house is wonderful."
@@ -172,32 +170,11 @@ def test_doctor_finds_both_onnx_runtimes(tmp_path):
     assert "overwrite each other. Uninstall both" in process.stdout
 
 
-def assert_close_only_with_its_remedy(folder, exported):
-    """By transformers' measure, on tokens that export did not see."""
-    plain = exported.with_name("plain")
-    write_bundle(Checkpoint(folder), plain, "int8", Customization("plain"))
-    reference, tokens = Oracle(folder), np.random.default_rng(0).integers(3, 260, 150).tolist()
-    remedied, unremedied = (
-        reference.divergence(LocalModel(each), [], tokens).mean() for each in (exported, plain)
-    )
-    assert 0 < remedied < 0.02 < unremedied
-
-
-def test_export_widens_only_the_layers_that_int8_harms(checkpoint, tmp_path):
-    folder = shutil.copytree(checkpoint("llama"), tmp_path / "model")
-    tensors = load_file(folder / "model.safetensors")
-    # The same function, with one channel so large that it leaves its group no resolution.
-    tensors["model.norm.weight"][0] *= 300
-    tensors["lm_head.weight"][:, 0] /= 300
-    save_file(tensors, folder / "model.safetensors")
-    own = tmp_path / "mine.txt"
+def test_export_measures_on_the_users_own_lines(checkpoint, tmp_path):
+    folder, own = checkpoint("llama"), tmp_path / "mine.txt"
     own.write_bytes("\ufeffOne line.\r\n\r\n  Another, with é.\r\n".encode())
     process = octavo("export", folder, "-o", tmp_path / "out", "--check", own)
-    assert "cost too much there: output head\n  on 2 lines of mine.txt" in process.stdout
-    manifest = read_manifest(tmp_path / "out")
-    assert (manifest.precision, manifest.wide_layers) == ("int8", ("output head",))
-    assert manifest.divergence < 0.02
-    assert_close_only_with_its_remedy(folder, tmp_path / "out")
+    assert "on 2 lines of mine.txt" in process.stdout
 
     own.write_text("\n \n")
     assert_fails(octavo("export", folder, "-o", tmp_path / "next", "--check", own), "has no text")
@@ -205,21 +182,22 @@ def test_export_widens_only_the_layers_that_int8_harms(checkpoint, tmp_path):
     assert_fails(octavo("export", folder, "-o", tmp_path / "next", "--check", own), "not UTF-8")
 
 
-def test_export_smooths_a_few_large_weights_and_stays_in_int8(checkpoint, tmp_path):
-    folder = shutil.copytree(checkpoint("llama"), tmp_path / "model")
-    tensors = load_file(folder / "model.safetensors")
-    # The same function, with one input whose weights leave the others no resolution.
-    tensors["model.norm.weight"][0] /= 100
-    tensors["lm_head.weight"][:, 0] *= 100
-    save_file(tensors, folder / "model.safetensors")
-    assert (
-        "  with SmoothQuant scaling, since"
-        in octavo("export", folder, "-o", tmp_path / "out").stdout
-    )
+def test_int4_says_what_it_costs_and_serves(checkpoint, tmp_path):
+    process = octavo("export", checkpoint("llama"), "-o", tmp_path / "out", "--precision", "int4")
     manifest = read_manifest(tmp_path / "out")
-    assert (manifest.precision, manifest.balanced, manifest.wide_layers) == ("int8", True, ())
-    assert manifest.divergence < 0.02
-    assert_close_only_with_its_remedy(folder, tmp_path / "out")
+    assert "int4 for cpu, " in process.stdout
+    assert f"KL divergence from fp32: {manifest.divergence:.2g}, with " in process.stdout
+    with Server(tmp_path / "out") as server, server.client() as client:
+        assert client.list_models()[0].precision == "int4"
+        assert len(client.generate("ok", max_tokens=4, ignore_eos=True).token_ids) == 4
+
+
+def test_int4_past_its_gate_is_refused_and_leaves_nothing(checkpoint, tmp_path, monkeypatch):
+    monkeypatch.setattr(distances, "MOST_INT4_DIVERGENCE", 1e-4)
+    source = Checkpoint(checkpoint("llama"))
+    with pytest.raises(CheckpointError, match=r"At int4 the model is too far from fp32 \(mean KL"):
+        checked_export.export_checked(source, tmp_path / "out", "int4", Customization("m"))
+    assert not any(tmp_path.iterdir())
 
 
 def test_export_takes_a_prefix_and_another_models_tokenizer(checkpoint, tmp_path):

@@ -22,6 +22,7 @@ STRATEGIES = [
     {"temperature": 1.0, "seed": 7},
 ]
 MODELS = [(T5_SMALL, "auto"), slow(SMOL, "auto"), ("t5-v1.1", "fp32"), ("llama", "fp32")]
+MODELS += [slow(T5_SMALL, "int4"), ("llama", "int4")]
 
 
 def add(model, number, prompt):
@@ -98,8 +99,9 @@ def test_a_changed_last_word_is_not_answered_from_the_cache(bundle, name):
 
 
 @pytest.mark.skipif(len(supported_kernels()) < 2, reason="this CPU has one instruction set")
-def test_every_instruction_set_gives_the_same_answer(bundle):
-    folder = bundle(T5_SMALL, "auto")
+@pytest.mark.parametrize(("name", "precision"), [(T5_SMALL, "auto"), ("llama", "int4")])
+def test_every_instruction_set_gives_the_same_answer(bundle, name, precision):
+    folder = bundle(name, precision)
     results = [answers(LocalModel(folder, kernels=path), CROWD[:3]) for path in supported_kernels()]
     assert all(result == results[-1] for result in results)
 

@@ -52,10 +52,17 @@ def test_int8_stays_close_to_transformers(checkpoint, bundle, name):
     assert 0 < divergence.mean() < 0.005
 
 
+@pytest.mark.parametrize("name", slow_except(GENERATORS, "t5", "llama"))
+def test_int4_is_as_far_from_transformers_as_export_says(checkpoint, bundle, name):
+    model = LocalModel(bundle(name, "int4"))
+    divergence = oracle(checkpoint(name)).divergence(model, *random_input(model))
+    assert 0 < divergence.mean() < min(3 * model.manifest.divergence, 0.3)
+
+
 @pytest.mark.parametrize(
     "name", slow_except([*GENERATORS, *ENCODERS, "sentence-mean"], "t5", "llama", "gpt2", "bert")
 )
-@pytest.mark.parametrize("precision", ["fp32", "int8", "fp16"])
+@pytest.mark.parametrize("precision", ["fp32", "int8", "int4", "fp16"])
 def test_every_graph_passes_the_checker(bundle, name, precision):
     graphs = list(bundle(name, precision).glob("*.onnx"))
     assert graphs

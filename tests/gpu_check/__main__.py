@@ -29,7 +29,12 @@ def make_parser():
     add("--output", type=Path, default=Path("gpu-check.json"), metavar="FILE")
     add("--jobs", type=int, default=len(os.sched_getaffinity(0)), help="parts at once")
     add("--t5-small", type=Path, metavar="FOLDER", help="the checkpoint of google-t5/t5-small")
-    add("--precision", choices=["fp16", "bf16"], default="fp16", help="for speed and profile")
+    add(
+        "--precision",
+        choices=["fp16", "bf16", "int4"],
+        default="fp16",
+        help="for speed and profile",
+    )
     add("--list", action="store_true", help="name the parts that would run, with their limits")
     add("--tiny", action="store_true", help="small models for the large ones, and short runs")
     add("--emulated", action="store_true", help="check the check itself on the CPU; implies --tiny")

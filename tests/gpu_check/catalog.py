@@ -17,7 +17,7 @@ from gpu_check.machine import within_share
 from gpu_check.runner import Part
 from support.checkpoints import OTHER_FAMILIES
 
-_PRECISIONS = ("fp16", "bf16")
+_PRECISIONS = ("fp16", "bf16", "int4")
 _GIB = {"t5-base": 10, "llama-1b": 18}  # for the model, its references and their largest steps
 _STAND_IN_SLOWNESS = 4  # --tiny is for machines with few cores and no GPU
 

@@ -16,7 +16,7 @@ from support.emulation import StrictGpu
 _PREFIX = "tap:"
 # Rounding errors grow from layer to layer, so a fault is a jump above the worst so far.
 _JUMP = 4
-_FLOORS = {"fp16": 20 * 2**-11, "bf16": 20 * 2**-8}
+_FLOORS = {"fp16": 20 * 2**-11, "bf16": 20 * 2**-8, "int4": 20 * 2**-11}
 
 
 class _Tensor(NamedTuple):

@@ -91,7 +91,8 @@ def _randomize(model):
             weight.normal_()
         else:
             weight.normal_(0, (0.2 if name.endswith(".q.weight") else 1.5) / weight.shape[1] ** 0.5)
-        weight.copy_(weight.mul(2**14).round().div(2**14).bfloat16())  # exact in both precisions
+        weight.copy_(weight.mul(2**14).round().div(2**14).bfloat16())
+        weight.copy_(checkpoints.on_int4_grid(weight))  # now exact in every precision
     return model.eval()
 
 
@@ -135,7 +136,9 @@ def _probe(reference):
 
 def make_bundle(setup, name, precision, results):
     source, folder = (folder_of(setup, name, kind) for kind in ("checkpoint", precision))
-    manifest = write_bundle(Checkpoint(source), folder, precision, Customization(name))
+    manifest = write_bundle(
+        Checkpoint(source), folder, precision, Customization(name), device="cuda"
+    )
     probe = Probe(**json.loads(folder.with_name("probes.json").read_text())[precision])
     manifest.model_copy(update={"probe": probe}).write(folder)
     results.save("bundle", {"bytes": sum(manifest.file_sizes.values()), "passed": True})

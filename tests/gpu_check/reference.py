@@ -7,7 +7,8 @@ import torch
 
 from support.oracle import Oracle
 
-TORCH_TYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
+# The models that are checked at int4 have weights that four bits hold exactly.
+TORCH_TYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "int4": torch.float16}
 
 
 def tolerance_from(their_errors):

@@ -49,7 +49,8 @@ def check(setup, head, results):
     weights = {name: weight.clone() for name, weight in weights.items()}
     weights["lm_head.weight"] *= HEAD_SCALES[head]
     save_file(weights, path)
-    write_bundle(Checkpoint(path.parent), folder / "bundle", setup.precision, Customization(head))
+    source, bundle = Checkpoint(path.parent), folder / "bundle"
+    write_bundle(source, bundle, setup.precision, Customization(head), device="cuda")
     bundle = open_bundle(folder / "bundle")
     bundle.allowed_tokens[5::97] = 0  # as if the tokenizer lacked them
     backend = open_backend(bundle, setup.new_gpu(), modes_of(bundle.manifest)[0])

@@ -23,7 +23,7 @@ MODELS = tuple(_THIN)
 
 
 def precisions_on(capability):
-    return ("fp16", "bf16") if capability >= 80 else ("fp16",)
+    return ("fp16", "bf16", "int4") if capability >= 80 else ("fp16", "int4")
 
 
 @cache
@@ -47,7 +47,9 @@ def bundle(model, precision, full_size=False):
     source = kept.STORE.get(name, key, make_checkpoint)
 
     def make_bundle(folder):
-        write_bundle(Checkpoint(source), folder / "bundle", precision, Customization(model))
+        write_bundle(
+            Checkpoint(source), folder / "bundle", precision, Customization(model), device="cuda"
+        )
 
     key = key, kept.source_digest("export")
     return kept.STORE.get(f"{name}-{precision}", key, make_bundle) / "bundle"

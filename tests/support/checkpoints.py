@@ -5,6 +5,7 @@ from functools import partial
 
 import torch
 import transformers
+from safetensors.torch import load_file, save_file
 
 from support import tokenizers
 
@@ -44,6 +45,25 @@ def randomize(model):
         # Exact in fp16 and in bf16, so that a CUDA bundle has the very same weights.
         weight.data = ((weight.data * 2**14).round() / 2**14).bfloat16().float()
     return model
+
+
+def on_int4_grid(weight):
+    """The nearest that a CUDA bundle holds exactly at int4, and in fp16 and bf16 too."""
+    if weight.ndim != 2 or weight.shape[1] % 32:
+        return weight
+    blocks = weight.reshape(-1, 32).float()
+    peaks, places = blocks.abs().max(dim=1, keepdim=True)
+    fraction, exponent = torch.frexp(peaks.clamp(min=2**-8) / 8)
+    scales = torch.ldexp((fraction * 16).round() / 16, exponent)
+    scales *= -blocks.gather(1, places).sign()
+    levels = (blocks / scales).nan_to_num().round().clamp(-8, 7).scatter(1, places, -8)
+    return (levels * scales).reshape(weight.shape).to(weight.dtype)
+
+
+def exact_in_int4(make, folder, **settings):
+    make(folder, **settings)
+    tensors = load_file(path := folder / "model.safetensors")
+    save_file({name: on_int4_grid(each) for name, each in tensors.items()}, path, {"format": "pt"})
 
 
 def t5(folder, family="T5", own_head=False, stored=None, **settings):
@@ -232,6 +252,9 @@ TINY = {
     **GENERATORS,
     **ENCODERS,
     **SENTENCE_MODELS,
+    "t5-int4": partial(exact_in_int4, t5, d_model=64, d_ff=96, num_heads=2),
+    "llama-int4": partial(exact_in_int4, llama, hidden_size=96),
+    "llama-wide": partial(llama, hidden_size=128, intermediate_size=200, head_dim=32),
     "llama-long": partial(llama, max_position_embeddings=8192),
     "llama-padded": partial(llama, vocab_size=600, eos_token_id=list(range(1, 290, 12))),
 }

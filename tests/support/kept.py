@@ -54,15 +54,16 @@ def checkpoint(name):
     return STORE.get(f"checkpoint-{name}", (recipe, versions()), make)
 
 
-def bundle(name, precision="fp32"):
-    return _bundle(name, precision)
+def bundle(name, precision="fp32", device="cpu"):
+    """`device` matters only at int4, which both kinds have."""
+    return _bundle(name, precision, device if precision == "int4" else "cpu")
 
 
 @cache
-def _bundle(name, precision):
+def _bundle(name, precision, device):
     source = Checkpoint(checkpoint(name))
     return STORE.get(
-        f"bundle-{name}-{precision}",
+        f"bundle-{name}-{precision}{'-cuda' * (device == 'cuda')}",
         (content_digest(HERE), source.digest(), source_digest("export"), versions()),
-        lambda folder: export_checked(source, folder, precision, Customization(name)),
+        lambda folder: export_checked(source, folder, precision, Customization(name), device),
     )

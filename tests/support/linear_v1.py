@@ -3,14 +3,16 @@
 import numpy as np
 
 from octavo.export.operators.builder import FLOAT
-from octavo.export.operators.linear import finish, normalize
+from octavo.export.operators.linear import finish
+from octavo.export.operators.norm import normalize
 from octavo.export.operators.quantization import GROUP, INT8_OFFSET, PANEL, Quantized
 
 
 def linear(g, attributes, x, weight, scales, gain=None, shift=None, bias=None, residual=None):
     inputs = {"x": x, "weight": weight, "scales": scales, "gain": gain, "shift": shift}
     inputs |= {"bias": bias, "residual": residual}
-    return g.call("LinearV1", _body, inputs, vars(attributes))[0]
+    settings = {name: value for name, value in vars(attributes).items() if name != "bounded"}
+    return g.call("LinearV1", _body, inputs, settings)[0]
 
 
 def quantize(matrix):

@@ -13,17 +13,19 @@ from support.operators import normal
 PAGES = 12
 
 
-FORMATS = ["v1", "int8", "int4"]
+FORMATS = ["v1", "full range", "bounded", "int4"]
 
 
 def weights_in(form, matrix):
-    quantized = linear_v1.quantize(matrix) if form == "v1" else quantize(matrix, int(form[-1]))
+    quantized = linear_v1.quantize(matrix) if form == "v1" else quantize(matrix, form)
     return {name: array for name, array in quantized._asdict().items() if array is not None}
 
 
 def layer(form, rows, inputs, outputs, extras=(), **attributes):
     rng = np.random.default_rng(rows)
-    attributes = LinearAttributes(inputs, outputs, epsilon=1e-5, **attributes)
+    attributes = LinearAttributes(
+        inputs, outputs, epsilon=1e-5, bounded=int(form == "bounded"), **attributes
+    )
     gated = bool(attributes.gated)
     channels = outputs * (2 if gated else 1)
     matrix = normal(rng, channels, inputs) / np.float32(inputs**0.5)

@@ -15,7 +15,7 @@ from octavo.model.bundle import Bundle
 class CpuEncoder(GuardedBackend):
     """The kernels use the calling thread too, so a step has ended when `submit` returns."""
 
-    limits = Limits()
+    limits = Limits(source_tokens=512)  # a larger step's activations no longer stay in the cache
 
     def __init__(
         self, bundle: Bundle, kernels: Kernels, open_graph: OpenGraph = open_session

@@ -5,20 +5,21 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from octavo.export.graphs.dense import PLAIN_INT8
+from octavo.export.graphs.encoding import Encoding
 from octavo.export.graphs.positions import rotation_table
 from octavo.export.graphs.weights_file import WeightsFile
 from octavo.export.graphs.wiring import Graphs
 from octavo.model import families
 from octavo.model.checkpoint import Checkpoint
 from octavo.model.errors import CheckpointError
-from octavo.model.manifest import WEIGHTS_FILE
+from octavo.model.manifest import DEVICES, WEIGHTS_FILE
 from octavo.model.spec import Rotary
 
 
 def build(checkpoint, spec, folder, precision):
     with (folder / WEIGHTS_FILE).open("wb") as file:
-        graphs = Graphs(spec, checkpoint, WeightsFile(file), precision, PLAIN_INT8, lambda: None)
+        encoding = Encoding(precision, *DEVICES[precision])
+        graphs = Graphs(spec, checkpoint, WeightsFile(file), encoding, lambda: None)
         return {name: graph.model(name) for name, graph in graphs.build()}
 
 

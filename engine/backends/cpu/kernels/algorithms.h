@@ -13,8 +13,9 @@
 #include "vector_math.h"
 #include "pages.h"
 #include "attention.h"
+#include "norm.h"
 #include "quantize.h"
 #include "linear.h"
 #include "select.h"
 
-const Kernels kKernels = {linear, write_cache, paged_attention, packed_attention, select, kTileRows};
+const Kernels kKernels = {linear, norm, write_cache, paged_attention, packed_attention, select, kTileRows};

@@ -208,13 +208,15 @@ inline void packed_attention(const AttentionProblem& p, const Call& call) {
     const Block block{s, p.offsets[s], p.offsets[s + 1], p.offsets[s + 1] - p.offsets[s]};
     const int64_t size = p.cache.head_size, page_stride = size * kPageSize;
     const int64_t extent = divide_up(block.keys, kPageSize) * page_stride;
-    float* keys = scratch<float>(memory, 2 * extent + size);
+    float* keys = scratch<float>(memory, 2 * extent + page_stride);
     float *values = keys + extent, *rotated = values + extent;
-    for (int64_t i = 0; i < block.keys; ++i) {
-      const int64_t at = i / kPageSize * page_stride;
-      write_head(p.projected, p.cache, block.begin + i, head, i % kPageSize, keys + at, values + at,
-                 rotated);
-    }
+    for (int64_t i = 0; i < block.keys; i += kPageSize)
+      write_page(p.projected, p.cache, block.begin + i, std::min<int64_t>(kPageSize, block.keys - i), head,
+                 keys + i * size, values + i * size, rotated);
+    // The next task reads the next head's values, keys and queries. A long text hides that wait.
+    for (int64_t token = block.begin; token < std::min(block.end, block.begin + 4 * kPageSize); ++token)
+      for (int64_t heads_back : {int64_t(0), p.cache.heads, p.cache.heads + p.heads})
+        prefetch_floats(value_of(p.projected, p.cache, token, head), (1 - heads_back) * size, size);
     attend_head(p, block, head, HeadPages<float>{keys, values, table.data(), page_stride, size});
   });
 }

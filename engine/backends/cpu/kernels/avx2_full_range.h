@@ -1,4 +1,4 @@
-// LinearV1's tile on AVX2, whose byte multiply adds two products in 16 bits, and saturates. With
+// The full-range tile on AVX2, whose byte multiply adds two products in 16 bits, and saturates. With
 // weights up to 255, that can happen only where two neighbouring activations add up to more than 128,
 // and few do. So the second of such a pair is set aside and multiplied on its own, and every sum is exact.
 

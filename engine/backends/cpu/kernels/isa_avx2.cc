@@ -13,7 +13,7 @@ constexpr int kTileRows = 4;
 #include "avx_vectors.h"
 
 // A lane's two sums are 16 bits wide, one for each set of channels. They wrap around on the way, and
-// LinearV2's bounds make them end in range. That saves a second multiply to widen every product.
+// end in range if they are bounded or of int4. That saves a second multiply to widen every product.
 template <Format kFormat>
 OCTAVO_INLINE int32_t correction(int32_t first, int32_t second) {
   constexpr int kOffset = weight_offset(kFormat);

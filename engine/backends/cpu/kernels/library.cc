@@ -96,7 +96,8 @@ const ort::CustomOp* describe() {
 ort::Domain* make_domain() {
   ort::Domain* domain;
   check(ort::CreateCustomOpDomain("octavo", &domain));
-  for (auto op : {describe<Linear<1>>(), describe<Linear<2>>(), describe<Select>(), describe<PackedAttention>(),
+  for (auto op : {describe<Linear<1>>(), describe<Linear<2>>(), describe<Normalize>(),
+                  describe<Select>(), describe<PackedAttention>(),
                   describe<WriteCache<kHalf>>(), describe<WriteCache<kFloat>>(),
                   describe<CopyPages<kHalf>>(), describe<CopyPages<kFloat>>(),
                   describe<PagedAttention<kHalf>>(), describe<PagedAttention<kFloat>>()})

@@ -1,9 +1,11 @@
 // The quantized linear layer: norm, quantize, multiply, activate, add the residual.
 
-constexpr int kTilesPerTask = 24;  // their activations stay in the level 2 cache
+constexpr int kTilesPerTask = 24;   // their activations stay in the level 2 cache
+constexpr int kGroupsPerPass = 16;  // as do these weights, and the next ones as they arrive
+constexpr int kBytesAhead = 4096;
 
-// While a panel's tiles are multiplied, each fetches its share of the next panel from memory.
-struct PanelPrefetch {
+// While a pass's tiles are multiplied, each fetches its share of the next weights from memory.
+struct Prefetch {
   uintptr_t address;  // not a pointer: it runs past the last panel, where fetching is harmless
   int64_t stride;
 
@@ -50,30 +52,55 @@ inline void finish_tile(const LinearProblem& p, const RowSums* sums, int64_t row
   });
 }
 
-template <Format kFormat, int Rows>
-void multiply_tile(const LinearProblem& p, const typename Tile<kFormat>::Group* tile, int64_t row, int64_t panel,
-                   PanelPrefetch prefetch) {
-  RowSums sums[Rows];
-  OCTAVO_UNROLL for (auto& row : sums) OCTAVO_UNROLL for (Floats& sum : row) sum = splat(0);
-  // The tile's place in y, and its residual, arrive from memory while it is multiplied.
+// The tile's place in y, and its residual, arrive from memory while it is multiplied.
+OCTAVO_INLINE void prefetch_outputs(const LinearProblem& p, int64_t row, int rows, int64_t panel) {
   const int width = p.gated ? kPanel / 2 : kPanel;
-  for (int r = 0; r < Rows; ++r)
+  for (int r = 0; r < rows; ++r)
     for (int c = 0; c < width; c += kLanes) {
       const uintptr_t at = ((row + r) * p.outputs + panel * width + c) * sizeof(float);
       __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(p.y) + at), 1);
       if (p.residual) __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(p.residual) + at));
     }
-  const Weights weights{p.weight + panel * p.groups * group_bytes(kFormat), p.group_scales ? p.group_scales + panel * p.groups * kPanel : nullptr, p.groups};
+}
+
+template <Format kFormat, int Rows>
+__attribute__((noinline)) void multiply_tile(const typename Tile<kFormat>::Group* tile, Weights weights,
+                                             RowSums* sums, Prefetch prefetch) {
   Tile<kFormat>::template multiply<Rows>(tile, weights, sums, prefetch);
-  finish_tile(p, sums, row, Rows, panel);
+}
+
+// Tiles `first` to `first + count`, times one panel. `quantized` has the first of them.
+template <Format kFormat>
+void multiply_block(const LinearProblem& p, const typename Tile<kFormat>::Group* quantized, int64_t first,
+                    int64_t count, int64_t panel) {
+  RowSums kept[kTilesPerTask][kTileRows];  // between passes
+  const int64_t passes = count > 1 ? divide_up(p.groups, kGroupsPerPass) : 1;
+  for (int64_t pass = 0; pass < passes; ++pass) {
+    const int64_t begin = p.groups * pass / passes, at = panel * p.groups + begin;
+    const Weights weights{p.weight + at * group_bytes(kFormat), p.group_scales ? p.group_scales + at * kPanel : nullptr,
+                          p.groups * (pass + 1) / passes - begin};
+    const int64_t bytes = weights.groups * group_bytes(kFormat);
+    // A lone tile uses weights as fast as they arrive, so it fetches just ahead of itself.
+    const uintptr_t ahead = uintptr_t(weights.values) + (count > 1 ? bytes : kBytesAhead);
+    for (int64_t t = 0; t < count; ++t) {
+      const Prefetch prefetch{ahead + bytes * t / count, divide_up(kCacheLine, count)};
+      const int64_t row = (first + t) * kTileRows, rows = std::min<int64_t>(kTileRows, p.rows - row);
+      RowSums* sums = kept[passes > 1 ? t : 0];
+      if (pass == 0)
+        for (int r = 0; r < rows; ++r) OCTAVO_UNROLL for (Floats& sum : sums[r]) sum = splat(0);
+      if (pass + 1 == passes) prefetch_outputs(p, row, rows, panel);
+      const auto* tile = quantized + (t * p.groups + begin) * kTileRows;
+      with_constant<kTileRows>(rows, [&](auto kRows) { multiply_tile<kFormat, kRows()>(tile, weights, sums, prefetch); });
+      if (pass + 1 == passes) finish_tile(p, sums, row, rows, panel);
+    }
+  }
 }
 
 template <Format kFormat>
 void linear_in(const LinearProblem& p, const Call& call) {
-  using Group = typename Tile<kFormat>::Group;
   thread_local std::vector<char> memory;
   const int64_t tiles = divide_up(p.rows, kTileRows), tile_size = p.groups * kTileRows;
-  Group* quantized = scratch<Group>(memory, tiles * tile_size);
+  auto* quantized = scratch<typename Tile<kFormat>::Group>(memory, tiles * tile_size);
 
   constexpr int kRowsPerTask = 4 * kTileRows;
   call.parallel(divide_up(p.rows, kRowsPerTask), [&](int64_t task) {
@@ -82,26 +109,18 @@ void linear_in(const LinearProblem& p, const Call& call) {
       quantize_row<kFormat>(p, p.x + row * p.inputs, quantized + row / kTileRows * tile_size + row % kTileRows);
   });
 
-  const int64_t blocks = divide_up(tiles, kTilesPerTask), panel_bytes = p.groups * group_bytes(kFormat);
+  const int64_t blocks = divide_up(tiles, kTilesPerTask);
   call.parallel(blocks * p.panels, [&](int64_t task) {
-    const int64_t block = task / p.panels, panel = task % p.panels;
-    const int64_t first = tiles * block / blocks, count = tiles * (block + 1) / blocks - first;
-    // A lone tile uses weights as fast as they arrive, so it fetches just ahead of itself.
-    const uintptr_t ahead = uintptr_t(p.weight) + panel * panel_bytes + (count > 1 ? panel_bytes : 4096);
-    for (int64_t t = 0; t < count; ++t) {
-      const PanelPrefetch prefetch{ahead + panel_bytes * t / count, divide_up(kCacheLine, count)};
-      const int64_t row = (first + t) * kTileRows;
-      with_constant<kTileRows>(p.rows - row, [&](auto rows) {
-        multiply_tile<kFormat, rows()>(p, quantized + (first + t) * tile_size, row, panel, prefetch);
-      });
-    }
+    const int64_t block = task / p.panels, first = tiles * block / blocks;
+    const int64_t count = tiles * (block + 1) / blocks - first;
+    multiply_block<kFormat>(p, quantized + first * tile_size, first, count, task % p.panels);
   });
 }
 
 inline void linear(const LinearProblem& p, const Call& call) {
   switch (p.format) {
     case Format::kFullRange: return linear_in<Format::kFullRange>(p, call);
-    case Format::kInt8: return linear_in<Format::kInt8>(p, call);
+    case Format::kBounded: return linear_in<Format::kBounded>(p, call);
     case Format::kInt4: return linear_in<Format::kInt4>(p, call);
   }
 }

@@ -14,6 +14,31 @@ struct Signature {
 constexpr ort::Type kFloat = ort::Type::kFloat, kBytes = ort::Type::kUint8;
 constexpr ort::Type kHalf = ort::Type::kHalf, kIndex = ort::Type::kInt32;
 
+class Normalize {
+ public:
+  static Signature signature() { return {"NormV1", {kFloat, kFloat}, {kFloat}, {kFloat}}; }
+
+  explicit Normalize(const Attributes& attributes) {
+    fixed_.norm = attributes.choice<Norm>("norm", {"none", "rms", "layer"});
+    fixed_.epsilon = attributes.real("epsilon");
+  }
+
+  void run(const Call& call, const Kernels& kernels) const {
+    NormProblem p = fixed_;
+    const Tensor x = call.input(0, "x", {kAnySize, kAnySize});
+    p.x = x.as<float>();
+    p.rows = x.shape[0];
+    p.width = x.shape[1];
+    p.gain = call.input(1, "gain", {p.width}).as<float>();
+    p.shift = call.input(2, "shift", {p.width}).as<float>();
+    p.y = call.output<float>(0, {p.rows, p.width});
+    kernels.norm(p, call);
+  }
+
+ private:
+  NormProblem fixed_{};
+};
+
 template <int kVersion>
 class Linear {
  public:
@@ -23,6 +48,8 @@ class Linear {
   }
 
   explicit Linear(const Attributes& attributes) {
+    fixed_.rotates = kVersion > 1;
+    fixed_.format = kVersion > 1 && attributes.integer("bounded", 0) ? Format::kBounded : Format::kFullRange;
     fixed_.norm = attributes.choice<Norm>("norm", {"none", "rms", "layer"});
     fixed_.epsilon = attributes.real("epsilon");
     fixed_.activation =
@@ -40,7 +67,10 @@ class Linear {
     p.x = x.as<float>();
     p.rows = x.shape[0];
     p.group_scales = call.input(7, "group_scales", {p.panels, p.groups, kPanel}).as<Half>();
-    p.format = kVersion == 1 ? Format::kFullRange : p.group_scales ? Format::kInt4 : Format::kInt8;
+    if (p.group_scales) {
+      require(p.format != Format::kBounded, "weights of four bits need no bounds");
+      p.format = Format::kInt4;
+    }
     const int64_t words = p.groups * group_bytes(p.format) / kPanel / 4;
     p.weight = call.input(1, "weight", {p.panels, words, kPanel, 4}).as<uint8_t>();
     p.scales = call.input(2, "scales", {p.panels * kPanel}).as<float>();

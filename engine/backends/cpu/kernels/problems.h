@@ -27,11 +27,21 @@ constexpr int64_t divide_up(int64_t value, int64_t by) { return (value + by - 1)
 enum class Norm { kNone, kRms, kLayer };
 enum class Activation { kNone, kRelu, kGelu, kGeluTanh, kSilu };
 
+struct NormProblem {
+  Norm norm;
+  float epsilon;
+  int64_t rows, width;
+  const float* x;      // [rows, width]
+  const float* gain;   // [width]
+  const float* shift;  // [width] or null
+  float* y;            // [rows, width]
+};
+
 // How a linear layer's numbers are held. export/operators/quantization.py gives the reasons.
 enum class Format {
-  kFullRange,  // LinearV1: weights and activations use the whole of a byte
-  kInt8,       // LinearV2: both are rotated, and bounded so that their products' sums fit 16 bits
-  kInt4,       // the same with weights of four bits, which have a scale for each group
+  kFullRange,  // weights and activations use the whole of a byte
+  kBounded,    // both are held to lengths at which the sums of their products fit 16 bits
+  kInt4,       // full-range activations, and weights of four bits with a scale for each group
 };
 
 constexpr int weight_offset(Format format) { return format == Format::kInt4 ? 8 : 128; }
@@ -46,6 +56,7 @@ struct Weights {
 
 struct LinearProblem {
   Format format;
+  bool rotates;  // LinearV2 does
   Norm norm;
   float epsilon;
   Activation activation;
@@ -137,6 +148,7 @@ struct SelectProblem {
 
 struct Kernels {
   void (*linear)(const LinearProblem&, const Call&);
+  void (*norm)(const NormProblem&, const Call&);
   void (*write_cache)(const WriteProblem&, const Call&);
   void (*paged_attention)(const AttentionProblem&, const Call&);
   void (*packed_attention)(const AttentionProblem&, const Call&);

@@ -49,41 +49,69 @@ inline void find_best(const float* scores, int64_t size, int64_t count, int32_t*
   }
 }
 
-// The total weight of the tokens that score at least `cutoff`. Without weights, their number.
-inline float mass_from(const float* scores, const float* weights, int64_t size, float cutoff) {
+// Some of a row's vectors, in their order. Without weights, each token weighs 1.
+struct Candidates {
+  const float *scores, *weights;
+  int64_t size;
+};
+
+// The total weight of the tokens that score at least `cutoff`.
+inline float mass_from(Candidates all, float cutoff) {
   Floats total = splat(0);
-  for (int64_t i = 0; i < size; i += kLanes)
-    total = total + if_less(load(scores + i), splat(cutoff), splat(0),
-                            weights ? load(weights + i) : splat(1));
+  for (int64_t i = 0; i < all.size; i += kLanes)
+    total = total + if_less(load(all.scores + i), splat(cutoff), splat(0),
+                            all.weights ? load(all.weights + i) : splat(1));
   return sum(total);
 }
 
+// Leaves out the vectors that are wholly under `floor`. To a mass from there up, they add only zeros.
+inline Candidates reaching(Candidates all, float floor, float* room) {
+  float* weights = all.weights ? room + divide_up(all.size, kLanes) * kLanes : nullptr;
+  const Floats below = splat(std::nextafter(floor, -kInfinity));
+  int64_t size = 0;
+  for (int64_t i = 0; i < all.size; i += kLanes) {
+    const Floats scores = load(all.scores + i);
+    store(room + size, scores);
+    if (weights) store(weights + size, load(all.weights + i));
+    size += any_less(below, scores) ? kLanes : 0;
+  }
+  return {room, weights, size};
+}
+
 // The highest cutoff that keeps `mass`. Floats are ordered as their bits are, so building the
-// cutoff bit by bit finds it exactly, with no sort.
-inline float cutoff_keeping(const float* scores, const float* weights, int64_t size, float mass) {
+// cutoff bit by bit finds it exactly, with no sort. That is 32 passes, so a floor is guessed first.
+inline float cutoff_keeping(Candidates all, float mass, float best, float temperature, float* room) {
   auto from_rank = [](uint32_t rank) {
     const uint32_t bits = rank >> 31 ? rank ^ 1u << 31 : ~rank;
     float value;
     std::memcpy(&value, &bits, sizeof value);
     return std::isnan(value) ? std::copysign(kInfinity, value) : value;
   };
+  for (float depth : {4, 7, 11}) {
+    const float floor = best - depth * temperature;
+    if (!std::isfinite(floor) || !(mass_from(all, floor) >= mass)) continue;
+    all = reaching(all, floor, room);
+    break;
+  }
   uint32_t rank = 0;
   for (uint32_t bit = 1u << 31; bit; bit >>= 1)
-    if (mass_from(scores, weights, size, from_rank(rank | bit)) >= mass) rank |= bit;
+    if (mass_from(all, from_rank(rank | bit)) >= mass) rank |= bit;
   return from_rank(rank);
 }
 
 // Inverts the distribution function, in vocabulary order, of what top-k and then top-p keep.
-inline int32_t sample(const RowSettings& settings, const float* scores, float* weights, int64_t size,
-                      int32_t best) {
+inline int32_t sample(const RowSettings& settings, const float* scores, int64_t size, int32_t best,
+                      float* weights, float* room) {
   if (!std::isfinite(scores[best])) return best;
   for (int64_t i = 0; i < size; i += kLanes)
     store(weights + i, exp((load(scores + i) - splat(scores[best])) / splat(settings.temperature)));
   float cutoff = -kInfinity;
-  if (settings.top_k >= 1) cutoff = cutoff_keeping(scores, nullptr, size, settings.top_k);
+  if (settings.top_k >= 1) cutoff = cutoff_keeping({scores, nullptr, size}, settings.top_k, scores[best], 1, room);
   if (settings.top_p < 1) {
-    const float mass = settings.top_p * mass_from(scores, weights, size, cutoff);
-    cutoff = std::max(cutoff, std::min(cutoff_keeping(scores, weights, size, mass), scores[best]));
+    const Candidates all{scores, weights, size};
+    const float mass = settings.top_p * mass_from(all, cutoff);
+    const float of_mass = cutoff_keeping(all, mass, scores[best], settings.temperature, room);
+    cutoff = std::max(cutoff, std::min(of_mass, scores[best]));
   }
   double total = 0;
   for (int64_t i = 0; i < size; i += kLanes) {
@@ -107,8 +135,8 @@ inline void select(const SelectProblem& p, const Call& call) {
   call.parallel(p.rows, [&](int64_t row) {
     thread_local std::vector<char> memory;
     const int64_t size = p.vocabulary, padded = divide_up(size, kLanes) * kLanes;
-    float* scores = scratch<float>(memory, 2 * padded);
     const RowSettings& settings = p.settings[row];
+    float* scores = scratch<float>(memory, (settings.temperature > 0 ? 4 : 1) * padded);
     const float* logits = p.logits + row * size;
     const float normalizer = log_sum_exp(logits, size);
     score_row(p, row, settings.normalize ? normalizer : 0, scores);
@@ -116,8 +144,9 @@ inline void select(const SelectProblem& p, const Call& call) {
     const int64_t at = row * (1 + p.candidates);
     int32_t* tokens = p.tokens + at;
     find_best(scores, size, p.candidates, tokens + 1);
-    tokens[0] = settings.temperature > 0 ? sample(settings, scores, scores + padded, size, tokens[1])
-                                         : tokens[1];
+    tokens[0] = tokens[1];
+    if (settings.temperature > 0)
+      tokens[0] = sample(settings, scores, size, tokens[1], scores + padded, scores + 2 * padded);
     const float again = settings.normalize > 1 ? log_sum_exp(scores, size) : 0;
     for (int64_t i = 0; i <= p.candidates; ++i) {
       p.scores[at + i] = scores[tokens[i]] - again;

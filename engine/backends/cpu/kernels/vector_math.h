@@ -4,6 +4,14 @@ constexpr float kInfinity = std::numeric_limits<float>::infinity();
 constexpr int kCacheLine = 64;
 constexpr float kLaneIndex[kLanes] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
 
+// Negative in the lanes that have this bit.
+template <int Bit>
+constexpr auto kSigns = [] {
+  std::array<float, kLanes> signs{};
+  for (int i = 0; i < kLanes; ++i) signs[i] = i & Bit ? -1 : 1;
+  return signs;
+}();
+
 // Loads the first `count` lanes, or all of them if there are more.
 template <typename T>
 OCTAVO_INLINE Floats load(const T* from, int64_t count, T rest = 0) {
@@ -19,6 +27,12 @@ OCTAVO_INLINE void store(T* to, Floats a, int64_t count) {
   T padded[kLanes];
   store(padded, a);
   for (int i = 0; i < count; ++i) to[i] = padded[i];
+}
+
+// Of `count` values from at[ahead], which need not exist.
+OCTAVO_INLINE void prefetch_floats(const float* at, int64_t ahead, int64_t count) {
+  for (int64_t i = 0; i < count; i += kLanes)
+    __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(at) + (ahead + i) * sizeof(float)));
 }
 
 // Returns `count` elements on a cache-line boundary, valid until `memory` is next used.
@@ -41,6 +55,19 @@ OCTAVO_INLINE void with_constant(int64_t count, Body body) {
 }
 
 OCTAVO_INLINE Floats clamp(Floats a, float limit) { return min(max(a, splat(-limit)), splat(limit)); }
+
+// Of 16 vectors: each stage swaps the blocks that lie off the diagonal.
+template <int Distance = kLanes / 2>
+OCTAVO_INLINE void transpose(Floats (&rows)[kLanes]) {
+  const Floats signs = load(kSigns<Distance>.data());
+  OCTAVO_UNROLL for (int i = 0; i < kLanes; ++i) {
+    if (i & Distance) continue;
+    const Floats upper = rows[i], lower = rows[i + Distance];
+    rows[i] = if_less(signs, splat(0), exchange<Distance>(lower), upper);
+    rows[i + Distance] = if_less(signs, splat(0), lower, exchange<Distance>(upper));
+  }
+  if constexpr (Distance > 1) transpose<Distance / 2>(rows);
+}
 
 // e^x = 2^n * e^r with |r| <= ln(2) / 2, by Taylor's series. Exactly 0 for a masked score.
 OCTAVO_INLINE Floats exp(Floats x) {

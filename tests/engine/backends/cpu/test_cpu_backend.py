@@ -29,7 +29,7 @@ def test_a_step_touches_nothing_of_the_caches_size(bundle, name, precision, kern
 @pytest.mark.parametrize("kernels", supported_kernels())
 def test_drafts_fill_the_tile_of_the_kernels_in_use(bundle, kernels):
     limits = LocalModel(bundle("llama"), kernels=kernels).backend.limits
-    assert limits.speculation_rows == (6 if kernels == "avx512" else 4)
+    assert limits.speculation_rows == {"avx512": 6, "avx-vnni": 6, "neon": 5}.get(kernels, 4)
 
 
 def test_a_stock_runtime_gives_the_same_tokens(bundle):

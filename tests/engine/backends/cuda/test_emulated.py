@@ -4,6 +4,7 @@ import logging
 import shutil
 
 import numpy as np
+import onnx_ir as ir
 import pytest
 from safetensors.numpy import load_file, save_file
 
@@ -60,6 +61,15 @@ def test_every_mode_gives_the_tokens_of_the_cpu(bundle, name):
             gpu = StrictGpu()
             assert_same(crowd(LocalModel(folder, 200, gpu=gpu, mode=mode)), expected)
             assert (gpu.replays > 5) == mode.replays
+
+
+@pytest.mark.parametrize("name", [slow("t5-int4"), "llama-int4"])
+def test_int4_loses_nothing_of_weights_that_four_bits_hold(bundle, name):
+    expected, folder = crowd(LocalModel(bundle(name))), bundle(name, "int4", "cuda")
+    operators = [node.op_type for node in ir.load(folder / "decoder.fused.onnx").graph]
+    assert operators.count("MatMulNBits") >= 6
+    for mode in MODES:
+        assert_same(crowd(LocalModel(folder, 200, gpu=StrictGpu(), mode=mode)), expected)
 
 
 @pytest.mark.parametrize("name", [slow("t5"), "llama"])

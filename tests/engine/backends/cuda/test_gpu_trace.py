@@ -13,10 +13,15 @@ pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("trace")]
 LAUNCHES = {
     ("llama-1b", "fp16"): 280,
     ("llama-1b", "bf16"): 220,
+    ("llama-1b", "int4"): 280,
+    ("t5-base", "int4"): 360,
     ("t5-base", "fp16"): 360,
     ("t5-base", "bf16"): 292,
 }
-T4_LAUNCHES = LAUNCHES | {("llama-1b", "fp16"): 296}  # its attention takes two a layer
+T4_LAUNCHES = LAUNCHES | {
+    ("llama-1b", "fp16"): 296,
+    ("llama-1b", "int4"): 296,
+}  # its attention takes two a layer
 SAMPLING_LAUNCHES = 80
 
 

@@ -56,8 +56,11 @@ def test_packed_attention_agrees_with_its_body(kernels, heads, sequences, extras
 @pytest.mark.parametrize("kernels", KERNELS)
 @settings(max_examples=25)
 @given(all_heads, all_sequences, all_extras, all_types)
-def test_writing_agrees_with_its_body(kernels, heads, sequences, extras, dtype):
+@pytest.mark.parametrize("in_order", [False, True])
+def test_writing_agrees_with_its_body(kernels, heads, sequences, extras, dtype, in_order):
     arrays = inputs(heads, sequences, extras, dtype)
+    if in_order:  # as a prompt's are, which fills whole pages
+        arrays["slots"] = np.arange(len(arrays["slots"]), dtype=np.int32) + 13
     arrays["projected"][0, -2:] = 1e6, 3e-7  # too large for fp16, and subnormal in it
     actual, expected = (
         run_in_place(write(heads, dtype), arrays, path) for path in (kernels, "off")

@@ -4,6 +4,7 @@ Here a crash fails the test. Under `make sanitize`, so does any read or write ou
 """
 
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 
 from octavo.export.operators.attention import packed_attention
+from octavo.export.operators.norm import norm_rows
 from octavo.export.operators.select import add_selection
 from octavo.model.spec import Heads
 from support.operators import KERNELS, normal, run, run_in_place
@@ -43,7 +45,7 @@ def damaged(data, arrays):
 
 
 def linear_case(data):
-    sizes = (data.draw(st.integers(1, most)) for most in (160, 200, 200))
+    sizes = (data.draw(st.integers(1, most)) for most in (160, 1200, 200))
     extras = data.draw(st.sets(st.sampled_from(["gain", "shift", "bias", "residual"])))
     attributes = {
         "norm": data.draw(st.sampled_from(["none", "rms", "layer"])),
@@ -53,6 +55,13 @@ def linear_case(data):
     return run, *layer(data.draw(st.sampled_from(FORMATS)), *sizes, sorted(extras), **attributes)[
         :2
     ]
+
+
+def norm_case(data):
+    rng, rows, width = np.random.default_rng(0), *(data.draw(st.integers(1, 70)) for _ in range(2))
+    gain, shift = normal(rng, 2, width)
+    arrays = {"x": normal(rng, rows, width), "gain": gain, "shift": shift}
+    return run, partial(norm_rows, kind="layer", epsilon=1e-5), arrays
 
 
 def attention_case(kind):
@@ -70,6 +79,8 @@ def attention_case(kind):
             pages = {name: arrays[name] for name in ("keys", "values")}
             return run_in_place, copy(heads), pages | {"copies": copies}
         if kind == "write":
+            if data.draw(st.booleans()):  # whole pages, up to the last one
+                arrays["slots"] = np.arange(-len(arrays["slots"]), 0, dtype=np.int32) + PAGES * 16
             return run_in_place, write(heads, dtype), arrays
         causal = data.draw(st.booleans())
         return (
@@ -101,7 +112,7 @@ def select_case(data):
     return run, build, arrays
 
 
-CASES = {"linear": linear_case, "select": select_case} | {
+CASES = {"linear": linear_case, "norm": norm_case, "select": select_case} | {
     kind: attention_case(kind) for kind in ("paged", "packed", "write", "copy")
 }
 

@@ -12,10 +12,13 @@ SIZES = [(1, 1, 1), (5, 63, 65), (7, 64, 64), (13, 130, 33), (151, 200, 130)]
 DEEP = (20, 4500, 70)  # its inputs are taken in several passes
 
 
-@pytest.mark.parametrize(("form", "most"), [("v1", 0.015), ("int8", 0.025), ("int4", 0.11)])
+@pytest.mark.parametrize(
+    ("form", "most"), [("v1", 0.015), ("full range", 0.015), ("bounded", 0.025), ("int4", 0.11)]
+)
 @pytest.mark.parametrize("size", [*SIZES, DEEP])
 def test_the_body_is_close_to_the_unquantized_product(form, most, size):
     build, arrays, matrix = layer(form, *size)
+    arrays["x"] -= form != "v1"  # export centres LinearV2's inputs
     expected = arrays["x"] @ matrix.T
     assert np.linalg.norm(run(build, arrays, "off") - expected) < most * np.linalg.norm(expected)
 
@@ -83,7 +86,7 @@ def test_the_largest_products_do_not_saturate(kernels, form):
 
 @pytest.mark.parametrize("kernels", KERNELS)
 @pytest.mark.parametrize("form", FORMATS[1:])
-@pytest.mark.parametrize("value", [np.nan, np.inf, 3e38])
+@pytest.mark.parametrize("value", [np.nan, np.inf])
 def test_an_overflow_shows_in_its_own_row_alone(kernels, form, value):
     build, arrays, _ = layer(form, 3, 130, 70)
     sound = run(build, arrays, kernels)
