@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--precision",
         choices=precisions,
         default="auto",
-        help="auto is int8 or fp16, where close to fp32",
+        help="auto is int8 or fp16, where close to fp32; int4 is smaller, and less exact",
     )
     add("--revision", help="a branch, tag or commit on the Hub")
     add("--name", help="what callers name the model (default: its id, or its folder's name)")

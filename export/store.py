@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from filelock import FileLock
@@ -40,21 +41,22 @@ class BundleStore:
 
         with self._busy:
             checkpoint = Checkpoint(locate(model))
-        # Every release has made its keys so. Another form would export all bundles again.
-        options = ["--device", device, "--precision", precision]
-        depends_on = repr((checkpoint.digest(), options, EXPORTER_VERSION))
-        key = hashlib.sha256(depends_on.encode()).hexdigest()[:32]
         cache = Path(os.environ.get("OCTAVO_CACHE_DIR") or user_cache_path("octavo"))
-        # Earlier formats are served as they are. A new one gets a folder of its own, or a release
-        # that is rolled back to would find a bundle that it cannot read.
-        folders = [cache / key, *(cache / f"{key}-{number}" for number in range(2, FORMAT + 1))]
+        folders_by = partial(_folders, cache, checkpoint.digest(), device, precision)
+        folders = folders_by(EXPORTER_VERSION)
         bundle = folders[-1]
         try:
             if found := [folder for folder in folders if folder.is_dir()]:
                 return found[-1]
             cache.mkdir(parents=True, exist_ok=True)
-            lock = FileLock(cache / f"{key}.lock").acquire()
+            lock = FileLock(folders[0].with_suffix(".lock")).acquire()
         except OSError as error:
+            earlier = (each for version in range(EXPORTER_VERSION) for each in folders_by(version))
+            if found := [*filter(os.path.isdir, earlier)]:
+                logger.warning(
+                    "%s cannot be written, so %s is an earlier release's export", cache, model
+                )
+                return found[-1]
             raise ExportError(
                 f"{model} must be exported, and the cache folder {cache} cannot be written: "
                 f"{error.strerror}. Set OCTAVO_CACHE_DIR to a folder that can, or serve a bundle "
@@ -97,6 +99,18 @@ class BundleStore:
         for line in (output or "").splitlines():
             logger.log(logging.ERROR if process.returncode else logging.INFO, "%s", line)
         return process.returncode
+
+
+def _folders(cache: Path, digest: str, device: str, precision: str, exporter: int) -> list[Path]:
+    """Where that exporter's bundle may be, by format.
+
+    Earlier formats are served as they are. A new one gets a folder of its own, or a release that is
+    rolled back to would find a bundle that it cannot read.
+    """
+    # Every release has made its keys so. Another form would export all bundles again.
+    depends_on = repr((digest, ["--device", device, "--precision", precision], exporter))
+    key = hashlib.sha256(depends_on.encode()).hexdigest()[:32]
+    return [cache / key, *(cache / f"{key}-{number}" for number in range(2, FORMAT + 1))]
 
 
 def _cause(code: int) -> str:

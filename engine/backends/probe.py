@@ -1,5 +1,6 @@
 """Reads a model's own outputs, to hold a bundle to its fp32 answers."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -58,6 +59,30 @@ def outputs_of(
         )
         parts.append(_output_of(backend, step))
     return log_softmax(np.concatenate(parts))
+
+
+def outputs_of_each(
+    backend: Backend, inputs: Sequence[tuple[Sequence[int], Sequence[int]]]
+) -> list[Rows]:
+    """The same for several sources and their tokens, in one step of a model that generates."""
+    sources, targets, cross_attention, pages = Packer(), Packer(), Packer(), itertools.count()
+    for source, tokens in inputs:
+        source_pages, own = (
+            [*itertools.islice(pages, backend.limits.pages_for(len(part)))]
+            for part in (source, tokens)
+        )
+        targets.add(tokens, len(tokens), own)
+        if source:
+            sources.add(source, len(source), source_pages)
+            cross_attention.add(tokens, len(source), source_pages)
+    step = Step(
+        sources=sources.packed(),
+        targets=targets.packed(),
+        cross_attention=cross_attention.packed(),
+        rows=ints(range(len(targets.tokens))),
+    )
+    ends = np.cumsum([len(tokens) for _, tokens in inputs])
+    return [log_softmax(logits) for logits in np.split(_output_of(backend, step), ends[:-1])]
 
 
 def _alone(tokens: tuple[int, ...], length: int, pages: tuple[int, ...]) -> Packed:

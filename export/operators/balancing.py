@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from octavo.export.operators.quantization import PANEL, Floats
+from octavo.export.operators.quantization import Floats, by_panel
 
 # Of the median. An input that was quiet on the calibration text may be loud on another.
 _LEAST_SPREAD, _LEAST_WEIGHT = 0.5, 0.25
@@ -44,12 +44,11 @@ def balance(matrix: Floats, gain: Floats, shift: Floats, inputs: InputStatistics
     An input and its weights get the same size, as in SmoothQuant. Its mean goes through the bias,
     where it meets no rounding.
     """
-    centre, squares, bias = inputs.mean * gain + shift, np.zeros(len(gain)), []
-    for start in range(0, len(matrix), PANEL):  # with no BLAS, whose sums differ between machines
-        rows = matrix[start : start + PANEL]
-        squares += (rows * rows).sum(axis=0)
-        bias.append((rows * centre).sum(axis=1))
-    weights = _relative((np.sqrt(squares) * np.abs(gain)).astype(np.float32), _LEAST_WEIGHT)
+    centre = inputs.mean * gain + shift
+    # With no BLAS, whose sums differ between machines.
+    sums = by_panel(lambda rows: ((rows * rows).sum(axis=0), (rows * centre).sum(axis=1)), matrix)
+    squares, bias = zip(*sums, strict=True)
+    weights = _relative(np.sqrt(sum(squares)) * np.abs(gain), _LEAST_WEIGHT)
     new_gain = np.sqrt(weights / _relative(inputs.spread, _LEAST_SPREAD)) * _signs(len(gain))
     return Balanced(new_gain, -inputs.mean * new_gain, gain / new_gain, np.concatenate(bias))
 
@@ -62,7 +61,8 @@ def importance(gain: Floats, shift: Floats, inputs: InputStatistics) -> Floats:
 
 def _relative(sizes: Floats, least: float) -> Floats:
     typical = np.median(sizes[sizes > 0]) if sizes.any() else np.float32(1)
-    return np.maximum(sizes / typical, np.float32(least))
+    relative: Floats = np.maximum(sizes / typical, np.float32(least))
+    return relative
 
 
 def _signs(count: int) -> Floats:

@@ -12,12 +12,17 @@ bits, at twice the speed, and still give the sums of any other instruction set. 
 bit of precision.
 """
 
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial, reduce
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from octavo.engine.backends.cores import usable_cores
+
+Result = TypeVar("Result")
 Floats = NDArray[np.float32]
 Format = Literal["full range", "bounded", "int4"]
 
@@ -45,11 +50,7 @@ def quantize(matrix: Floats, form: Format, factors: Floats | float = 1) -> Quant
     one_panel = (
         _int4_panel if form == "int4" else partial(_int8_panel, is_bounded=form == "bounded")
     )
-    # A panel at a time, so that the temporaries stay in the cache.
-    panels = [
-        one_panel(*_rotated(matrix[start : start + PANEL] * factors))
-        for start in range(0, len(matrix), PANEL)
-    ]
+    panels = by_panel(lambda panel: one_panel(*_rotated(panel * factors)), matrix)
     weights, scales, group_scales = zip(*panels, strict=True)
     return Quantized(
         np.stack(weights),
@@ -58,15 +59,21 @@ def quantize(matrix: Floats, form: Format, factors: Floats | float = 1) -> Quant
     )
 
 
+def by_panel(work: Callable[[Floats], Result], matrix: Floats) -> list[Result]:
+    """On every core. A panel's temporaries stay in the cache."""
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        return list(pool.map(work, np.split(matrix, range(PANEL, len(matrix), PANEL))))
+
+
 def int4_scales(blocks: Floats, importance: Floats | None = None) -> Floats:
     """For each block (axis 0), the scale that leaves the least squared error, weighted so."""
     most, least = blocks.max(axis=0), blocks.min(axis=0)
     peaks = np.where(most > -least, most, least)  # it takes the negative side, which has 8 levels
-    units = blocks / np.where(peaks == 0, 1, -peaks)
+    units: Floats = blocks / np.where(peaks == 0, 1, -peaks)
     weighted = units if importance is None else units * importance
     best, best_fit = np.full_like(peaks, 1 / 8), np.zeros_like(peaks)
     for level in _PEAK_LEVELS:
-        whole = int4_levels(units * np.float32(level))
+        whole = _int4_levels(units * np.float32(level))
         overlap = (whole * weighted).sum(axis=0)
         whole *= whole
         scale = overlap / (
@@ -78,7 +85,7 @@ def int4_scales(blocks: Floats, importance: Floats | None = None) -> Floats:
     return scales
 
 
-def int4_levels(steps: Floats) -> Floats:
+def _int4_levels(steps: Floats) -> Floats:
     """Rounds in place."""
     return np.clip(np.rint(steps, out=steps), -INT4_OFFSET, INT4_OFFSET - 1, out=steps)
 
@@ -86,39 +93,47 @@ def int4_levels(steps: Floats) -> Floats:
 def in_steps_of(blocks: Floats, scales: NDArray[np.float16]) -> NDArray[np.uint8]:
     """Each weight's four bits, for a scale as it is stored."""
     divisors = np.where(scales == 0, np.inf, scales).astype(np.float32)
-    return (int4_levels(blocks / divisors) + INT4_OFFSET).astype(np.uint8)
+    return (_int4_levels(blocks / divisors) + INT4_OFFSET).astype(np.uint8)
+
+
+def in_one_byte(low: NDArray[np.uint8], high: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    return low | high << np.uint8(4)
 
 
 def _rotated(panel: Floats) -> tuple[Floats, Floats]:
-    """Whole numbers as [place in the group, channels, groups], and what 1 is worth in a channel."""
+    """Whole numbers as [place in the group, groups, channels], and what 1 is worth in a channel."""
     units = np.maximum(np.abs(panel).max(axis=1), _TINY) / _GRID
-    whole = np.pad(np.rint(panel / units[:, None]), [(0, 0), (0, -panel.shape[1] % GROUP)])
-    rotated = HADAMARD @ whole.reshape(-1, GROUP).T
-    return rotated.reshape(GROUP, PANEL, -1), units / GROUP  # rotating both sides multiplies by 64
+    whole = np.rint(panel / units[:, None])
+    if padding := -panel.shape[1] % GROUP:
+        whole = np.pad(whole, [(0, 0), (0, padding)])
+    groups = whole.reshape(PANEL, -1, GROUP).transpose(1, 2, 0)
+    rotated = np.empty((GROUP, len(groups), PANEL), np.float32)
+    # A product for each group, which is too small for BLAS to start threads of its own.
+    np.matmul(HADAMARD, groups, out=rotated.swapaxes(0, 1))
+    return rotated, units / GROUP  # rotating both sides multiplies by 64
 
 
 def _int8_panel(rotated: Floats, units: Floats, is_bounded: bool) -> Quantized:
-    steps = np.maximum(np.abs(rotated).max(axis=0).max(axis=1) / PEAK, 1)
+    steps = np.maximum(np.abs(rotated).max(axis=0).max(axis=0) / PEAK, 1)
     if is_bounded:
-        squares = (rotated * rotated).reshape(GROUP // 4, 2, 2, PANEL, -1)
-        longest = np.sqrt(squares.sum(axis=0).sum(axis=1).max(axis=(0, 2)))
+        squares = (rotated * rotated).reshape(GROUP // 4, 2, 2, -1, PANEL)
+        longest = np.sqrt(squares.sum(axis=0).sum(axis=1).max(axis=(0, 1)))
         steps = np.maximum(steps, longest / _WEIGHT_SET_LENGTH)
-    whole = (np.rint(rotated / steps[:, None]) + INT8_OFFSET).astype(np.uint8)
+    whole = (np.rint(rotated / steps) + INT8_OFFSET).astype(np.uint8)
     return Quantized(_words(whole), steps * units)
 
 
 def _int4_panel(rotated: Floats, units: Floats) -> Quantized:
     scales = int4_scales(rotated)
-    largest = np.maximum(np.abs(scales).max(axis=1), 1)
-    shares = (scales / largest[:, None]).astype(np.float16)
+    largest = np.maximum(np.abs(scales).max(axis=0), 1)
+    shares = (scales / largest).astype(np.float16)
     # A byte's low half is one of four inputs, and its high half is one of the next four.
-    halves = in_steps_of(rotated / largest[:, None], shares).reshape(-1, 2, 4, *scales.shape)
-    both = (halves[:, 0] | halves[:, 1] << 4).reshape(-1, *scales.shape)
-    return Quantized(_words(both), largest * units, shares.T)
+    halves = in_steps_of(rotated / largest, shares).reshape(-1, 2, 4, *scales.shape)
+    both = in_one_byte(halves[:, 0], halves[:, 1]).reshape(-1, *scales.shape)
+    return Quantized(_words(both), largest * units, shares)
 
 
 def _words(values: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    """[place in the group, channels, groups] to [groups * places / 4, channels, 4]."""
-    fours = values.reshape(-1, 4, *values.shape[1:]).astype("<u4")
-    words = fours[:, 0] | fours[:, 1] << 8 | fours[:, 2] << 16 | fours[:, 3] << 24
-    return words.transpose(2, 0, 1).copy().view(np.uint8).reshape(-1, PANEL, 4)
+    """[place in the group, groups, channels] to [groups * places / 4, channels, 4]."""
+    fours = values.reshape(-1, 4, *values.shape[1:]).transpose(1, 2, 0, 3)
+    return np.stack(tuple(fours), axis=-1).reshape(-1, PANEL, 4)

@@ -7,16 +7,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from octavo.engine.backend import Backend
 from octavo.engine.backends.devices import Cpu
-from octavo.engine.backends.probe import Rows, outputs_of, probe_distance
+from octavo.engine.backends.probe import Rows, outputs_of, outputs_of_each, probe_distance
 from octavo.engine.backends.sessions import open_session, ort
 from octavo.export.verify.distances import Distance, measure_distance
 from octavo.export.verify.emulation import EmulatedGpu
-from octavo.export.verify.samples import make_samples, open_for_samples
+from octavo.export.verify.samples import Sample, make_samples, open_for_samples
 from octavo.model.bundle import Bundle
 from octavo.model.errors import CheckpointError
 from octavo.model.manifest import Manifest, Probe
 
+_SAMPLES_A_STEP = 5
 _PROBE_TOKENS = 16
 _PROBE_VALUES = 64
 # Another device may round differently, so a probe allows a few times what export saw.
@@ -42,9 +44,9 @@ class Reference:
         samples = make_samples(lines, bundle, backend)
         # On disk, so that the fp32 model and the one to be measured are never in memory together.
         self._samples = {scratch / f"{number}.npy": sample for number, sample in enumerate(samples)}
-        for done, (path, sample) in enumerate(self._samples.items()):
+        found = zip(self._samples, _exact_outputs(backend, manifest, samples), strict=True)
+        for done, (path, outputs) in enumerate(found):
             on_progress(done / len(samples))
-            outputs = outputs_of(backend, manifest, *sample)
             if not np.isfinite(outputs).all():
                 raise CheckpointError("The model's fp32 outputs are not finite")
             np.save(path, outputs)
@@ -82,6 +84,15 @@ class Reference:
             probe = self._probe.model_copy(update={"tolerance": tolerance})
             manifest = manifest.model_copy(update={"probe": probe, "divergence": distance.value})
         return Measurement(manifest, distance, gpu.peak)
+
+
+def _exact_outputs(backend: Backend, manifest: Manifest, samples: list[Sample]) -> Iterator[Rows]:
+    """Several at a time, since a step of a large model takes seconds to read its weights."""
+    if manifest.task:
+        yield from (outputs_of(backend, manifest, *sample) for sample in samples)
+        return
+    for start in range(0, len(samples), _SAMPLES_A_STEP):
+        yield from outputs_of_each(backend, samples[start : start + _SAMPLES_A_STEP])
 
 
 def _open_mapped(graph: Path, options: ort.SessionOptions) -> ort.InferenceSession:

@@ -8,6 +8,7 @@ from functools import partial
 
 import pytest
 
+from octavo.export import EXPORTER_VERSION
 from octavo.export.errors import ExportError
 from octavo.export.staging import staging_for
 from octavo.export.store import BundleStore
@@ -36,7 +37,11 @@ def test_a_read_only_cache_is_named_with_the_remedy(checkpoint, cache):
     assert_fails(process, f"{cache} cannot be written: Permission denied", "another folder")
 
 
-def test_a_read_only_cache_serves_what_an_earlier_release_left(checkpoint, cache):
+@pytest.mark.parametrize("exporter", [EXPORTER_VERSION, 3])
+def test_a_read_only_cache_serves_what_an_earlier_release_left(
+    checkpoint, cache, monkeypatch, exporter
+):
+    monkeypatch.setattr("octavo.export.store.EXPORTER_VERSION", exporter)
     made = BundleStore().bundle_of(str(checkpoint("llama")), "cpu", "fp32")
     earlier = made.rename(cache / made.name.removesuffix("-2"))
     assert earlier != made, "a release that is rolled back to would find a format that it lacks"
@@ -48,6 +53,7 @@ def test_a_read_only_cache_serves_what_an_earlier_release_left(checkpoint, cache
     with server, server.client() as client:
         assert client.generate("a", max_tokens=1).token_ids
         assert "Exporting" not in server.log
+        assert ("an earlier release's export" in server.log) == (exporter < EXPORTER_VERSION)
 
 
 @pytest.mark.parametrize(
