@@ -69,7 +69,7 @@ def int4_scales(blocks: Floats, importance: Floats | None = None) -> Floats:
     """For each block (axis 0), the scale that leaves the least squared error, weighted so."""
     most, least = blocks.max(axis=0), blocks.min(axis=0)
     peaks = np.where(most > -least, most, least)  # it takes the negative side, which has 8 levels
-    units: Floats = blocks / np.where(peaks == 0, 1, -peaks)
+    units = np.divide(blocks, np.where(peaks == 0, 1, -peaks), dtype=np.float32)
     weighted = units if importance is None else units * importance
     best, best_fit = np.full_like(peaks, 1 / 8), np.zeros_like(peaks)
     for level in _PEAK_LEVELS:
