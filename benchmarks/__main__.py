@@ -17,9 +17,7 @@ from benchmarks.contenders import Octavo, Peer
 from benchmarks.limits import limit_of
 from benchmarks.report import PEER_NAMES, Row, draw, print_table
 from benchmarks.rounds import rounds_of
-from benchmarks.workloads import Settings, Workload, chosen_workloads, new_parser
-
-_STEADY_SECONDS = 3  # a run that is this long is tried once, after its warm-up
+from benchmarks.workloads import LARGE_SMOL, Settings, Workload, chosen_workloads, new_parser
 
 
 def main() -> None:
@@ -74,10 +72,10 @@ def compare(name: str, workload: Workload, rounds: int) -> list[Row]:
 
 def trial(name: str, peer: str, workload: Workload, settings: Settings) -> float:
     with Peer(peer, workload, settings) as running:
-        seconds, _ = running.run()
+        running.run()
         next_round = rounds_of(running, workload)
-        is_steady = workload.is_live or seconds > _STEADY_SECONDS
-        rate = max(next_round() for _ in range(1 if is_steady else 2))
+        is_long = workload.is_live or workload.model == LARGE_SMOL
+        rate = max(next_round() for _ in range(1 if is_long else 2))
     print(f"{name}: {peer} {json.dumps(settings)}: {rate:.2f}", file=sys.stderr)
     return rate
 

@@ -40,6 +40,7 @@ class Octavo(Server):
             "--kernels",
             workload.kernels,
         ]
+        flags += ["--device", "cpu"]
         flags += [] if workload.speculates else ["--no-guess"]  # the name that every release has
         super().__init__(workload.model, *flags, program=program)
 

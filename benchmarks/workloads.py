@@ -111,17 +111,15 @@ def workloads(source: list[str], references: list[str], cores: int) -> dict[str,
             in_groups,
             in_groups | {"KV_CACHE_PRECISION": "f16"},
         ]
-        if size > 512:
-            return Workload(
-                "chat", model, prompts, 64, {"openvino": [*openvino, {"step_tokens": size}]}
-            )
+        openvino += [{"step_tokens": size}] if size > 512 else []
+        ways = [(True, False), (False, False), *[(True, True)] * (streams > 1)]
         llama_cpp = [
-            {"type": kind, "flash_attention": is_on, "threads": cores}
+            {"type": kind, "flash_attention": flash, "kv_unified": unified, "threads": cores}
             for kind in LLAMA_CPP_TYPES[precision]
-            for is_on in (True, False)
+            for flash, unified in ways
         ]
         peers = {"openvino": openvino, "llama_cpp": llama_cpp}
-        return Workload("chat", model, prompts, 64, peers, precision)
+        return Workload("chat", model, prompts, 64, peers, precision, speculates=model == SMOL)
 
     alone = [{"inter_threads": 1, "intra_threads": threads, "batch": 1} for threads in {1, cores}]
     starts = range(0, _ARTICLES * _LINES_AN_ARTICLE, _LINES_AN_ARTICLE)

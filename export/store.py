@@ -44,19 +44,25 @@ class BundleStore:
         cache = Path(os.environ.get("OCTAVO_CACHE_DIR") or user_cache_path("octavo"))
         folders_by = partial(_folders, cache, checkpoint.digest(), device, precision)
         folders = folders_by(EXPORTER_VERSION)
-        bundle = folders[-1]
+        try:
+            return self._export_once(model, checkpoint.folder, folders, device, precision)
+        except ExportError as error:
+            earlier = (each for version in range(EXPORTER_VERSION) for each in folders_by(version))
+            if self._is_closed or not (found := [*filter(os.path.isdir, earlier)]):
+                raise
+            logger.warning("Serving an earlier release's export. %s", error)
+            return found[-1]
+
+    def _export_once(
+        self, model: str, checkpoint: Path, folders: list[Path], device: str, precision: str
+    ) -> Path:
+        bundle, cache = folders[-1], folders[-1].parent
         try:
             if found := [folder for folder in folders if folder.is_dir()]:
                 return found[-1]
             cache.mkdir(parents=True, exist_ok=True)
             lock = FileLock(folders[0].with_suffix(".lock")).acquire()
         except OSError as error:
-            earlier = (each for version in range(EXPORTER_VERSION) for each in folders_by(version))
-            if found := [*filter(os.path.isdir, earlier)]:
-                logger.warning(
-                    "%s cannot be written, so %s is an earlier release's export", cache, model
-                )
-                return found[-1]
             raise ExportError(
                 f"{model} must be exported, and the cache folder {cache} cannot be written: "
                 f"{error.strerror}. Set OCTAVO_CACHE_DIR to a folder that can, or serve a bundle "
@@ -65,9 +71,7 @@ class BundleStore:
         with lock:
             if not bundle.is_dir():
                 logger.info("Exporting %s, which is done once", model)
-                if code := self._run(
-                    checkpoint.folder, bundle, default_name(model), device, precision
-                ):
+                if code := self._run(checkpoint, bundle, default_name(model), device, precision):
                     if not self._is_closed:  # or the server may exit halfway through this
                         with suppress(ExportError), staging_for(bundle):
                             pass  # it clears what a killed process left

@@ -60,7 +60,7 @@ class Model:
         model = llama.llama_model_load_from_file(path, llama.llama_model_default_params())
         settings = llama.llama_context_default_params()
         settings.n_ctx = settings.n_batch = sequences * length
-        settings.n_seq_max = sequences
+        settings.n_seq_max, settings.kv_unified = sequences, given.get("kv_unified", False)
         settings.n_threads = settings.n_threads_batch = given["threads"]
         settings.flash_attn_type = int(given["flash_attention"])
         self.context = llama.llama_init_from_model(model, settings)

@@ -15,7 +15,7 @@ from octavo.engine.backends.sessions import open_session, ort
 from octavo.export.operators.balancing import Calibration
 from octavo.export.operators.builder import FLOAT
 from octavo.export.verify.moments import Moments
-from octavo.export.verify.samples import make_samples, open_for_samples
+from octavo.export.verify.samples import encode_sample, make_samples, open_for_samples
 from octavo.model.bundle import Bundle
 
 
@@ -31,7 +31,8 @@ def calibration_lines() -> list[str]:
 
 def calibrate(draft: Bundle, on_progress: Callable[[float], None]) -> Calibration:
     """It adds files to the draft's folder."""
-    samples = make_samples(calibration_lines(), draft, open_for_samples(draft, Cpu()))
+    lines = [line for line in calibration_lines() if _can_encode(draft, line)]
+    samples = make_samples(lines, draft, open_for_samples(draft, Cpu()))
     moments: dict[str, Moments] = {}
     watched = Cpu(open_graph=lambda graph, options: _WatchedSession(graph, options, moments))
     backend = open_for_samples(draft, watched)
@@ -39,6 +40,15 @@ def calibrate(draft: Bundle, on_progress: Callable[[float], None]) -> Calibratio
         on_progress(done / len(samples))
         outputs_of(backend, draft.manifest, *sample)
     return {name: each.statistics() for name, each in moments.items() if each.weight}
+
+
+def _can_encode(bundle: Bundle, line: str) -> bool:
+    """A tokenizer with no unknown token may know only its own language."""
+    try:
+        encode_sample(line, bundle)
+    except Exception:  # the tokenizers library raises nothing narrower
+        return False
+    return True
 
 
 class _WatchedSession:

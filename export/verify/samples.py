@@ -12,6 +12,7 @@ from octavo.engine.engine import Engine
 from octavo.engine.jobs import Decoding, Job
 from octavo.export.errors import ExportError
 from octavo.model.bundle import Bundle
+from octavo.model.bundle_tokenizer import ModelInput
 from octavo.model.errors import InputError
 from octavo.model.manifest import Manifest
 
@@ -51,12 +52,7 @@ def open_for_samples(bundle: Bundle, device: Device) -> Backend:
 
 def make_samples(lines: Sequence[str], bundle: Bundle, backend: Backend) -> list[Sample]:
     """A model that generates is also fed its own greedy answer to each line."""
-    manifest, encode = bundle.manifest, bundle.tokenizer.encode_texts
-    room = min(_INPUT_TOKENS, manifest.max_source_tokens or manifest.context_length // 2)
-    try:
-        inputs = [encode("A sample", _texts(line, manifest), True, room) for line in lines]
-    except InputError as error:
-        raise ExportError(f"The tokenizer does not fit the model. {error}") from error
+    manifest, inputs = bundle.manifest, [encode_sample(line, bundle) for line in lines]
     if manifest.task:
         return [(given.ids, given.types) for given in inputs]
 
@@ -79,6 +75,15 @@ def make_samples(lines: Sequence[str], bundle: Bundle, backend: Backend) -> list
             update.job: [] if update.error else update.outputs[0].tokens for update in engine.step()
         }
     return [(job.source, job.prompt + answers[job][:-1]) for job in jobs]
+
+
+def encode_sample(line: str, bundle: Bundle) -> ModelInput:
+    manifest = bundle.manifest
+    room = min(_INPUT_TOKENS, manifest.max_source_tokens or manifest.context_length // 2)
+    try:
+        return bundle.tokenizer.encode_texts("A sample", _texts(line, manifest), True, room)
+    except InputError as error:
+        raise ExportError(f"The tokenizer does not fit the model. {error}") from error
 
 
 def _texts(line: str, manifest: Manifest) -> list[str]:

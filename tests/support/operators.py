@@ -13,7 +13,7 @@ KERNELS = [
     pytest.param(
         path, marks=pytest.mark.skipif(path not in supported_kernels(), reason="not on this CPU")
     )
-    for path in ("avx512", "avx-vnni", "avx2", "portable")
+    for path in ("avx512", "avx-vnni", "avx2", "neon", "portable")
 ]
 
 

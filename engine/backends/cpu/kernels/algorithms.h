@@ -1,10 +1,10 @@
-// The algorithms, written once. Each isa_*.cc includes tile.h and then this file inside its
-// namespace, after it has defined:
+// The algorithms, written once. Each isa_*.cc includes this file inside its namespace, after it
+// has defined:
 //
 //   Floats   16 lanes, with the operations used below. `max` and `min` return their second argument
 //            where either is NaN, `sum` adds halves (lane i and lane i + 8 first), and `exchange<n>`
 //            swaps lane i with lane i ^ n.
-//   Words    16 lanes of four bytes, with the operations that tile.h lists
+//   Tile     the linear layer's inner loops, which tile.h has for any set with byte products
 //   kAccumulators, kTileRows
 //
 // Tile sizes decide only what is computed together. The order of each row's own arithmetic is

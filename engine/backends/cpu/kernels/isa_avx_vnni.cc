@@ -1,8 +1,8 @@
 // The byte products for AVX-VNNI, which Intel's processors without AVX-512 have.
-#ifdef __x86_64__
-#include <immintrin.h>
-
 #include "problems.h"
+
+#ifdef OCTAVO_AVX_VNNI
+#include <immintrin.h>
 
 OCTAVO_BEGIN_TARGET("avx2,fma,f16c")
 namespace octavo::avx_vnni {

@@ -1,8 +1,8 @@
-// The vector types for Arm's NEON with its dot product, which Graviton 2 and Apple's M1 already have.
-#ifdef __aarch64__
-#include <arm_neon.h>
-
+// The vector types for Arm's NEON with its dot product, which Graviton has from its second generation.
 #include "problems.h"
+
+#ifdef OCTAVO_NEON
+#include <arm_neon.h>
 
 OCTAVO_BEGIN_TARGET("arch=armv8.2-a+dotprod")
 namespace octavo::neon {

@@ -23,14 +23,14 @@ const Kernels* find_kernels(const std::string& name) {
   const bool has_avx512 = __builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw") &&
                           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
   if (name == "avx512" && has_avx512) return &avx512::kKernels;
-  unsigned extended, unused;  // older compilers have no name for AVX-VNNI
+  if (name == "avx2" && has_avx2) return &avx2::kKernels;
+#endif
+#ifdef OCTAVO_AVX_VNNI
+  unsigned extended, unused;  // not every compiler has a name for this feature
   const bool has_vnni = __get_cpuid_count(7, 1, &extended, &unused, &unused, &unused) && extended >> 4 & 1;
   if (name == "avx-vnni" && has_avx2 && has_vnni) return &avx_vnni::kKernels;
-  if (name == "avx2" && has_avx2) return &avx2::kKernels;
-#elif defined(__aarch64__) && defined(__linux__)
+#elif defined(OCTAVO_NEON) && defined(__linux__)
   if (name == "neon" && getauxval(AT_HWCAP) & HWCAP_ASIMDDP) return &neon::kKernels;
-#elif defined(__aarch64__) && defined(__ARM_FEATURE_DOTPROD)
-  if (name == "neon") return &neon::kKernels;
 #endif
   return name == "portable" ? &portable::kKernels : nullptr;
 }

@@ -1,8 +1,10 @@
 // The quantized linear layer: norm, quantize, multiply, activate, add the residual.
 
-constexpr int kTilesPerTask = 24;   // their activations stay in the level 2 cache
-constexpr int kGroupsPerPass = 16;  // as do these weights, and the next ones as they arrive
-constexpr int kBytesAhead = 4096;
+constexpr int kTilesPerTask = 24;  // their activations stay in the level 2 cache
+
+// A panel is taken in passes, so that its weights stay there too. Few tiles wait for memory, and the
+// shorter their passes, the sooner they are working on weights that were fetched ahead.
+constexpr int groups_per_pass(int64_t tiles) { return tiles <= 8 ? 4 : 16; }
 
 // While a pass's tiles are multiplied, each fetches its share of the next weights from memory.
 struct Prefetch {
@@ -74,14 +76,14 @@ template <Format kFormat>
 void multiply_block(const LinearProblem& p, const typename Tile<kFormat>::Group* quantized, int64_t first,
                     int64_t count, int64_t panel) {
   RowSums kept[kTilesPerTask][kTileRows];  // between passes
-  const int64_t passes = count > 1 ? divide_up(p.groups, kGroupsPerPass) : 1;
+  const int64_t passes = divide_up(p.groups, groups_per_pass(count));
   for (int64_t pass = 0; pass < passes; ++pass) {
     const int64_t begin = p.groups * pass / passes, at = panel * p.groups + begin;
     const Weights weights{p.weight + at * group_bytes(kFormat), p.group_scales ? p.group_scales + at * kPanel : nullptr,
                           p.groups * (pass + 1) / passes - begin};
     const int64_t bytes = weights.groups * group_bytes(kFormat);
-    // A lone tile uses weights as fast as they arrive, so it fetches just ahead of itself.
-    const uintptr_t ahead = uintptr_t(weights.values) + (count > 1 ? bytes : kBytesAhead);
+    // So few rows read their weights in order, and do best to fetch just ahead of themselves.
+    const uintptr_t ahead = uintptr_t(weights.values) + (p.rows <= 3 ? 4096 : bytes);
     for (int64_t t = 0; t < count; ++t) {
       const Prefetch prefetch{ahead + bytes * t / count, divide_up(kCacheLine, count)};
       const int64_t row = (first + t) * kTileRows, rows = std::min<int64_t>(kTileRows, p.rows - row);

@@ -13,6 +13,13 @@
 
 #include "call.h"
 
+// An older compiler, or the assembler that comes with it, lacks these instructions or their pragma.
+#if defined(__x86_64__) && (defined(__clang__) ? __clang_major__ >= 12 : __GNUC__ >= 11)
+#define OCTAVO_AVX_VNNI
+#elif defined(__aarch64__) && (defined(__clang__) ? __clang_major__ >= 16 : __GNUC__ >= 9)
+#define OCTAVO_NEON
+#endif
+
 namespace octavo {
 
 using Half = uint16_t;
