@@ -1,14 +1,14 @@
 """Writes a checkpoint into a folder as a bundle. Measuring it is left to whoever can run it."""
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import onnx_ir as ir
 
-from octavo.export.graphs.encoding import Encoding
+from octavo.export.graphs.encoding import Encoding, Role
 from octavo.export.graphs.weights_file import WeightsFile
 from octavo.export.graphs.wiring import Graphs
 from octavo.export.operators.balancing import Calibration
@@ -55,9 +55,9 @@ def write_bundle(
     on_progress: Callable[[float], None] = lambda share: None,
     device: DeviceKind | None = None,  # for a precision that both have. The default is the CPU.
     calibration: Calibration | None = None,
-    is_bounded: bool = True,
+    full_range: Collection[Role] = (),
 ) -> Manifest:
-    encoding = Encoding(precision, device or DEVICES[precision][0], calibration or {}, is_bounded)
+    encoding = Encoding(precision, device or DEVICES[precision][0], calibration or {}, full_range)
     spec = _limit_sources(families.describe(checkpoint), customization.max_source_tokens)
     generation = _generation_defaults(checkpoint, spec, customization.generation_config)
     family = checkpoint.config["model_type"]

@@ -130,13 +130,7 @@ def test_an_encoder_matches_in_fp32_and_stays_close_in_int8(checkpoint, bundle, 
         figure = np.mean(
             np.concatenate([choose(a) == choose(b) for a, b in zip(expected, actual, strict=True)])
         )
-    print(
-        name,
-        "cosine or equal labels",
-        figure,
-        quantized.manifest.balanced,
-        quantized.manifest.wide_layers,
-    )
+    print(name, quantized.manifest.precision, "cosine or equal labels", figure)
     assert figure > 0.995 if name in (MINILM, ROBERTA) else figure >= 0.99
 
 

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from typing import Any, Literal
+from typing import Any
 
 import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from octavo.export.graphs.encoding import Encoding
+from octavo.export.graphs.encoding import Encoding, Role
 from octavo.export.graphs.weights_file import WeightsFile
 from octavo.export.operators.balancing import InputStatistics, balance, importance
 from octavo.export.operators.builder import FLOAT, Builder, Value
@@ -21,8 +21,6 @@ from octavo.export.operators.quantization import Floats, Format, quantize
 from octavo.model.checkpoint import Checkpoint
 from octavo.model.spec import Linear, Norm, Weight
 
-# An output head suffers most from four bits, and an encoder's small head gains nothing from eight.
-Role = Literal["layer", "output head", "encoder head"]
 _LEAST_BOUNDED_INPUTS = 128  # a narrower layer is too little work to give up precision for
 _STRIP = 16
 _NARROW_TYPES: dict[str, Any] = {"float16": np.float16, "bfloat16": ml_dtypes.bfloat16}
@@ -109,15 +107,15 @@ class Dense:
             activation=activation,
             gated=int(gated),
         )
-        if self._encoding.device == "cpu" and (bits := self._bits(role)):
-            return self._quantized(x, parts, norm, attributes, residual, bits)
+        if self._encoding.device == "cpu" and self._bits(role):
+            return self._quantized(x, parts, norm, attributes, residual, role)
         return self._standard(x, parts, norm, attributes, residual, role)
 
     def logits(self, x: Value, head: Linear, norm: Norm | None) -> Value:
         return self.widen(self.linear(x, [head], "output head", norm=norm))
 
     def _bits(self, role: Role) -> int | None:
-        """Of a weight, where it is quantized."""
+        """Of a weight. An output head suffers most from four, and an encoder's head is small."""
         precision, device = self._encoding.precision, self._encoding.device
         if precision not in ("int8", "int4") or role == "encoder head":
             return None
@@ -191,10 +189,11 @@ class Dense:
         norm: Norm | None,
         attributes: LinearAttributes,
         residual: Value | None,
-        bits: int,
+        role: Role,
     ) -> Value:
+        bits, is_wide = self._bits(role), attributes.inputs >= _LEAST_BOUNDED_INPUTS
         form: Format = "int4" if bits == 4 else "full range"
-        if bits == 8 and self._encoding.is_bounded and attributes.inputs >= _LEAST_BOUNDED_INPUTS:
+        if bits == 8 and is_wide and role not in self._encoding.full_range:
             form, attributes = "bounded", replace(attributes, bounded=1)
 
         @cache

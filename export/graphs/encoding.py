@@ -1,10 +1,14 @@
 """How a bundle holds its numbers."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Literal
 
 from octavo.export.operators.balancing import Calibration
 from octavo.model.manifest import DeviceKind, Precision
+
+# The kinds of linear layer that are quantized differently.
+Role = Literal["layer", "attention input", "output head", "encoder head"]
 
 
 @dataclass(frozen=True)
@@ -12,7 +16,7 @@ class Encoding:
     precision: Precision
     device: DeviceKind
     calibration: Calibration = field(default_factory=dict)
-    is_bounded: bool = True  # whether int8 may give up some precision for speed on AVX2
+    full_range: Collection[Role] = ()  # the int8 layers that give up no precision for speed on AVX2
 
     @property
     def product_type(self) -> Literal["float32", "float16", "bfloat16"]:

@@ -28,7 +28,9 @@ def run_stack(
     x = _embed(g, dense, stack, attention.per_token)
     for index, layer in enumerate(stack.layers):
         own = layer.attention
-        projected = dense.linear(x, [own.query, own.key, own.value], norm=before(own.norm))
+        projected = dense.linear(
+            x, [own.query, own.key, own.value], "attention input", norm=before(own.norm)
+        )
         if own.head_norms:
             projected = _norm_heads(g, dense, projected, stack.heads, *own.head_norms)
         mixed = (

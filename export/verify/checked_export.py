@@ -3,12 +3,13 @@
 import logging
 import math
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 from octavo.export.bundle import Customization, write_bundle
+from octavo.export.graphs.encoding import Role
 from octavo.export.operators.balancing import Calibration
 from octavo.export.staging import move_into_place, staging_for
 from octavo.export.verify.calibration import calibrate
@@ -24,6 +25,8 @@ logger = logging.getLogger(__name__)
 
 FP16_LIMIT = 65_504
 _FP16_MARGIN = 2  # for input that drives the model harder than the samples do
+# Tried in turn where bounded int8 is too far. A softmax magnifies attention's errors.
+_FULL_RANGE: tuple[Collection[Role], ...] = (["attention input"], get_args(Role))
 # What `auto` tries, and what it falls back to.
 _AUTO: dict[DeviceKind, tuple[Precision, Precision]] = {
     "cpu": ("int8", "fp32"),
@@ -86,9 +89,10 @@ class _Trials:
         write = partial(self._write, precision, f"Writing {precision}", calibration)
         progress = partial(self._report, "Measuring")
         result = self._reference.measure(write(), progress)
-        if precision == "int8" and not result.distance.is_close:
-            shutil.rmtree(self.folder_of(result.manifest))
-            result = self._reference.measure(write(is_bounded=False), progress)
+        for roles in _FULL_RANGE if precision == "int8" else ():
+            if not result.distance.is_close:
+                shutil.rmtree(self.folder_of(result.manifest))
+                result = self._reference.measure(write(roles), progress)
         return result
 
     def _calibrate(self) -> Calibration:
@@ -103,7 +107,7 @@ class _Trials:
         precision: Precision,
         stage: str,
         calibration: Calibration | None = None,
-        is_bounded: bool = True,
+        full_range: Collection[Role] = (),
     ) -> Bundle:
         folder = self._staging / "new"
         manifest = write_bundle(
@@ -114,7 +118,7 @@ class _Trials:
             partial(self._report, stage),
             self._device if self._device in DEVICES[precision] else None,
             calibration,
-            is_bounded,
+            full_range,
         )
         return Bundle(folder.rename(self.folder_of(manifest)), manifest)
 

@@ -8,6 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.numpy import load_file, save_file
+from tokenizers import Tokenizer
+from tokenizers.models import WordLevel
+from tokenizers.pre_tokenizers import Whitespace
 
 from octavo.export.bundle import Customization, write_bundle
 from octavo.export.operators.balancing import InputStatistics, balance
@@ -69,10 +72,20 @@ def test_int8_takes_its_full_range_where_the_bounds_cost_too_much(
     measured, bounded = export("first")
     assert bounded == {1}
     assert 0 < divergence(source, tmp_path / "first") < distances.MOST_DIVERGENCE
-    monkeypatch.setattr(distances, "MOST_DIVERGENCE", measured)
-    again, bounded = export("second")
-    assert bounded == {0}
-    assert again < 0.6 * measured
+    for name, expected in (("second", {0, 1}), ("third", {0})):
+        monkeypatch.setattr(distances, "MOST_DIVERGENCE", measured)
+        measured, bounded = export(name)
+        assert bounded == expected
+
+
+def test_calibration_skips_the_lines_that_a_tokenizer_cannot_encode(checkpoint, tmp_path):
+    folder = shutil.copytree(checkpoint("llama"), tmp_path / "m")
+    tokenizer = Tokenizer(WordLevel({word: n for n, word in enumerate(["a", "b", "c", "d"])}))
+    tokenizer.pre_tokenizer = Whitespace()
+    tokenizer.save(str(folder / "tokenizer.json"))
+    source, own = Checkpoint(folder), ["a b c", "d d a"]
+    result = export_checked(source, tmp_path / "out", "auto", Customization("m"), lines=own)
+    assert result.manifest.precision == "int8"
 
 
 def test_export_is_not_measured_on_the_lines_that_it_learned_from():
