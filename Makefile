@@ -152,7 +152,7 @@ $(ARM)/installed: pyproject.toml | dev
 	rm -rf $(ARM)
 	micromamba create -y -q -p $(ARM)/python --platform linux-aarch64 -c conda-forge python=3.11
 	$(BIN)/pip install --quiet --target $(ARM)/packages --python-version 3.11 --only-binary :all: \
-		--platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 '.[cpu]'
+		$(foreach glibc,_2_34 _2_31 _2_28 2014,--platform manylinux$(glibc)_aarch64) '.[cpu]'
 	touch $@
 
 build/debian.installed:

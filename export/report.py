@@ -34,6 +34,7 @@ def summary(
     if checkpoint.is_imported:
         lines.append("in fp32 it gives the outputs of your samples")
     if manifest.precision == "int4":
-        lines.append("four bits change some answers: compare them with int8's on your own work")
+        wider = "int8" if manifest.device == "cpu" else "fp16"
+        lines.append(f"four bits change some answers: compare them with {wider}'s on your own work")
     measured_on = measured_on or f"{len(built_in_lines())} built-in lines"
     return "\n  ".join([*lines, f"on {measured_on}, {result.distance.description}"])

@@ -131,5 +131,6 @@ def _find_fault(result: Measurement) -> str | None:
         peak = f"{result.peak:.0f}"
         return f"At {precision} a tensor reaches {peak}, close to the limit of {FP16_LIMIT}"
     if not result.distance.is_close:
-        return f"At {precision} the model is too far from fp32 ({result.distance.description})"
+        found = f"{result.distance.description}; the limit is {result.distance.limit:g}"
+        return f"At {precision} the model is too far from fp32 ({found})"
     return None

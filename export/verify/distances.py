@@ -24,6 +24,7 @@ class Distance(NamedTuple):
     value: float
     description: str
     is_close: bool
+    limit: float = 0.0  # on the figure in the description
 
 
 def measure_distance(manifest: Manifest, pairs: Iterable[tuple[Rows, Rows]]) -> Distance:
@@ -33,8 +34,9 @@ def measure_distance(manifest: Manifest, pairs: Iterable[tuple[Rows, Rows]]) -> 
         cosine = float(
             np.min([(a * b).sum() / np.linalg.norm(a) / np.linalg.norm(b) for a, b in pairs])
         )
-        is_close = cosine > (_LEAST_INT4_COSINE if is_int4 else _LEAST_COSINE)
-        return Distance(max(1 - cosine, 0), f"lowest cosine with fp32: {cosine:.4f}", is_close)
+        least = _LEAST_INT4_COSINE if is_int4 else _LEAST_COSINE
+        description = f"lowest cosine with fp32: {cosine:.4f}"
+        return Distance(max(1 - cosine, 0), description, cosine > least, least)
     divergences, agreements = [], []
     for pair in pairs:
         expected, actual = (_as_logprobs(task, outputs) for outputs in pair)
@@ -43,7 +45,8 @@ def measure_distance(manifest: Manifest, pairs: Iterable[tuple[Rows, Rows]]) -> 
     value = max(float(np.mean(divergences)), 0)
     description = f"mean KL divergence from fp32: {value:.2g}"
     description += f", with {np.mean(agreements):.1%} of choices equal"
-    return Distance(value, description, value < _most_divergence(task, is_int4))
+    most = _most_divergence(task, is_int4)
+    return Distance(value, description, value < most, most)
 
 
 def _most_divergence(task: EncoderTask | None, is_int4: bool) -> float:

@@ -36,6 +36,8 @@ def read_lines(path: Path) -> list[str]:
             lines = [text for line in file if (text := line.strip())]
     except UnicodeDecodeError as error:
         raise ExportError(f"{path} is not UTF-8. Save it as that. ({error})") from error
+    if any("\0" in line for line in lines):  # as UTF-16 has, with no byte order mark
+        raise ExportError(f"{path} is not UTF-8 text. Save it as that.")
     if not lines:
         raise ExportError(f"{path} has no text")
     count = min(len(lines), MOST_LINES)

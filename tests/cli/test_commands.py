@@ -178,8 +178,9 @@ def test_export_measures_on_the_users_own_lines(checkpoint, tmp_path):
 
     own.write_text("\n \n")
     assert_fails(octavo("export", folder, "-o", tmp_path / "next", "--check", own), "has no text")
-    own.write_text("Café", encoding="cp1252")
-    assert_fails(octavo("export", folder, "-o", tmp_path / "next", "--check", own), "not UTF-8")
+    for text, encoding in (("Café", "cp1252"), ("Tea", "utf-16-le")):
+        own.write_text(text, encoding=encoding)
+        assert_fails(octavo("export", folder, "-o", tmp_path / "next", "--check", own), "not UTF-8")
 
 
 def test_int4_says_what_it_costs_and_serves(checkpoint, tmp_path):

@@ -55,8 +55,7 @@ def test_packed_attention_agrees_with_its_body(kernels, heads, sequences, extras
 
 @pytest.mark.parametrize("kernels", KERNELS)
 @settings(max_examples=25)
-@given(all_heads, all_sequences, all_extras, all_types)
-@pytest.mark.parametrize("in_order", [False, True])
+@given(all_heads, all_sequences, all_extras, all_types, st.booleans())
 def test_writing_agrees_with_its_body(kernels, heads, sequences, extras, dtype, in_order):
     arrays = inputs(heads, sequences, extras, dtype)
     if in_order:  # as a prompt's are, which fills whole pages
