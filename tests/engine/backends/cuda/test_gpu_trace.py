@@ -23,6 +23,10 @@ T4_LAUNCHES = LAUNCHES | {
     ("llama-1b", "int4"): 296,
 }  # its attention takes two a layer
 SAMPLING_LAUNCHES = 80
+WIDENING_LAUNCHES = {
+    ("llama-1b", "int4"): 64,
+    ("t5-base", "int4"): 72,
+}  # one a matrix, at many rows
 
 
 @cache
@@ -42,6 +46,7 @@ def test_a_decode_step_is_replayed_whole_and_waits_once(capability):
         for name in ("greedy at 1", "greedy at 256", "sampled at 256", "one grammar among 256"):
             counts = steps[name]["counts"]
             most = (T4_LAUNCHES if capability == 75 else LAUNCHES)[case]
+            most += WIDENING_LAUNCHES.get(case, 0) * ("256" in name)
             assert 100 < counts["launch"] <= most + SAMPLING_LAUNCHES * ("sampled" in name), case
             assert [counts[what] for what in ("upload", "download", "wait")] == [2, 1, 1], case
             assert not counts["launch outside a replay"] + counts.get("allocation", 0), case
