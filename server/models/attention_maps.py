@@ -1,6 +1,7 @@
 """Has attention weights computed in a process, by default of the lowest priority."""
 
 import asyncio
+import ctypes
 import math
 import os
 import weakref
@@ -18,6 +19,7 @@ from octavo.model.manifest import ATTENTION_FILE
 from octavo.server.subprocesses import WorkerProcess
 
 _IDLE_SECONDS = 60
+_CLOSE_ON_EXEC = 1
 
 
 class Wanted(NamedTuple):
@@ -33,7 +35,7 @@ class AttentionMaps:
     def __init__(self, bundle: Bundle, kernels: Kernels, niceness: int = 19) -> None:
         self._weights = bundle.weights
         # The process opens what was verified through /proc, since the folder may be gone by then.
-        graph = os.memfd_create(ATTENTION_FILE)
+        graph = _memory_file(ATTENTION_FILE)
         weakref.finalize(self, os.close, graph)
         os.write(graph, bundle.attention_graph)
         files = (f"/proc/{os.getpid()}/fd/{each}" for each in (graph, self._weights.fileno()))
@@ -79,3 +81,11 @@ class AttentionMaps:
             return worker.ask(request)
         finally:  # a change may have spoiled the answer, or ended the process
             self._weights.confirm()
+
+
+def _memory_file(name: str) -> int:
+    """Through libc, since conda's Python is built without os.memfd_create."""
+    file: int = ctypes.CDLL(None, use_errno=True).memfd_create(name.encode(), _CLOSE_ON_EXEC)
+    if file < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return file
