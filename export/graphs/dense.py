@@ -244,7 +244,7 @@ def _divided(matrix: NDArray[np.float32], unit: np.float32) -> NDArray[np.float3
 
 
 def _transposed(matrix: Floats) -> Floats:
-    """In strips that fit the cache, which is several times as fast."""
+    """In strips that fit the cache."""
     result = np.empty(matrix.shape[::-1], np.float32)
     for start in range(0, len(matrix), _STRIP):
         result[:, start : start + _STRIP] = matrix[start : start + _STRIP].T
