@@ -76,14 +76,17 @@ template <Format kFormat>
 void multiply_block(const LinearProblem& p, const typename Tile<kFormat>::Group* quantized, int64_t first,
                     int64_t count, int64_t panel) {
   RowSums kept[kTilesPerTask][kTileRows];  // between passes
-  const int64_t passes = divide_up(p.groups, groups_per_pass(count));
+  // So few rows read their weights in order, and do best to fetch just ahead of themselves.
+  const bool streams = p.rows <= 3;
+  const int64_t passes = streams ? 1 : divide_up(p.groups, groups_per_pass(count));
+  prefetch_floats(p.scales, panel * kPanel, kPanel);
+  if (p.bias) prefetch_floats(p.bias, panel * kPanel, kPanel);
   for (int64_t pass = 0; pass < passes; ++pass) {
     const int64_t begin = p.groups * pass / passes, at = panel * p.groups + begin;
     const Weights weights{p.weight + at * group_bytes(kFormat), p.group_scales ? p.group_scales + at * kPanel : nullptr,
                           p.groups * (pass + 1) / passes - begin};
     const int64_t bytes = weights.groups * group_bytes(kFormat);
-    // So few rows read their weights in order, and do best to fetch just ahead of themselves.
-    const uintptr_t ahead = uintptr_t(weights.values) + (p.rows <= 3 ? 4096 : bytes);
+    const uintptr_t ahead = uintptr_t(weights.values) + (streams ? 4096 : bytes);
     for (int64_t t = 0; t < count; ++t) {
       const Prefetch prefetch{ahead + bytes * t / count, divide_up(kCacheLine, count)};
       const int64_t row = (first + t) * kTileRows, rows = std::min<int64_t>(kTileRows, p.rows - row);
@@ -104,6 +107,8 @@ void linear_in(const LinearProblem& p, const Call& call) {
   const int64_t tiles = divide_up(p.rows, kTileRows), tile_size = p.groups * kTileRows;
   auto* quantized = scratch<typename Tile<kFormat>::Group>(memory, tiles * tile_size);
 
+  for (const float* each : {p.gain, p.shift})  // the last step's weights have pushed them out
+    if (each) prefetch_floats(each, 0, p.inputs);
   constexpr int kRowsPerTask = 4 * kTileRows;
   call.parallel(divide_up(p.rows, kRowsPerTask), [&](int64_t task) {
     const int64_t end = std::min(p.rows, (task + 1) * kRowsPerTask);
