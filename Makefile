@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 GPU_VENV := .venv-gpu
+LOWEST_VENV := build/lowest
 PACKAGES := cli client engine export model proto server
 KERNELS := engine/backends/cpu/_kernels.abi3.so
 KERNEL_SOURCES := $(wildcard engine/backends/cpu/kernels/*)
@@ -14,7 +15,7 @@ export OCTAVO_REQUIRE_KERNELS := 1
 
 .PHONY: run test test-slow test-models test-deploy test-deploy-quick soak sanitize bench bench-load
 .PHONY: bench-translation bench-host bench-size gpu-kit
-.PHONY: record-release gpu-check gpu-trace test-arm bench-against profile lint format stubs check-ort-api dev browser-and-curl
+.PHONY: test-lowest record-release gpu-check gpu-trace test-arm bench-against profile lint format stubs check-ort-api dev browser-and-curl
 
 run: $(VENV)/cpu.installed $(KERNELS) ## Serve the default model and show a first translation
 	$(BIN)/python scripts/first_run.py
@@ -24,6 +25,9 @@ test: lint $(GPU_VENV)/installed ## Lint, type-check and test
 
 test-slow: dev $(GPU_VENV)/installed browser-and-curl ## Run the tests that are slow by nature
 	$(BIN)/pytest $(PARALLEL) -m slow $(ARGS)
+
+test-lowest: $(LOWEST_VENV)/installed $(GPU_VENV)/installed ## Test with the lowest dependencies that we declare
+	$(LOWEST_VENV)/bin/pytest $(PARALLEL) $(ARGS)
 
 test-models: dev ## Compare real checkpoints with transformers on TEXT, a file of English lines
 	$(BIN)/pytest -m models $(if $(TEXT),--text=$(TEXT)) \
@@ -132,6 +136,12 @@ $(GPU_VENV)/installed: pyproject.toml setup.py | dev
 	$(PYTHON) -m venv $(GPU_VENV)
 	$(GPU_VENV)/bin/pip install --quiet --editable . onnxruntime-gpu 'cuda-bindings>=13,<14'
 	touch $@
+
+$(LOWEST_VENV)/installed: pyproject.toml setup.py | dev
+	$(PYTHON) -m venv --clear $(LOWEST_VENV)
+	$(BIN)/python scripts/lowest_versions.py > $(LOWEST_VENV)/constraints.txt
+	$(LOWEST_VENV)/bin/pip install --quiet -c $(LOWEST_VENV)/constraints.txt --editable '.[cpu,dev]'
+	touch $@ $(KERNELS)
 
 $(KERNELS): $(KERNEL_SOURCES) | $(BIN)/python
 	$(BIN)/pip install --quiet --no-deps --editable .

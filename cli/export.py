@@ -1,6 +1,7 @@
 """Export a checkpoint as a bundle that the server can load."""
 
 import argparse
+from functools import partial
 from pathlib import Path
 from typing import get_args
 
@@ -10,7 +11,11 @@ from octavo.server.settings import Settings
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", metavar="MODEL", help="a Hugging Face id or a checkpoint folder")
+    add(
+        "model",
+        metavar="MODEL",
+        help="the Hugging Face id or the folder of a checkpoint or an adapter",
+    )
     add(
         "-o",
         "--output",
@@ -33,6 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="auto is int8 or fp16, where close to fp32; int4 is smaller, and less exact",
     )
     add("--revision", help="a branch, tag or commit on the Hub")
+    add("--base-model", metavar="MODEL", help="the id or folder that a LoRA adapter is merged into")
     add("--name", help="what callers name the model (default: its id, or its folder's name)")
     add("--tokenizer", metavar="MODEL", help="take the tokenizer from this id or folder")
     add("--prefix", metavar="TEXT", help="put this before every text, such as 'summarize: '")
@@ -46,6 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--check", type=Path, metavar="FILE", help="measure against fp32 on these lines of your own"
     )
     add("--max-source-tokens", type=int, metavar="N", help="the longest source of an encoder")
+    add("--context-length", type=int, metavar="N", help="the longest sequence of a decoder")
     add(
         "--generation-config",
         type=Path,
@@ -56,20 +63,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from octavo.engine.backends.devices import choose_device
-    from octavo.export.bundle import Customization
+    from octavo.export.plan import Customization, plan_bundle
     from octavo.export.report import progress_bar, summary
     from octavo.export.staging import refuse_existing
     from octavo.export.store import default_name
     from octavo.export.verify.checked_export import export_checked
     from octavo.export.verify.samples import read_lines
-    from octavo.model.checkpoint import Checkpoint, read_json
+    from octavo.model.checkpoint import read_json
     from octavo.model.hub import locate
     from octavo.model.languages import parse_direction
+    from octavo.model.opening import open_checkpoint
 
     output: Path = arguments.output
     refuse_existing(output)
-    if arguments.max_source_tokens is not None and arguments.max_source_tokens < 8:
-        raise CommandError("--max-source-tokens must be at least 8")
+    for name in ("max_source_tokens", "context_length"):
+        if (length := getattr(arguments, name)) is not None and length < 8:
+            raise CommandError(f"--{name.replace('_', '-')} must be at least 8")
     lines = read_lines(arguments.check) if arguments.check else []
     customization = Customization(
         tokenizer=locate(arguments.tokenizer, weights=False) if arguments.tokenizer else None,
@@ -77,12 +86,14 @@ def run(arguments: argparse.Namespace) -> None:
         languages=[parse_direction(each) for each in arguments.languages or ()],
         name=arguments.name or default_name(arguments.model),
         max_source_tokens=arguments.max_source_tokens,
+        context_length=arguments.context_length,
         generation_config=read_json(arguments.generation_config)
         if arguments.generation_config
         else {},
     )
     device = choose_device(arguments.device, arguments.precision)
-    checkpoint = Checkpoint(locate(arguments.model, arguments.revision))
+    vet = partial(plan_bundle, given=customization)
+    checkpoint = open_checkpoint(arguments.model, vet, arguments.revision, arguments.base_model)
 
     with progress_bar() as report:
         result = export_checked(

@@ -10,7 +10,16 @@ from numpy.typing import NDArray
 from octavo.client import _requests, _results
 from octavo.client._connection import DEFAULT_RETRIES, DEFAULT_SERVER, Tls, open_channel, open_stub
 from octavo.client._requests import Format, Messages, Priority, Prompt
-from octavo.client._results import Attention, Label, ModelInfo, Result, Sequence, Span, Translation
+from octavo.client._results import (
+    Attention,
+    Fill,
+    Label,
+    ModelInfo,
+    Result,
+    Sequence,
+    Span,
+    Translation,
+)
 from octavo.proto.v1 import inference_pb2 as pb
 from octavo.proto.v1.options import OptionArguments
 
@@ -150,13 +159,20 @@ class AsyncClient:
         texts: abc.Sequence[str],
         *,
         truncate: bool = False,
+        prompt_name: str | None = None,
+        dimensions: int | None = None,
         model: str | None = None,
         timeout: float | None = None,
         priority: Priority | None = None,
     ) -> NDArray[np.float32]:
-        """A row for each text."""
+        """A row for each text. `dimensions` keeps so many of its first numbers."""
         request = pb.EmbedRequest(
-            model=model, texts=_requests.several(texts), truncate=truncate, priority=priority
+            model=model,
+            texts=_requests.several(texts),
+            truncate=truncate,
+            prompt_name=prompt_name,
+            dimensions=dimensions,
+            priority=priority,
         )
         return _results.read_embeddings(await self._stub.Embed(request, timeout=timeout))
 
@@ -165,13 +181,25 @@ class AsyncClient:
         inputs: abc.Sequence[str | tuple[str, str]],
         *,
         truncate: bool = False,
+        labels: abc.Sequence[str] | None = None,
+        hypothesis_template: str | None = None,
+        multi_label: bool = False,
         model: str | None = None,
         timeout: float | None = None,
         priority: Priority | None = None,
     ) -> list[list[Label]]:
-        """Every label, best first, for each text or pair of texts."""
+        """Every label, best first, for each text or pair of texts.
+
+        An entailment model takes any `labels`, and scores those in place of its own.
+        """
         request = pb.ClassifyRequest(
-            model=model, inputs=_requests.write_inputs(inputs), truncate=truncate, priority=priority
+            model=model,
+            inputs=_requests.write_inputs(inputs),
+            truncate=truncate,
+            labels=_requests.write_labels(labels),
+            hypothesis_template=hypothesis_template,
+            multi_label=multi_label,
+            priority=priority,
         )
         return _results.read_labels(await self._stub.Classify(request, timeout=timeout))
 
@@ -205,6 +233,19 @@ class AsyncClient:
         )
         response = await self._stub.Answer(request, timeout=timeout)
         return _results.read_answer(response)
+
+    async def fill_mask(
+        self,
+        text: str,
+        *,
+        top_k: int | None = None,
+        model: str | None = None,
+        timeout: float | None = None,
+        priority: Priority | None = None,
+    ) -> list[Fill]:
+        """The likeliest tokens for the text's one [MASK], best first: five, or `top_k`."""
+        request = pb.FillMaskRequest(model=model, text=text, top_k=top_k, priority=priority)
+        return _results.read_fills(await self._stub.FillMask(request, timeout=timeout))
 
     async def tokenize(
         self,

@@ -80,6 +80,12 @@ def write_inputs(inputs: Sequence[str | tuple[str, str]]) -> list[pb.ClassifyInp
     return [pb.ClassifyInput(text=text, text_pair=pair) for text, pair in pairs]
 
 
+def write_labels(labels: Sequence[str] | None) -> Sequence[str]:
+    if labels is not None and not len(several(labels)):
+        raise ValueError("labels: must have at least one")  # the wire cannot tell none from unset
+    return () if labels is None else labels
+
+
 def _write_prompt(prompt: Any) -> pb.Prompt:
     if isinstance(prompt, str):
         return pb.Prompt(text=prompt)

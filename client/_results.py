@@ -79,11 +79,22 @@ class ModelInfo:
     labels: list[str]
     embedding_size: int
     languages: list[tuple[str, str]]  # each a source and a target
+    any_pair_of: list[str] = field(default_factory=list)  # where it translates between any two
+    prompt_names: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Label:
     label: str
+    score: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fill:
+    """A token for the masked place, and its probability."""
+
+    text: str
+    token_id: int
     score: float
 
 
@@ -225,6 +236,11 @@ def read_answer(response: pb.AnswerResponse) -> Span:
     return _copied(Span, response.answer)
 
 
+def read_fills(response: pb.FillMaskResponse) -> list[Fill]:
+    _log_warnings(response)
+    return [_copied(Fill, each) for each in response.fills]
+
+
 def read_token_ids(response: pb.TokenizeResponse) -> list[int]:
     _log_warnings(response)
     return list(response.token_ids[0].ids)
@@ -273,6 +289,8 @@ def read_models(response: pb.ListModelsResponse) -> list[ModelInfo]:
             model,
             tasks=list(model.tasks),
             labels=list(model.labels),
+            any_pair_of=list(model.any_pair_of),
+            prompt_names=list(model.prompt_names),
             defaults={option.name: value for option, value in model.defaults.ListFields()},
             languages=[(each.source, each.target) for each in model.languages],
         )

@@ -42,6 +42,7 @@ class EncodingEngine(BaseEngine[EncodingJob]):
     def _next_step(self, now: float) -> Step:
         texts, types, costs = Packer(), [], self.forecast.costs
         batch: list[EncodingJob] = []
+        masks: list[int] = []
         flows = self.shares.taking_part(is_hurried=lambda flow: False)
         seconds = costs.time_to_prefill(0, is_long=True)  # no stream waits on this engine
         while flows and seconds > 0:
@@ -55,6 +56,8 @@ class EncodingEngine(BaseEngine[EncodingJob]):
             self.shares.start(job)
             flow.charge(cost := costs.prefill(len(job.tokens), 0, 0))
             seconds -= cost
+            if job.mask is not None:
+                masks.append(len(texts.tokens) + job.mask)
             texts.add(job.tokens, len(job.tokens))
             types += job.types
             batch.append(job)
@@ -63,7 +66,7 @@ class EncodingEngine(BaseEngine[EncodingJob]):
         self.stats.input_tokens += len(texts.tokens)
         self.stats.step_tokens.observe(len(texts.tokens))
         self._batch, self._started = tuple(batch), now
-        return Step(sources=texts.packed(), source_types=ints(types))
+        return Step(sources=texts.packed(), source_types=ints(types), rows=ints(masks))
 
     def _record(self, result: StepResult, may_wait: bool) -> None:
         for job, rows in zip(self._batch, result.outputs, strict=True):

@@ -142,6 +142,7 @@ class EncodingJob:
     tokens: list[int]
     types: list[int]
     caller: Caller = field(default_factory=Caller)
+    mask: int | None = None  # the place of a token whose logits it wants, in place of its rows
 
     @property
     def input_tokens(self) -> int:

@@ -110,7 +110,8 @@ class Selection(NamedTuple):
 class Step(NamedTuple):
     """A backend makes the copies, encodes the sources, and then decodes the targets.
 
-    An encoder-only model's step has only sources and their types.
+    An encoder-only model's step has only sources, their types and rows. A source that has rows
+    among its tokens gets their logits as its output.
     """
 
     copies: Ints = NO_COPIES  # [copies, 3]: a page, the page to copy it to, and its filled slots
@@ -118,7 +119,7 @@ class Step(NamedTuple):
     source_types: Ints = NO_INTS  # for each token: which text of a pair it is in
     targets: Packed = Packed()
     cross_attention: Packed = Packed()  # the targets again, grouped by the source that they see
-    rows: Ints = NO_INTS  # the target tokens whose successor is wanted
+    rows: Ints = NO_INTS  # the target tokens whose successor is wanted, or the masked tokens
     selection: Selection | None = None  # None asks for the model's own outputs
 
 

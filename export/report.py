@@ -31,6 +31,10 @@ def summary(
         f"Exported {manifest.name} to {target}",
         f"{manifest.precision} for {manifest.device}, {size}",
     ]
+    if manifest.task and manifest.task.name == "embed":
+        lines.append(f"vectors of {manifest.task.size} numbers, by {manifest.task.pooling} pooling")
+    if len(checkpoint.folders) > 1:
+        lines.append(f"the adapter is merged into {checkpoint.folders[-1]}")
     if checkpoint.is_imported:
         lines.append("in fp32 it gives the outputs of your samples")
     if manifest.precision == "int4":

@@ -36,16 +36,16 @@ class BundleStore:
 
     def bundle_of(self, model: str, device: str, precision: str) -> Path:
         # A server that is given only bundles never loads these.
-        from octavo.model.checkpoint import Checkpoint
-        from octavo.model.hub import locate
+        from octavo.export.plan import Customization, plan_bundle
+        from octavo.model.opening import open_checkpoint
 
         with self._busy:
-            checkpoint = Checkpoint(locate(model))
+            checkpoint = open_checkpoint(model, partial(plan_bundle, given=Customization(model)))
         cache = Path(os.environ.get("OCTAVO_CACHE_DIR") or user_cache_path("octavo"))
         folders_by = partial(_folders, cache, checkpoint.digest(), device, precision)
         folders = folders_by(EXPORTER_VERSION)
         try:
-            return self._export_once(model, checkpoint.folder, folders, device, precision)
+            return self._export_once(model, checkpoint.folders, folders, device, precision)
         except ExportError as error:
             earlier = (each for version in range(EXPORTER_VERSION) for each in folders_by(version))
             if self._is_closed or not (found := [*filter(os.path.isdir, earlier)]):
@@ -54,7 +54,7 @@ class BundleStore:
             return found[-1]
 
     def _export_once(
-        self, model: str, checkpoint: Path, folders: list[Path], device: str, precision: str
+        self, model: str, checkpoint: list[Path], folders: list[Path], device: str, precision: str
     ) -> Path:
         bundle, cache = folders[-1], folders[-1].parent
         try:
@@ -71,7 +71,7 @@ class BundleStore:
         with lock:
             if not bundle.is_dir():
                 logger.info("Exporting %s, which is done once", model)
-                if code := self._run(checkpoint, bundle, default_name(model), device, precision):
+                if code := self._run(bundle, default_name(model), device, precision, *checkpoint):
                     if not self._is_closed:  # or the server may exit halfway through this
                         with suppress(ExportError), staging_for(bundle):
                             pass  # it clears what a killed process left

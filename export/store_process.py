@@ -1,4 +1,4 @@
-"""Makes one of the store's bundles: CHECKPOINT BUNDLE NAME DEVICE PRECISION."""
+"""Makes one of the store's bundles: BUNDLE NAME DEVICE PRECISION [ADAPTER] CHECKPOINT."""
 
 import logging
 import signal
@@ -7,20 +7,20 @@ from pathlib import Path
 from typing import Any
 
 from octavo.engine.backends.errors import DeviceError
-from octavo.export.bundle import Customization
 from octavo.export.errors import ExportError
+from octavo.export.plan import Customization
 from octavo.export.report import progress_bar, summary
 from octavo.export.verify.checked_export import export_checked
-from octavo.model.checkpoint import Checkpoint
 from octavo.model.errors import BundleError, CheckpointError
+from octavo.model.opening import checkpoint_in
 
 
-def main(source: str, target: str, name: str, device: Any, precision: Any) -> None:
+def main(target: str, name: str, device: Any, precision: Any, *folders: str) -> None:
     logging.basicConfig(format="%(levelname)s %(message)s")
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, _unwind)
     try:
-        checkpoint = Checkpoint(Path(source))
+        checkpoint = checkpoint_in([*map(Path, folders)])
         with progress_bar() as report:
             result = export_checked(
                 checkpoint, Path(target), precision, Customization(name), device, report=report

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from copy import copy
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,8 +38,10 @@ class BundleTokenizer:
         if manifest.source_vocabulary_size:
             self.input = _open_tokenizer(folder / SOURCE_TOKENIZER_FILE)
         self._manifest = manifest
-        # What is continued keeps its end, and what is encoded its start.
-        self._keeps_end = manifest.kind == "decoder-only"
+        # From here on, the input tokenizer's ids are of pieces that the model has no id for.
+        self.input_size = self.output.get_vocab_size() if manifest.source_shares_ids else math.inf
+        # What is continued keeps its end, and what is encoded usually its start.
+        self._keeps_end = manifest.kind == "decoder-only" or manifest.truncation_side == "left"
         self._templates = {count: _template(self.input, count) for count in (1, 2)}
 
     def encode_texts(
@@ -59,8 +62,8 @@ class BundleTokenizer:
             if not truncate or added > room:
                 raise _too_long(field, f"{count} tokens", room)
             shorter, longer = sorted(parts, key=len)
-            shorter.truncate((room - added) // 2)
-            longer.truncate(room - added - len(shorter))
+            shorter.truncate((room - added) // 2, self._keeps_end)
+            longer.truncate(room - added - len(shorter), self._keeps_end)
         return self.join(field, parts)
 
     def split(
@@ -81,6 +84,10 @@ class BundleTokenizer:
             if is_whole or len(encoding) > room + _UNSURE_TOKENS or characters == most:
                 break
             characters *= 4
+        if self._manifest.source_shares_ids:
+            self._renumber(encoding, part)
+        if self._keeps_end:
+            encoding.shift(len(text) - len(part))
         if len(encoding) + added > room:
             if not truncate:
                 count = len(encoding) + added if is_whole else f"more than {room}"
@@ -89,6 +96,10 @@ class BundleTokenizer:
         elif not is_whole and not truncate:
             raise _too_long(field, f"{len(text)} characters", most)
         return encoding
+
+    def shortened(self, tokens: Tokens, count: int) -> Tokens:
+        (tokens := copy(tokens)).truncate(count, self._keeps_end)
+        return tokens
 
     def join(self, field: str, parts: Sequence[Tokens]) -> ModelInput:
         ids: list[int] = []
@@ -116,6 +127,18 @@ class BundleTokenizer:
             if not 0 <= token < size:
                 raise InputError(field, f"token id {token} is outside the vocabulary of {size}")
         return ids
+
+    def _renumber(self, tokens: Tokens, text: str) -> None:
+        """As in transformers: a piece that SentencePiece lacks may be the target language's."""
+        unknown, normalizer = self.output.token_to_id("<unk>") or 0, self.input.normalizer
+
+        def find(start: int, end: int) -> int:
+            piece = normalizer.normalize_str(text[start:end]) if normalizer else text[start:end]
+            found: int | None = self.output.token_to_id(piece)
+            return unknown if found is None else found
+
+        tokens.renumber(lambda ids: ids == unknown, find)
+        tokens.renumber(lambda ids: ids >= self.input_size, lambda *_: unknown)
 
     def _check_language(self, field: str, text: str) -> None:
         known = self._manifest.language_tags

@@ -32,7 +32,9 @@ _CONVERTED = ("eos_token_id", "do_sample", "temperature", "bad_words_ids", "supp
 # Settings that would change the answer and that Octavo lacks, each with the value that is off.
 _UNSUPPORTED = {
     "begin_suppress_tokens": [],
+    "constraints": [],
     "diversity_penalty": 0,
+    "dola_layers": None,
     "encoder_no_repeat_ngram_size": 0,
     "encoder_repetition_penalty": 1,
     "epsilon_cutoff": 0,
@@ -46,20 +48,27 @@ _UNSUPPORTED = {
     "penalty_alpha": 0,
     "sequence_bias": [],
     "stop_strings": [],
+    "token_healing": False,
     "top_h": None,
     "typical_p": 1,
+    "watermarking_config": None,
 }
+_FROM_CONFIG = ("decoder_start_token_id", "eos_token_id")  # where generation_config.json lacks them
+_SAMPLED_TOKENS = 50  # transformers' top_k, which it does not save
 _WITHOUT_EFFECT = ("bos_token_id", "pad_token_id", "use_cache", "transformers_version")
 _REMEDY = "Set it to null in a file passed as --generation-config to export without it."
 
 
-def read_defaults(checkpoint: Checkpoint, overrides: Mapping[str, Any]) -> GenerationDefaults:
+def read_defaults(
+    checkpoint: Checkpoint, overrides: Mapping[str, Any], turn_end: int | None = None
+) -> GenerationDefaults:
+    """`turn_end` is a chat tokenizer's end token. Fine-tuning often changes it only there."""
     known = {*_RENAMED, *_KEPT, *_CONVERTED, *_UNSUPPORTED, *_WITHOUT_EFFECT}
     if unknown := [name for name in overrides if name not in known and not name.startswith("_")]:
         raise CheckpointError(f"--generation-config has unknown settings: {', '.join(unknown)}")
     # Checkpoints older than generation_config.json keep these settings in config.json.
     stored = checkpoint.json("generation_config.json") or checkpoint.config
-    tokens = {name: checkpoint.config.get(name) for name in ("decoder_start_token_id",)}
+    tokens = {name: checkpoint.config.get(name) for name in _FROM_CONFIG}
     merged = {**tokens, **stored, **overrides}
     settings = {name: value for name, value in merged.items() if value is not None}
     for name, off in _UNSUPPORTED.items():
@@ -71,10 +80,13 @@ def read_defaults(checkpoint: Checkpoint, overrides: Mapping[str, Any]) -> Gener
     }
     if settings.get("do_sample"):
         fields["temperature"] = settings.get("temperature", 1.0)
+        fields.setdefault("top_k", _SAMPLED_TOKENS)
         if settings.get("num_beams", 1) != 1:
             raise CheckpointError(f"do_sample is not supported together with num_beams. {_REMEDY}")
     ends = settings.get("eos_token_id", [])
-    fields["end_tokens"] = ends if isinstance(ends, list) else [ends]
+    ends = ends if isinstance(ends, list) else [ends]
+    is_stale = turn_end is not None and turn_end not in ends and "eos_token_id" not in overrides
+    fields["end_tokens"] = [*ends, turn_end] if is_stale else ends
     words = settings.get("bad_words_ids", [])
     if any(not isinstance(word, list) or len(word) != 1 for word in words):
         raise CheckpointError(f"bad_words_ids is supported for single tokens only. {_REMEDY}")

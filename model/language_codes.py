@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from babel.core import get_global
 
-from octavo.model.manifest import Direction
+from octavo.model.manifest import Direction, LanguageTags
 
 _LONGEST_CODE = 64
 
@@ -39,6 +39,27 @@ def matching_directions(
     found = [each for each in directions if each.target in targets]
     sources = _closest({each.source for each in found}, source)
     return [each for each in found if each.source in sources]
+
+
+def directions_between(tags: LanguageTags, source: str, target: str) -> list[Direction]:
+    """An empty code stands for the model's usual one, or for every target if it has none."""
+    codes = {*tags.tokens}
+    sources, targets = (
+        _closest(codes, source or tags.source),
+        _closest(codes, target or tags.target),
+    )
+    return [
+        Direction(
+            source=one,
+            target=other,
+            first_token=tags.tokens[other],
+            source_token=tags.tokens[one],
+            ends_source=tags.ends_source,
+        )
+        for one in sorted(sources)
+        for other in sorted(targets)
+        if target or one != other
+    ]
 
 
 def _closest(codes: set[str], asked: str) -> set[str]:

@@ -2,17 +2,16 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import permutations
 
 from octavo.model.checkpoint import Checkpoint
 from octavo.model.errors import CheckpointError
-from octavo.model.language_codes import language_of, matching_directions
-from octavo.model.manifest import Direction
+from octavo.model.language_codes import directions_between, language_of, matching_directions
+from octavo.model.manifest import Direction, LanguageTags
 from octavo.model.tokenizers import TokenizerFiles
 
 _DIRECTION = re.compile(r"([\w-]{1,32}):([\w-]{1,32})(?:=(.*))?", re.DOTALL)
 _T5_TASK = re.compile(r"translation_(\w+)_to_(\w+)")
-_MBART_CODE = re.compile(r"[a-z]{2}_[A-Z]{2}")
+_MADLAD_TAG = re.compile(r"<2([a-z]{2,3}(?:_\w+)?)>")
 
 
 def parse_direction(text: object) -> Direction:
@@ -26,12 +25,14 @@ def find_directions(
     checkpoint: Checkpoint, text: TokenizerFiles, given: Sequence[Direction]
 ) -> tuple[Direction, ...]:
     """Those that are given replace the checkpoint's, and keep its way of asking for a target."""
-    own = tuple(_own_directions(checkpoint, text))
+    own, tags = tuple(_own_directions(checkpoint, text)), text.any_pair
 
     def completed(direction: Direction) -> Direction:
         if direction.prefix or not any(each.prefix or each.first_token for each in own):
             return direction
-        if len(found := matching_directions(own, direction.source, direction.target)) != 1:
+        pair = direction.source, direction.target
+        found = directions_between(tags, *pair) if tags else matching_directions(own, *pair)
+        if len(found) != 1:
             raise CheckpointError(
                 f"--languages: the model has no one way to ask for {direction.target} from "
                 f"{direction.source}. Give one, as SOURCE:TARGET=PREFIX, or use its own codes: "
@@ -52,15 +53,18 @@ def _own_directions(checkpoint: Checkpoint, text: TokenizerFiles) -> Iterator[Di
         yield from map(parse_direction, listed if isinstance(listed, list) else [listed])
     elif text.language_tags:
         yield from _tagged_directions(text)
+    elif text.any_pair:
+        yield from directions_between(text.any_pair, "", "")
     elif settings.get("source_lang") and settings.get("target_lang"):
         yield Direction(source=str(settings["source_lang"]), target=str(settings["target_lang"]))
-    elif str(settings.get("tokenizer_class")).startswith("MBart50"):
-        yield from _mbart_directions(text)
-    elif isinstance(tasks := config.get("task_specific_params"), dict):
+    elif isinstance(tasks := config.get("task_specific_params"), dict) and tasks:
         for name, task in tasks.items():
             if (match := _T5_TASK.fullmatch(name)) and isinstance(task, dict):
                 prefix = str(task.get("prefix") or "")
                 yield Direction(source=match[1], target=match[2], prefix=prefix)
+    elif config.get("model_type") == "t5":
+        for tag in sorted(filter(_MADLAD_TAG.fullmatch, text.tokenizer.get_vocab())):
+            yield Direction(source="", target=tag[2:-1], prefix=f"{tag} ")
 
 
 def _tagged_directions(text: TokenizerFiles) -> Iterator[Direction]:
@@ -74,18 +78,9 @@ def _tagged_directions(text: TokenizerFiles) -> Iterator[Direction]:
     return (each.model_copy(update={"is_default": [each] == usual}) for each in directions)
 
 
-def _mbart_directions(text: TokenizerFiles) -> Iterator[Direction]:
-    """The tokenizer starts each source with the tag of `src_lang`, which any other can replace."""
-    usual = str(text.settings.get("src_lang") or "en_XX")
-    added = sorted(text.tokenizer.get_added_tokens_decoder().items())
-    tags = {code.content: token for token, code in added if _MBART_CODE.fullmatch(code.content)}
-    starts_with_tag = text.tokenizer.encode("a").ids[0] in tags.values()
-    for source, target in permutations(tags, 2):
-        if starts_with_tag or source == usual:
-            yield Direction(
-                source=source,
-                target=target,
-                first_token=tags[target],
-                source_token=tags[source] if starts_with_tag else None,
-                is_default=source == usual,
-            )
+def with_usual_target(text: TokenizerFiles, first_token: int | None) -> LanguageTags | None:
+    """A model that was fine-tuned for one target forces that one's tag."""
+    if not (tags := text.any_pair):
+        return None
+    target = next((code for code, token in tags.tokens.items() if token == first_token), "")
+    return tags.model_copy(update={"target": target})

@@ -29,6 +29,7 @@ DeviceKind = Literal["cpu", "cuda"]
 Precision = Literal["fp32", "fp16", "bf16", "int8", "int4"]
 Length = Annotated[int, Field(ge=0, lt=2**31)]
 Scoring = Literal["softmax", "sigmoid", "none"]
+Pooling = Literal["first", "last", "mean", "max", "mean_sqrt"]
 MapKind = Literal["encoder", "decoder", "cross"]
 DEVICES: dict[Precision, tuple[DeviceKind, ...]] = {
     "fp32": ("cpu",),
@@ -122,6 +123,9 @@ class EncoderTask(_Record):
     size: PositiveInt  # of a row
     labels: tuple[str, ...] = ()
     scoring: Scoring = "none"
+    pooling: Pooling | None = None  # not every bundle that pools says how
+    prompts: dict[str, str] = {}  # prefixes that a call may ask for, by name
+    mask_token: NonNegativeInt | None = None  # where it also fills masks, with fill.onnx
 
     @property
     def is_per_token(self) -> bool:
@@ -136,7 +140,17 @@ class Direction(_Record):
     prefix: str = ""  # goes before each sentence
     first_token: NonNegativeInt | None = None  # starts each translation
     source_token: NonNegativeInt | None = None  # takes the place of each source's first token
+    ends_source: bool = False  # or of its last
     is_default: bool = False  # it is chosen where a call's languages leave a choice
+
+
+class LanguageTags(_Record):
+    """A model that translates between any two languages. Sources and targets each have a tag."""
+
+    tokens: dict[str, NonNegativeInt]  # by language
+    source: str  # where a call names none
+    target: str = ""
+    ends_source: bool = False  # the tag is a source's last token, and not its first
 
 
 class Probe(_Record):
@@ -160,6 +174,9 @@ class Manifest(_Record):
     wide_layers: tuple[str, ...] = ()  # the kinds of layer that an int8 bundle keeps in fp32
     vocabulary_size: int = Field(gt=0, le=2**24)
     source_vocabulary_size: PositiveInt | None = None  # with a source tokenizer
+    # The source tokenizer only splits. What it cannot number is looked up in the other one.
+    source_shares_ids: bool = False
+    truncation_side: Literal["left", "right"] = "right"  # where a source is cut
     max_source_tokens: Length  # 0 without an encoder
     context_length: Length  # 0 without a decoder
     cache: CacheLayout | None  # with a decoder
@@ -168,6 +185,7 @@ class Manifest(_Record):
     prefix: str = ""  # goes before each text
     language_tags: tuple[str, ...] = ()  # such as >>it<<, with which a source may start
     languages: tuple[Direction, ...] = ()
+    any_pair: LanguageTags | None = None  # then `languages` has those from its usual source
     attention: dict[MapKind, MapCounts] = {}  # what attention.onnx gives
     chat_template: str | None = None
     special_tokens: dict[str, str] = {}  # such as bos_token, for the chat template
@@ -186,6 +204,7 @@ class Manifest(_Record):
                 "it needs either a cache or a task, and a precision that its device has"
             )
         firsts = [t for each in self.languages for t in (each.first_token, each.source_token) if t]
+        firsts += self.any_pair.tokens.values() if self.any_pair else ()
         for token in (*self.generation.named_tokens(), *firsts):
             if token >= self.vocabulary_size:
                 raise ValueError(f"its generation defaults name token {token}, which it lacks")
@@ -211,6 +230,10 @@ class Manifest(_Record):
     def layout(self) -> CacheLayout:
         assert self.cache, "only a model that generates has a cache"
         return self.cache
+
+    @property
+    def mask_token(self) -> int | None:
+        return self.task.mask_token if self.task else None
 
     def write(self, folder: Path) -> None:
         """With no field that it was not given, since its digest covers those that are stored."""

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, is_dataclass, replace
+from itertools import accumulate
 from typing import Literal
 
 from octavo.model.manifest import EncoderTask
 
 Activation = Literal["relu", "gelu", "gelu_tanh", "silu"]
-Pooling = Literal["first", "last", "mean", "max", "mean_sqrt"]
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,8 @@ class Weight:
     stored_shape: tuple[int, ...] | None = None  # where this is a view of the tensor
     transposed: bool = False
     first_row: int = 0
+    offset: float = 0.0  # added to every value
+    row_order: tuple[int, ...] | None = None
 
     @property
     def key(self) -> str:
@@ -44,6 +46,13 @@ class Linear:
         bias = Weight(f"{name}.bias", (outputs,)) if biased else None
         return cls(Weight(f"{name}.weight", (outputs, inputs)), bias)
 
+    def split(self, *counts: int) -> list["Linear"]:
+        """The layers that are stored as one, with so many outputs each."""
+        return [
+            Linear(self.weight.rows(first, count), self.bias and self.bias.rows(first, count))
+            for first, count in zip(accumulate((0, *counts)), counts, strict=False)
+        ]
+
 
 @dataclass(frozen=True)
 class Norm:
@@ -53,10 +62,9 @@ class Norm:
     shift: Weight | None = None
 
     @classmethod
-    def layer(cls, name: str, width: int, epsilon: float) -> "Norm":
-        return cls(
-            "layer", epsilon, Weight(f"{name}.weight", (width,)), Weight(f"{name}.bias", (width,))
-        )
+    def layer(cls, name: str, width: int, epsilon: float, biased: bool = True) -> "Norm":
+        shift = Weight(f"{name}.bias", (width,)) if biased else None
+        return cls("layer", epsilon, Weight(f"{name}.weight", (width,)), shift)
 
 
 @dataclass(frozen=True)
@@ -65,6 +73,7 @@ class Heads:
     kv_count: int
     size: int
     scale: float  # of the scores
+    score_cap: float | None = None  # a score becomes cap * tanh(score / cap)
 
     @classmethod
     def dividing(cls, width: int, count: int) -> "Heads":
@@ -72,14 +81,27 @@ class Heads:
 
 
 @dataclass(frozen=True)
+class Rotary:
+    """Of n frequencies. Channel i of a head turns with channel i + n, by position * frequencies[i].
+
+    Any channels from 2n on stay as they are.
+    """
+
+    frequencies: tuple[float, ...]
+    amplitude: float = 1.0  # of the cosines and sines
+
+
+@dataclass(frozen=True)
 class Attention:
-    norm: Norm
+    norm: Norm | None
     query: Linear
     key: Linear
     value: Linear
     output: Linear
-    window: int | None = None  # the most keys that a query sees, its own included
+    window: int | None = None  # a query sees the keys that are fewer places away than this
     head_norms: tuple[Norm, Norm] | None = None  # RMS, of each query head and each key head
+    rotary: Rotary | None = None
+    output_norm: Norm | None = None  # before the residual is added
 
 
 @dataclass(frozen=True)
@@ -91,6 +113,7 @@ class FeedForward:
     up: Linear
     down: Linear
     gate: Linear | None = None
+    output_norm: Norm | None = None  # before the residual is added
 
 
 @dataclass(frozen=True)
@@ -109,13 +132,6 @@ class RelativeBias:
 
 
 @dataclass(frozen=True)
-class Rotary:
-    """Channel i of a head turns with channel i + size / 2, by position * frequencies[i]."""
-
-    frequencies: tuple[float, ...]
-
-
-@dataclass(frozen=True)
 class Learned:
     table: Weight  # [positions, width], added to the embedding
 
@@ -125,12 +141,14 @@ class Sinusoidal:
     """Added to the embedding: all the sines and then all the cosines, or the two in turn."""
 
     interleaved: bool = False
+    first_position: int = 0
+    includes_slowest: bool = False  # the last frequency is 1/10,000, and not one step short of it
 
 
 @dataclass(frozen=True)
 class Stack:
     embedding: Weight  # [vocabulary, width]
-    positions: RelativeBias | Rotary | Learned | Sinusoidal
+    positions: Learned | Sinusoidal | None
     max_length: int
     heads: Heads
     layers: tuple[Layer, ...]
@@ -139,29 +157,58 @@ class Stack:
     embedding_scale: float = 1.0
     embedding_norm: Norm | None = None
     token_types: Weight | None = None  # [types, width]: which text of a pair a token is in
+    relative_bias: RelativeBias | None = None
+    is_causal: bool = False  # for an encoder. A decoder always is.
+    # A longer max_length that the model has too, with the rotation that every layer then takes.
+    long_context: tuple[int, Rotary] | None = None
+
+
+@dataclass(frozen=True)
+class HeadLayer:
+    """norm(activation(linear(x)))"""
+
+    linear: Linear
+    activation: Activation | Literal["none", "tanh"] = "none"
+    norm: Norm | None = None
+
+
+@dataclass(frozen=True)
+class MaskedHead:
+    """From the last layer's row for a masked token to logits over the vocabulary."""
+
+    transform: HeadLayer
+    output: Linear
 
 
 @dataclass(frozen=True)
 class EncoderHead:
     """Pools a sequence, or keeps a row per token, and then applies its layers."""
 
-    task: EncoderTask
-    pooling: Pooling | None
-    layers: tuple[tuple[Linear, Literal["none", "relu", "tanh"]], ...] = ()
+    task: EncoderTask  # its size may be less than the last layer's, whose first outputs it keeps
+    layers: tuple[HeadLayer, ...] = ()
     normalizes: bool = False
+    masked: MaskedHead | None = None
+    # Where there is a decoder, that reads this token and then the text, and is what is pooled.
+    start_token: int | None = None
 
 
 @dataclass(frozen=True)
 class Transformer:
-    """With a decoder, the head gives logits over the vocabulary."""
+    """A model that generates has a linear head, which gives logits over the vocabulary."""
 
     head: Linear | EncoderHead
     encoder: Stack | None = None
     decoder: Stack | None = None
+    logit_cap: float | None = None  # a logit becomes cap * tanh(logit / cap)
 
     @property
     def stacks(self) -> list[Stack]:
         return [stack for stack in (self.encoder, self.decoder) if stack]
+
+    @property
+    def generator(self) -> Stack | None:
+        """The decoder, if it generates."""
+        return self.decoder if isinstance(self.head, Linear) else None
 
     @property
     def vocabulary(self) -> int:

@@ -1,11 +1,9 @@
 """Reads tensors from safetensors files, and from PyTorch's own without running their code."""
 
-import pickle
-import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
 import numpy as np
@@ -13,6 +11,14 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
 from octavo.model.errors import CheckpointError
+from octavo.model.torch_pickles import read_state_dict
+
+# How files start that were saved in the place of the weights.
+_IMPOSTORS = {
+    b"version https://git-lfs": "It is a Git LFS pointer: run `git lfs pull`.",
+    b"<!doctype": "It is a web page, which a proxy may have sent: download it again.",
+    b"<html": "It is a web page, which a proxy may have sent: download it again.",
+}
 
 
 class StoredTensor(NamedTuple):
@@ -23,9 +29,16 @@ class StoredTensor(NamedTuple):
 
 def list_tensors(path: Path) -> dict[str, StoredTensor]:
     try:
+        with path.open("rb") as file:
+            start = file.read(64).lstrip().lower()
+        for sign, cause in _IMPOSTORS.items():
+            if start.startswith(sign):
+                raise CheckpointError(f"{path} holds no weights. {cause}")
         return _list_safetensors(path) if path.suffix == ".safetensors" else _list_pickled(path)
-    except (SafetensorError, FileNotFoundError, RuntimeError, EOFError) as error:
-        raise CheckpointError(f"{path} cannot be read: {error}") from error
+    except (SafetensorError, OSError) as error:
+        raise CheckpointError(
+            f"{path} cannot be read: {error}. If it was cut short, download or copy it again."
+        ) from error
 
 
 def _list_safetensors(path: Path) -> dict[str, StoredTensor]:
@@ -47,40 +60,7 @@ def _list_safetensors(path: Path) -> dict[str, StoredTensor]:
 
 
 def _list_pickled(path: Path) -> dict[str, StoredTensor]:
-    try:
-        import torch
-    except ModuleNotFoundError as error:
-        raise CheckpointError(
-            f"Reading {path.name} needs PyTorch: install Octavo with the [torch] extra"
-        ) from error
-    try:
-        content = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
-    except pickle.UnpicklingError as error:
-        raise CheckpointError(
-            f"{path} is damaged, or holds more than weights. Octavo never runs a pickle's code: "
-            "save the model's state_dict()."
-        ) from error
-    if not isinstance(content, dict):
-        raise CheckpointError(f"{path} does not hold a state dict")
-
-    def read(tensor: Any) -> NDArray[np.float32]:
-        return np.asarray(tensor.detach().float())
-
     return {
-        name: StoredTensor(
-            tuple(tensor.shape),
-            tensor.is_floating_point() and tensor.itemsize > 1,
-            partial(read, tensor),
-        )
-        for name, tensor in _flattened(content)
-        if isinstance(tensor, torch.Tensor)
+        name: StoredTensor(tensor.shape, tensor.is_float, partial(tensor.read, path))
+        for name, tensor in read_state_dict(path).items()
     }
-
-
-def _flattened(content: dict[Any, Any]) -> Iterator[tuple[str, Any]]:
-    """A state dict is often saved under a key, beside the optimizer's."""
-    for name, value in content.items():
-        if isinstance(value, dict):
-            yield from ((f"{name}.{inner}", tensor) for inner, tensor in value.items())
-        else:
-            yield str(name), value

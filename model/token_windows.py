@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -55,6 +55,15 @@ class Tokens:
     @property
     def offsets(self) -> list[tuple[int, int]]:
         return [(start, end) for start, end in self._rows[:, _START:].tolist()]
+
+    def shift(self, characters: int) -> None:
+        """For a text whose start was left out."""
+        self._rows[:, _START:] += characters
+
+    def renumber(self, is_wrong: Callable[[Rows], Any], find: Callable[[int, int], int]) -> None:
+        """`find` gives the right id of the text between two offsets."""
+        for row in np.flatnonzero(is_wrong(self._rows[:, _ID])):
+            self._rows[row, _ID] = find(*self._rows[row, _START:])
 
     def truncate(self, count: int, keep_end: bool = False) -> None:
         first = max(0, len(self) - count) if keep_end else 0

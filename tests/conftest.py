@@ -70,6 +70,9 @@ def server(bundle):
         "smol": bundle(checkpoints.SMOL, "auto"),
         "embed": bundle(checkpoints.MINILM, "auto"),
         **{name: bundle(name) for name in ("bert", "bert-tag", "bert-answer", "roberta")},
+        "nli": bundle("bart-nli"),
+        "masked": bundle("xlm-roberta"),
+        "prompted": bundle("sentence-qwen3"),
         "tiny": bundle("llama"),
         "tiny-t5": bundle("t5"),
     }

@@ -24,6 +24,8 @@ TINY_STAND_INS = {
     "rerank": "roberta",
     "entities": "bert-tag",
     "questions": "bert-answer",
+    "topics": "bart-nli",
+    "masks": "xlm-roberta",
 }
 CALLS_A_SERVER = re.compile(
     r"(echo .*\| )?(octavo (generate|translate|attention)|curl) |echo .* > "

@@ -6,8 +6,11 @@ from itertools import groupby
 import numpy as np
 import pytest
 import sacrebleu
+import transformers
+from sentence_transformers import SentenceTransformer
 
-from octavo.export.bundle import Customization, write_bundle
+from octavo.export.bundle import write_bundle
+from octavo.export.plan import Customization
 from octavo.export.verify.samples import built_in_lines
 from octavo.model.checkpoint import Checkpoint
 from support.checkpoints import MINILM, SMOL, T5_SMALL, llama
@@ -132,6 +135,71 @@ def test_an_encoder_matches_in_fp32_and_stays_close_in_int8(checkpoint, bundle, 
         )
     print(name, quantized.manifest.precision, "cosine or equal labels", figure)
     assert figure > 0.995 if name in (MINILM, ROBERTA) else figure >= 0.99
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "sentence-transformers/all-mpnet-base-v2",
+        "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+        "intfloat/e5-small-v2",
+    ],
+)
+def test_an_embedder_agrees_with_sentence_transformers(checkpoint, bundle, lines, name):
+    texts = [*lines[:100], "Die Fähre fuhr. 渡轮中午离开了。", " ".join(lines[:40])]
+    expected = SentenceTransformer(str(checkpoint(name)), device="cpu").encode(texts)
+    with Server(f"exact={bundle(name)}", f"auto={bundle(name, 'auto')}") as server:
+        exact, auto = (
+            server.client().embed(texts, truncate=True, model=m) for m in ("exact", "auto")
+        )
+        precision = server.client().list_models()[1].precision
+    cosines = (auto * expected).sum(1) / np.prod(np.linalg.norm([auto, expected], axis=2), axis=0)
+    print(name, "fp32 within", np.abs(exact - expected).max(), precision, "cosine", cosines.min())
+    np.testing.assert_allclose(exact, expected, atol=1e-4)
+    assert cosines.min() > 0.995
+
+
+def test_zero_shot_agrees_with_the_pipeline(checkpoint, bundle, lines):
+    name, labels = "facebook/bart-large-mnli", ["politics", "sport", "weather", "business"]
+    pipeline, texts = transformers.pipeline("zero-shot-classification", name), lines[:160:20]
+    with Server(f"exact={bundle(name)}", f"auto={bundle(name, 'auto')}") as server:
+        for options in ({}, {"multi_label": True, "hypothesis_template": "It is about {}."}):
+            expected = pipeline(texts, labels, **options)
+            for model, most in (("exact", 1e-4), ("auto", 0.05)):
+                found = server.client().classify(texts, labels=labels, model=model, **options)
+                error = max(
+                    abs(each.score - theirs["scores"][theirs["labels"].index(each.label)])
+                    for ours, theirs in zip(found, expected, strict=True)
+                    for each in ours
+                )
+                print(name, model, options, "scores within", error)
+                assert error < most
+        print(name, server.client().list_models()[1].precision)
+
+
+@pytest.mark.parametrize(
+    "name", [ROBERTA, "FacebookAI/xlm-roberta-base", "answerdotai/ModernBERT-base"]
+)
+def test_masks_are_filled_as_the_pipeline_fills_them(checkpoint, bundle, lines, name):
+    pipeline = transformers.pipeline("fill-mask", str(checkpoint(name)))
+    sentences = [line.split() for line in [*lines[:40], " ".join(lines[:10])]]
+    texts = [" ".join([*x[: len(x) // 2], "[MASK]", *x[len(x) // 2 + 1 :]]) for x in sentences]
+    expected = pipeline([text.replace("[MASK]", pipeline.tokenizer.mask_token) for text in texts])
+    with Server(f"exact={bundle(name)}", f"auto={bundle(name, 'auto')}") as server:
+        client, same = server.client(), 0
+        for text, theirs in zip(texts, expected, strict=True):
+            ours = client.fill_mask(text, model="exact")
+            assert [each.text for each in ours] == [x["token_str"].strip() for x in theirs]
+            assert [each.score for each in ours] == pytest.approx(
+                [x["score"] for x in theirs], abs=1e-3
+            )
+            same += client.fill_mask(text, model="auto")[0].token_id == theirs[0]["token"]
+        print(
+            name,
+            client.list_models()[1].precision,
+            f"has the best token {same} times of {len(texts)}",
+        )
+    assert same >= 0.9 * len(texts)
 
 
 def test_each_task_gives_a_sensible_answer(bundle):

@@ -40,9 +40,16 @@ def token_feeds(packed: Packed, page_size: int) -> Feeds:
 
 
 def split_encoded(
-    rows: NDArray[np.float32], texts: Packed, per_token: bool
+    rows: NDArray[np.float32], step: Step, per_token: bool, logits: NDArray[np.float32] | None
 ) -> list[NDArray[np.float32]]:
-    return np.split(rows, texts.counts[:-1].cumsum()) if per_token else list(rows[:, None])
+    """An output for each source. `logits` has a row for each of the step's masked tokens."""
+    ends = step.sources.counts.cumsum()
+    outputs = np.split(rows, ends[:-1]) if per_token else list(rows[:, None])
+    if logits is not None:
+        owners = ends.searchsorted(step.rows, "right")
+        for source in set(owners.tolist()):
+            outputs[source] = logits[owners == source]
+    return outputs
 
 
 def _extents(packed: Packed, prefix: str = "") -> Feeds:

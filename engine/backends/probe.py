@@ -61,6 +61,14 @@ def outputs_of(
     return log_softmax(np.concatenate(parts))
 
 
+def fills_of(backend: Backend, tokens: Sequence[int], places: Sequence[int]) -> Rows:
+    """A masked model's log-probabilities at those places of one text."""
+    text, types = _alone(tuple(tokens), len(tokens), ()), ints([0] * len(tokens))
+    return log_softmax(
+        _output_of(backend, Step(sources=text, source_types=types, rows=ints(places)))
+    )
+
+
 def outputs_of_each(
     backend: Backend, inputs: Sequence[tuple[Sequence[int], Sequence[int]]]
 ) -> list[Rows]:

@@ -4,8 +4,8 @@ from octavo.export.graphs.stack_attention import StackAttention
 from octavo.export.operators.attention import PageTable, packed_attention, paged_attention
 from octavo.export.operators.builder import FLOAT, INT64, Builder, Value
 from octavo.export.operators.cache import PAGE_SIZE, Pages, copy_pages, write_cache
-from octavo.model.manifest import CacheLayout, Precision
-from octavo.model.spec import Pooling, Stack
+from octavo.model.manifest import CacheLayout, Pooling, Precision
+from octavo.model.spec import Attention, Stack
 
 
 def cpu_layout(decoder: Stack, precision: Precision) -> CacheLayout:
@@ -20,11 +20,10 @@ def cpu_layout(decoder: Stack, precision: Precision) -> CacheLayout:
 
 
 class CpuAttention(StackAttention):
-    def attend_whole(self, projected: Value) -> Value:
-        offsets = self._integers("offsets", "offsets")
-        return packed_attention(
-            self._g, self._heads, projected, offsets, self._rotation, self._bias
-        )
+    def attend_whole(self, projected: Value, part: Attention, causal: bool) -> Value:
+        offsets, rotation = self._integers("offsets", "offsets"), self._rotation(part.rotary)
+        inputs = projected, offsets, rotation, self._bias
+        return packed_attention(self._g, self._heads, *inputs, causal=causal, window=part.window)
 
     def pool(self, x: Value, pooling: Pooling) -> Value:
         g = self._g
@@ -47,16 +46,17 @@ class CpuAttention(StackAttention):
 
         return g.concatenate_each(g.Sub(g.Size(offsets), 1), self._stack.embedding.shape[1], reduce)
 
-    def attend_past(self, layer: int, projected: Value, window: int | None) -> Value:
+    def attend_past(self, layer: int, projected: Value, part: Attention) -> Value:
+        rotation = self._rotation(part.rotary)
         return paged_attention(
             self._g,
             self._heads,
-            self._write(layer, projected, self._rotation),
+            self._write(layer, projected, rotation),
             projected,
             self._table(""),
             causal=True,
-            window=window,
-            rotation=self._rotation,
+            window=part.window,
+            rotation=rotation,
             bias=self._bias,
         )
 

@@ -9,12 +9,12 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from octavo.export.graphs import positions
 from octavo.export.graphs.stack_attention import StackAttention
+from octavo.export.operators.attention import soft_cap
 from octavo.export.operators.builder import CONTRIB, FLOAT, INT64, Value
 from octavo.export.operators.cache import Pages, rotate
-from octavo.model.manifest import CacheLayout, Precision
-from octavo.model.spec import Pooling, RelativeBias, Rotary, Stack
+from octavo.model.manifest import CacheLayout, Pooling, Precision
+from octavo.model.spec import Attention, Rotary, Stack
 
 _MASKED = -30_000.0  # finite in fp16, even with a score added
 
@@ -34,22 +34,24 @@ def cuda_layout(decoder: Stack, precision: Precision) -> CacheLayout:
 
 
 def can_fuse(stack: Stack) -> bool:
-    return stack.heads.size % (16 if isinstance(stack.positions, Rotary) else 8) == 0
+    return stack.heads.size % (16 if stack.layers[0].attention.rotary else 8) == 0
 
 
 class StandardAttention(StackAttention):
     """Each decoder token has its own row of the page table, and gathers its keys."""
 
     @cached_property
-    def _masks(self) -> dict[tuple[str, int | None], Value]:
+    def _masks(self) -> dict[tuple[str | bool, int | None], Value]:
         """Layers share them."""
         return {}
 
-    def attend_whole(self, projected: Value) -> Value:
+    def attend_whole(self, projected: Value, part: Attention, causal: bool) -> Value:
         g, width = self._g, self._heads.count * self._heads.size
         padding = self._integers("padding", "sequences", "keys")  # the token in each place
-        padded = (g.Gather(part, padding) for part in self._split(projected))
-        mixed = self._attend(*padded, mask=self._encoder_mask)
+        padded = (g.Gather(each, padding) for each in self._split(projected, part.rotary))
+        if (causal, part.window) not in self._masks:
+            self._masks[causal, part.window] = self._encoder_mask(causal, part.window)
+        mixed = self._attend(*padded, mask=self._masks[causal, part.window])
         return g.Gather(g.Reshape(mixed, [-1, width]), self._integers("unpadding", "tokens"))
 
     def pool(self, x: Value, pooling: Pooling) -> Value:
@@ -70,10 +72,10 @@ class StandardAttention(StackAttention):
         shares = g.Where(is_padding, 0.0, g.Div(1.0, count if pooling == "mean" else g.Sqrt(count)))
         return g.Squeeze(g.MatMul(g.Transpose(shares, perm=[0, 2, 1]), g.Gather(x, padding)), [1])
 
-    def attend_past(self, layer: int, projected: Value, window: int | None) -> Value:
-        queries, keys, values = self._split(projected)
+    def attend_past(self, layer: int, projected: Value, part: Attention) -> Value:
+        queries, keys, values = self._split(projected, part.rotary)
         pages = self._write(layer, keys, values)
-        return self._attend_pages(queries, pages, "", window)
+        return self._attend_pages(queries, pages, "", part.window)
 
     def attend_source(self, layer: int, queries: Value) -> Value:
         return self._attend_pages(queries, self._written[layer], "source_", None)
@@ -101,7 +103,8 @@ class StandardAttention(StackAttention):
             by_head(queries, heads.count, [0, 2, 1, 3]), [0, heads.kv_count, -1, heads.size]
         )
         scores = g.Cast(g.MatMul(queries, by_head(keys, heads.kv_count, [0, 2, 3, 1])), to=FLOAT)
-        scores = g.Add(g.Mul(g.Reshape(scores, [0, heads.count, -1, 0]), heads.scale), mask)
+        scores = g.Mul(g.Reshape(scores, [0, heads.count, -1, 0]), heads.scale)
+        scores = g.Add(soft_cap(g, scores, heads.score_cap), mask)
         weights = g.Reshape(g.Softmax(scores, axis=3), [0, heads.kv_count, -1, 0])
         mixed = g.MatMul(self._dense.narrow(weights), by_head(values, heads.kv_count, [0, 2, 1, 3]))
         mixed = g.Transpose(g.Reshape(mixed, [0, heads.count, -1, heads.size]), perm=[0, 2, 1, 3])
@@ -119,19 +122,19 @@ class StandardAttention(StackAttention):
         mixed = self._attend(g.Unsqueeze(queries, [1]), *gathered, mask=self._masks[prefix, window])
         return g.Squeeze(mixed, [1])
 
-    def _split(self, projected: Value) -> list[Value]:
+    def _split(self, projected: Value, rotary: Rotary | None) -> list[Value]:
         """Queries, keys and values, the first two turned by their positions."""
-        g, heads = self._g, self._heads
+        g, heads, rotation = self._g, self._heads, self._rotation(rotary)
         first, second = heads.count * heads.size, (heads.count + heads.kv_count) * heads.size
-        if self._rotation is None and heads.count == heads.kv_count:  # unequal parts spoil replay
+        if rotation is None and heads.count == heads.kv_count:  # unequal parts spoil replay
             return list(g.node("Split", [projected], {"axis": 1, "num_outputs": 3}, outputs=3))
         turned = projected
-        if self._rotation is not None:
+        if rotation is not None:
             by_head = g.Reshape(
                 g.Cast(g.columns(projected, 0, second), to=FLOAT), [0, -1, heads.size]
             )
             turned = self._dense.narrow(
-                g.Reshape(rotate(g, by_head, self._rotation, heads.size), [0, second])
+                g.Reshape(rotate(g, by_head, rotation, heads.size), [0, second])
             )
         return [
             g.columns(turned, 0, first),
@@ -169,19 +172,24 @@ class StandardAttention(StackAttention):
         scores = np.zeros((), np.float32) if prefix else self._biases(distance)
         return self._mask(distance, scores, window)
 
-    @cached_property
-    def _encoder_mask(self) -> Value:
+    def _encoder_mask(self, causal: bool, window: int | None) -> Value:
         """[sequences, heads or 1, keys, keys]"""
         g = self._g
         keys = self._integers("key_positions", "keys")
         distance = g.Sub(keys, g.Reshape(keys, [1, -1, 1]))
         last = g.Reshape(self._integers("past", "sequences"), [-1, 1, 1])
-        return self._mask(g.Sub(keys, last), self._biases(distance), None)
+        scores = self._biases(distance)
+        if causal:
+            scores = self._mask(distance, scores, window)
+        elif window:  # as if each query stood at its window's far end
+            shifted = g.Sub(distance, np.array(window - 1, np.int32))
+            scores = self._mask(shifted, scores, 2 * window - 1)
+        return self._mask(g.Sub(keys, last), scores, None)
 
     def _biases(self, distance: Value) -> Value:
         """[batch, queries, keys] to [batch, heads or 1, queries, keys]."""
-        g, bias = self._g, self._stack.positions
-        if not isinstance(bias, RelativeBias):
+        g, bias = self._g, self._stack.relative_bias
+        if not bias:
             return g.Unsqueeze(g.Mul(g.Cast(distance, to=FLOAT), 0.0), [1])
         reach = np.array(bias.max_distance, np.int32)
         index = g.Add(g.Min(g.Max(distance, np.array(-reach)), reach), reach)
@@ -190,7 +198,7 @@ class StandardAttention(StackAttention):
     def _mask(
         self, beyond: Value, biases: Value | NDArray[np.float32], window: int | None
     ) -> Value:
-        """`beyond` is [batch, 1, keys]: how far each key lies after the last one that is seen."""
+        """`beyond` is [batch, queries or 1, keys]: how far each key is past the last in sight."""
         g = self._g
         beyond = g.Unsqueeze(beyond, [1])
         mask = g.Where(g.Greater(beyond, np.array(0, np.int32)), _MASKED, biases)
@@ -204,13 +212,13 @@ class StandardAttention(StackAttention):
 class FusedAttention(StandardAttention):
     """`PagedAttention` wherever there is a cache and no bias, and `Attention` elsewhere."""
 
-    def attend_past(self, layer: int, projected: Value, window: int | None) -> Value:
+    def attend_past(self, layer: int, projected: Value, part: Attention) -> Value:
         if self._bias is not None:
-            return super().attend_past(layer, projected, window)
+            return super().attend_past(layer, projected, part)
         inputs = {0: projected}
-        if isinstance(rotary := self._stack.positions, Rotary):
+        if rotary := part.rotary:
             inputs |= {8: self._turns(rotary, 0), 9: self._turns(rotary, 1)}
-        attributes = {"do_rotary": int(8 in inputs), "local_window_size": window or -1}
+        attributes = {"do_rotary": int(8 in inputs), "local_window_size": part.window or -1}
         mixed, *pages = self._paged(self._pages(layer), "", inputs, attributes, outputs=3)
         self._publish(layer, Pages(*pages))
         return mixed
@@ -223,6 +231,8 @@ class FusedAttention(StandardAttention):
 
     def _attend(self, queries: Value, keys: Value, values: Value, *, mask: Value) -> Value:
         heads = self._heads
+        if heads.score_cap:  # the operator would cap the mask too
+            return super()._attend(queries, keys, values, mask=mask)
         return self._g.Attention(
             queries,
             keys,
@@ -252,6 +262,7 @@ class FusedAttention(StandardAttention):
             16: self._integers(f"{prefix}bounds", 3),  # on the host: of the queries and keys
         }
         sizes = {"num_heads": heads.count, "kv_num_heads": heads.kv_count, "scale": heads.scale}
+        sizes |= {"softcap": heads.score_cap} if heads.score_cap else {}
         ordered = [inputs.get(index) for index in range(17)]
         return list(self._g.node("PagedAttention", ordered, sizes | attributes, outputs, CONTRIB))
 
@@ -259,5 +270,5 @@ class FusedAttention(StandardAttention):
         """The cosines or the sines, [positions, head size / 2]."""
         return self._dense.narrow_constant(
             f"{self._rotation_name(rotary)}/{half}",
-            lambda: np.hsplit(positions.rotation_table(rotary, self._stack.max_length), 2)[half],
+            lambda: np.hsplit(self._rotation_table(rotary), 2)[half],
         )

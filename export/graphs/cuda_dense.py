@@ -50,7 +50,8 @@ class Bf16DecoderDense(CudaDense):
 
     @staticmethod
     def suits(stack: Stack) -> bool:
-        return stack.norm_first and stack.layers[0].attention.norm.kind == "rms"
+        first = stack.layers[0].feed_forward
+        return stack.norm_first and first.norm.kind == "rms" and not first.output_norm
 
     @cached_property
     def _sums(self) -> dict[Value, tuple[Value, Value]]:

@@ -5,8 +5,8 @@ from octavo.export.graphs.stack_attention import StackAttention
 from octavo.export.operators.attention import attention_weights, mix_values
 from octavo.export.operators.builder import FLOAT, INT32, Builder, Value
 from octavo.export.operators.cache import keys_and_values, rotate
-from octavo.model.manifest import MapKind, map_name
-from octavo.model.spec import Pooling, Stack
+from octavo.model.manifest import MapKind, Pooling, map_name
+from octavo.model.spec import Attention, Stack
 
 
 class MapAttention(StackAttention):
@@ -14,20 +14,20 @@ class MapAttention(StackAttention):
 
     def __init__(self, g: Builder, dense: Dense, stack: Stack, is_decoder: bool) -> None:
         super().__init__(g, dense, stack, None)
-        self.is_causal = is_decoder
+        self.generates = is_decoder
         self._sources: dict[int, Value] = {}
         self._layers_done = 0
 
     def per_token(self, name: str) -> Value:
-        side = "decoder" if self.is_causal else "encoder"
+        side = "decoder" if self.generates else "encoder"
         return self._g.input(f"{side}_{name}", INT32, [f"{side}_tokens"])
 
-    def attend_whole(self, projected: Value) -> Value:
+    def attend_whole(self, projected: Value, part: Attention, causal: bool) -> Value:
         self._layers_done += 1
-        return self._attend("encoder", self._layers_done - 1, projected, projected)
+        return self._attend("encoder", self._layers_done - 1, projected, projected, part, causal)
 
-    def attend_past(self, layer: int, projected: Value, window: int | None) -> Value:
-        return self._attend("decoder", layer, projected, projected, window)
+    def attend_past(self, layer: int, projected: Value, part: Attention) -> Value:
+        return self._attend("decoder", layer, projected, projected, part, causal=True)
 
     def attend_source(self, layer: int, queries: Value) -> Value:
         return self._attend("cross", layer, queries, self._sources[layer])
@@ -42,10 +42,16 @@ class MapAttention(StackAttention):
         raise AssertionError("it has no pages")
 
     def _attend(
-        self, kind: MapKind, layer: int, asking: Value, seen: Value, window: int | None = None
+        self,
+        kind: MapKind,
+        layer: int,
+        asking: Value,
+        seen: Value,
+        part: Attention | None = None,  # of self-attention
+        causal: bool = False,
     ) -> Value:
         g, heads = self._g, self._heads
-        rotation, bias = (None, None) if kind == "cross" else (self._rotation, self._bias)
+        rotation, bias = (self._rotation(part.rotary), self._bias) if part else (None, None)
         width = heads.count * heads.size
         queries = g.Reshape(g.columns(asking, 0, width), [0, heads.count, heads.size])
         shared = [head // (heads.count // heads.kv_count) for head in range(heads.count)]
@@ -53,9 +59,11 @@ class MapAttention(StackAttention):
             g.Gather(x, shared, axis=1)
             for x in keys_and_values(g, seen, rotation, heads.kv_count, heads.size)
         )
-        queries, causal = rotate(g, queries, rotation, heads.size), kind == "decoder"
-        weights = attention_weights(g, queries, keys, bias, heads.scale, causal, window or 0)
-        columns = f"{'decoder' if causal else 'encoder'}_tokens"
-        rows = f"{'decoder' if self.is_causal else 'encoder'}_tokens"
+        queries, window = rotate(g, queries, rotation, heads.size), (part and part.window) or 0
+        weights = attention_weights(
+            g, queries, keys, bias, heads.scale, causal, window, heads.score_cap
+        )
+        columns = f"{'decoder' if kind == 'decoder' else 'encoder'}_tokens"
+        rows = f"{'decoder' if self.generates else 'encoder'}_tokens"
         g.output(weights, map_name(kind, layer), FLOAT, [heads.count, rows, columns])
         return mix_values(g, weights, values, width)

@@ -1,17 +1,37 @@
 """The tables behind each kind of position."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from octavo.model.spec import Rotary
+from octavo.model.spec import Linear, Rotary, Sinusoidal
 
 
-def rotation_table(rotary: Rotary, length: int) -> NDArray[np.float32]:
-    """[position, head size]: cosines and then sines."""
+def rotation_table(rotary: Rotary, length: int, head_size: int) -> NDArray[np.float32]:
+    """[position, head size]: cosines and then sines, for channels in `paired_channels`' order."""
     angles = np.outer(np.arange(length, dtype=np.float32), np.array(rotary.frequencies, np.float32))
-    return np.concatenate([np.cos(angles), np.sin(angles)], axis=1)
+    amplitude = np.float32(rotary.amplitude)
+    still = [(0, 0), (0, head_size // 2 - len(rotary.frequencies))]
+    cosines = np.pad(np.cos(angles) * amplitude, still, constant_values=1)
+    return np.concatenate([cosines, np.pad(np.sin(angles) * amplitude, still)], axis=1)
+
+
+def paired_channels(linear: Linear, rotary: Rotary | None, head_size: int) -> Linear:
+    """Our rotations turn channel i with i + size / 2. Where only some turn, they are moved there.
+
+    Scores stay the same, as long as queries and keys are both moved.
+    """
+    if not rotary or (count := len(rotary.frequencies)) == head_size // 2:
+        return linear
+    still = np.split(np.arange(2 * count, head_size), 2)
+    head = np.concatenate([np.arange(count), still[0], np.arange(count, 2 * count), still[1]])
+    order = tuple(
+        np.arange(linear.weight.shape[0]).reshape(-1, head_size)[:, head].ravel().tolist()
+    )
+    bias = linear.bias and replace(linear.bias, row_order=order)
+    return Linear(replace(linear.weight, row_order=order), bias)
 
 
 def bias_by_distance(buckets: NDArray[np.float32], reach: int, causal: bool) -> NDArray[np.float32]:
@@ -28,7 +48,8 @@ def bias_by_distance(buckets: NDArray[np.float32], reach: int, causal: bool) -> 
     return buckets[bucket if causal else bucket + count * (offset > 0)].T
 
 
-def sinusoids(length: int, width: int, interleaved: bool) -> NDArray[np.float32]:
-    angles = np.outer(np.arange(length), 10_000.0 ** (-np.arange(0, width, 2) / width))
-    both = np.stack([np.sin(angles), np.cos(angles)], axis=2 if interleaved else 1)
+def sinusoids(kind: Sinusoidal, length: int, width: int) -> NDArray[np.float32]:
+    exponents = np.arange(0, width, 2) / (width - 2 * kind.includes_slowest)
+    angles = np.outer(kind.first_position + np.arange(length), 10_000.0**-exponents)
+    both = np.stack([np.sin(angles), np.cos(angles)], axis=2 if kind.interleaved else 1)
     return both.reshape(length, -1)[:, :width].astype(np.float32)

@@ -5,44 +5,71 @@ from collections.abc import Callable
 import numpy as np
 
 from octavo.export.graphs.dense import Dense
-from octavo.export.graphs.positions import sinusoids
+from octavo.export.graphs.positions import paired_channels, sinusoids
 from octavo.export.graphs.stack_attention import StackAttention
 from octavo.export.operators.builder import Builder, Value
 from octavo.model.errors import CheckpointError
-from octavo.model.spec import Heads, Learned, Linear, Norm, Sinusoidal, Stack
+from octavo.model.spec import (
+    Attention,
+    FeedForward,
+    Heads,
+    Learned,
+    Linear,
+    Norm,
+    Stack,
+)
 
 
 def run_stack(
-    g: Builder, dense: Dense, attention: StackAttention, stack: Stack, on_layer: Callable[[], None]
+    g: Builder,
+    dense: Dense,
+    attention: StackAttention,
+    stack: Stack,
+    on_layer: Callable[[], None],
+    tokens: Value | None = None,
+    encoded: Value | None = None,
 ) -> Value:
-    """The last layer's output, before the final norm."""
-    _refuse_inexpressible(stack, attention.is_causal)
+    """The last layer's output, before the final norm.
 
-    def before(norm: Norm) -> Norm | None:
+    A decoder that has no cache is given its `tokens`, and its source as `encoded`, a row for each.
+    """
+    _refuse_inexpressible(stack)
+
+    def before(norm: Norm | None) -> Norm | None:
         return norm if stack.norm_first else None
 
-    def add(x: Value, inner: Value, output: Linear, norm: Norm) -> Value:
-        x = dense.linear(inner, [output], residual=x)
-        return x if stack.norm_first else dense.norm(x, norm)
+    def add(x: Value, inner: Value, output: Linear, part: Attention | FeedForward) -> Value:
+        if part.output_norm:
+            x = g.Add(dense.norm(dense.widen(dense.linear(inner, [output])), part.output_norm), x)
+        else:
+            x = dense.linear(inner, [output], residual=x)
+        return x if stack.norm_first else dense.norm(x, part.norm)
 
-    x = _embed(g, dense, stack, attention.per_token)
+    def attend_source(index: int, queries: Value, cross: Attention) -> Value:
+        if encoded is None:
+            return attention.attend_source(index, queries)
+        seen = dense.linear(encoded, [cross.key, cross.value])
+        return attention.attend_whole(g.Concat(queries, seen, axis=1), cross, causal=False)
+
+    x = _embed(g, dense, stack, tokens or attention.per_token("tokens"), attention.per_token)
     for index, layer in enumerate(stack.layers):
         own = layer.attention
-        projected = dense.linear(
-            x, [own.query, own.key, own.value], "attention input", norm=before(own.norm)
+        turned = (
+            paired_channels(each, own.rotary, stack.heads.size) for each in (own.query, own.key)
         )
+        projected = dense.linear(x, [*turned, own.value], "attention input", norm=before(own.norm))
         if own.head_norms:
             projected = _norm_heads(g, dense, projected, stack.heads, *own.head_norms)
         mixed = (
-            attention.attend_past(index, projected, own.window)
-            if attention.is_causal
-            else attention.attend_whole(projected)
+            attention.attend_past(index, projected, own)
+            if attention.generates
+            else attention.attend_whole(projected, own, stack.is_causal)
         )
-        x = add(x, mixed, own.output, own.norm)
+        x = add(x, mixed, own.output, own)
 
         if cross := layer.cross_attention:
             queries = dense.linear(x, [cross.query], norm=before(cross.norm))
-            x = add(x, attention.attend_source(index, queries), cross.output, cross.norm)
+            x = add(x, attend_source(index, queries, cross), cross.output, cross)
 
         forward = layer.feed_forward
         hidden = dense.linear(
@@ -52,27 +79,31 @@ def run_stack(
             activation=forward.activation,
             gated=forward.gate is not None,
         )
-        x = add(x, hidden, forward.down, forward.norm)
+        x = add(x, hidden, forward.down, forward)
         on_layer()
     return x
 
 
-def _refuse_inexpressible(stack: Stack, is_causal: bool) -> None:
+def _refuse_inexpressible(stack: Stack) -> None:
     """The spec can say these, and no graph here computes them."""
     for layer in stack.layers:
-        cross = layer.cross_attention
+        own, cross = layer.attention, layer.cross_attention
+        is_partial = own.rotary and 2 * len(own.rotary.frequencies) < stack.heads.size
         found = {
-            "A sliding window in an encoder": layer.attention.window and not is_causal,
             "A sliding window in cross-attention": cross and cross.window,
             "A norm on the heads of cross-attention": cross and cross.head_norms,
+            "A rotation in cross-attention": cross and cross.rotary,
+            "A norm on heads that turn only in part": is_partial and own.head_norms,
         }
         for feature, is_present in found.items():
             if is_present:
                 raise CheckpointError(f"{feature} is not supported")
 
 
-def _embed(g: Builder, dense: Dense, stack: Stack, per_token: Callable[[str], Value]) -> Value:
-    x = dense.embed(stack.embedding, per_token("tokens"))
+def _embed(
+    g: Builder, dense: Dense, stack: Stack, tokens: Value, per_token: Callable[[str], Value]
+) -> Value:
+    x = dense.embed(stack.embedding, tokens)
     if stack.embedding_scale != 1:
         x = g.Mul(x, stack.embedding_scale)
     if types := stack.token_types:
@@ -80,14 +111,9 @@ def _embed(g: Builder, dense: Dense, stack: Stack, per_token: Callable[[str], Va
         x = g.Add(x, g.Gather(dense.weight(types), per_token("types") if types.shape[0] > 1 else 0))
     if isinstance(stack.positions, Learned):
         x = g.Add(x, g.Gather(dense.weight(stack.positions.table), per_token("positions")))
-    elif isinstance(stack.positions, Sinusoidal):
-        shape, interleaved = (
-            (stack.max_length, stack.embedding.shape[1]),
-            stack.positions.interleaved,
-        )
-        table = dense.constant(
-            f"sinusoids{shape}{interleaved}", lambda: sinusoids(*shape, interleaved)
-        )
+    elif stack.positions:
+        kind = stack.positions, stack.max_length, stack.embedding.shape[1]
+        table = dense.constant(dense.numbered("sinusoids", kind), lambda: sinusoids(*kind))
         x = g.Add(x, g.Gather(table, per_token("positions")))
     return dense.norm(x, stack.embedding_norm)
 

@@ -1,39 +1,41 @@
 """What the attention of a stack has in common on every device: its cache and its positions."""
 
 from abc import ABC, abstractmethod
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import onnx_ir as ir
+from numpy.typing import NDArray
 
 from octavo.export.graphs import positions
 from octavo.export.graphs.dense import Dense
 from octavo.export.operators.builder import INT32, Builder, Value
 from octavo.export.operators.cache import Pages
-from octavo.model.manifest import CacheLayout, cache_names, written
-from octavo.model.spec import Pooling, RelativeBias, Rotary, Stack
+from octavo.model.manifest import CacheLayout, Pooling, cache_names, written
+from octavo.model.spec import Attention, Rotary, Stack
 
 
 class StackAttention(ABC):
     """One stack in one graph. `projected` is [tokens, queries + keys + values]."""
 
     def __init__(self, g: Builder, dense: Dense, stack: Stack, layout: CacheLayout | None) -> None:
-        """A decoder has a cache, and is causal. An encoder has none."""
+        """A decoder that generates has a cache. Any other stack takes whole texts."""
         self._g, self._dense, self._stack, self._heads = g, dense, stack, stack.heads
         self._layout = layout
-        self.is_causal = layout is not None
+        self.generates = layout is not None
         self._written: dict[int, Pages] = {}
+        self._rotations: dict[Rotary, Value] = {}
 
     @abstractmethod
-    def attend_whole(self, projected: Value) -> Value:
-        """An encoder's attention over its own tokens."""
+    def attend_whole(self, projected: Value, part: Attention, causal: bool) -> Value:
+        """Attention within each text, with no cache."""
 
     @abstractmethod
     def pool(self, x: Value, pooling: Pooling) -> Value:
         """An encoder's [tokens, width] to [sequences, width]."""
 
     @abstractmethod
-    def attend_past(self, layer: int, projected: Value, window: int | None) -> Value:
+    def attend_past(self, layer: int, projected: Value, part: Attention) -> Value:
         """Writes the step's keys and values, and then attends to the cache."""
 
     @abstractmethod
@@ -79,26 +81,25 @@ class StackAttention(ABC):
     def _rotation_name(self, rotary: Rotary) -> str:
         return self._dense.numbered("rotation", (rotary, self._stack.max_length))
 
-    @cached_property
-    def _rotation(self) -> Value | None:
+    def _rotation_table(self, rotary: Rotary) -> NDArray[np.float32]:
+        return positions.rotation_table(rotary, self._stack.max_length, self._heads.size)
+
+    def _rotation(self, rotary: Rotary | None) -> Value | None:
         """[tokens, head size]"""
-        rotary, length = self._stack.positions, self._stack.max_length
-        if not isinstance(rotary, Rotary):
-            return None
-        table = self._dense.constant(
-            self._rotation_name(rotary), lambda: positions.rotation_table(rotary, length)
-        )
-        return self._g.Gather(table, self.per_token("positions"))
+        if rotary and rotary not in self._rotations:
+            name, make = self._rotation_name(rotary), partial(self._rotation_table, rotary)
+            table = self._dense.constant(name, make)
+            self._rotations[rotary] = self._g.Gather(table, self.per_token("positions"))
+        return self._rotations[rotary] if rotary else None
 
     @cached_property
     def _bias(self) -> Value | None:
         """[heads, 2 * reach + 1]"""
-        bias, causal = self._stack.positions, self.is_causal
-        if not isinstance(bias, RelativeBias):
+        if not (bias := self._stack.relative_bias):
             return None
         return self._dense.constant(
             f"{bias.table.name}/by_distance",
             lambda: positions.bias_by_distance(
-                self._dense.read(bias.table), bias.max_distance, causal
+                self._dense.read(bias.table), bias.max_distance, self.generates
             ),
         )

@@ -1,7 +1,7 @@
 """Wires a spec into a bundle's graphs. Tokens are packed: every activation is [tokens, width]."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -21,11 +21,13 @@ from octavo.export.graphs.map_attention import MapAttention
 from octavo.export.graphs.stack import run_stack
 from octavo.export.graphs.stack_attention import StackAttention
 from octavo.export.graphs.weights_file import WeightsFile
+from octavo.export.operators.attention import soft_cap
 from octavo.export.operators.builder import FLOAT, INT32, Builder, Value
+from octavo.export.operators.linear import activate
 from octavo.export.operators.select import add_selection
 from octavo.model.checkpoint import Checkpoint
 from octavo.model.manifest import CacheLayout
-from octavo.model.spec import EncoderHead, Linear, Stack, Transformer
+from octavo.model.spec import EncoderHead, HeadLayer, Linear, MaskedHead, Stack, Transformer
 
 Attend = type[StackAttention]
 
@@ -41,11 +43,13 @@ class Graphs:
     @cached_property
     def layout(self) -> CacheLayout | None:
         choose = cpu_layout if self.encoding.device == "cpu" else cuda_layout
-        return choose(self.spec.decoder, self.encoding.precision) if self.spec.decoder else None
+        return (
+            choose(decoder, self.encoding.precision) if (decoder := self.spec.generator) else None
+        )
 
     def build(self) -> Iterator[tuple[str, Builder]]:
         """Each graph, by the name of its file."""
-        encoder, decoder = self.spec.encoder, self.spec.decoder
+        encoder, decoder = self.spec.encoder, self.spec.generator
         on_cpu = self.encoding.device == "cpu"
         plain: Attend = CpuAttention if on_cpu else StandardAttention
         variants = {"": plain}
@@ -62,6 +66,8 @@ class Graphs:
             # Apart from the decoder, whose shapes must be few if it is to be replayed.
             yield "select", selection_graph(self.spec.vocabulary, samples=False)
             yield "sample", selection_graph(self.spec.vocabulary, samples=True)
+        if encoder and isinstance(head := self.spec.head, EncoderHead) and head.masked:
+            yield "fill", self._fill(head.masked)
         yield "attention", self._attention()
 
     def _encoder(self, encoder: Stack, attend: Attend) -> Builder:
@@ -70,12 +76,39 @@ class Graphs:
         attention = attend(g, dense, encoder, None)
         x = run_stack(g, dense, attention, encoder, self.on_layer)
         if isinstance(head := self.spec.head, EncoderHead):
-            x = dense.norm(x, encoder.final_norm)
-            x = attention.pool(x, head.pooling) if head.pooling else x
-            g.output(_apply_head(g, dense, x, head), "encoded", FLOAT, ["rows", head.task.size])
+            x, width = dense.norm(x, encoder.final_norm), encoder.embedding.shape[1]
+            if head.masked:
+                g.output(g.Identity(x), "hidden", FLOAT, ["tokens", width])
+            if head.start_token is not None:
+                x = self._read_again(g, dense, attend, x, head.start_token)
+            x = attention.pool(x, head.task.pooling) if head.task.pooling else x
+            x = _apply_head(g, dense, x, width, head)
+            g.output(x, "encoded", FLOAT, ["rows", head.task.size])
             return g
         assert self.spec.decoder
         self._store_source(dense, x, attend(g, dense, self.spec.decoder, self.layout))
+        return g
+
+    def _read_again(
+        self, g: Builder, dense: Dense, attend: Attend, encoded: Value, start_token: int
+    ) -> Value:
+        """The decoder's rows for each text, which it is fed one place late."""
+        assert self.spec.decoder
+        decoder = replace(self.spec.decoder, is_causal=True)
+        attention = attend(g, dense, decoder, None)
+        tokens, positions = map(attention.per_token, ("tokens", "positions"))
+        earlier = g.Concat(g.columns(tokens, -1), g.columns(tokens, 0, -1), axis=0)
+        is_later = g.Greater(positions, np.array(0, np.int32))
+        fed = g.Where(is_later, earlier, np.array(start_token, np.int32))
+        x = run_stack(g, dense, attention, decoder, self.on_layer, fed, encoded)
+        return dense.norm(x, decoder.final_norm)
+
+    def _fill(self, head: MaskedHead) -> Builder:
+        """Apart from the encoder, so that embedding pays nothing for it."""
+        (g, dense), (vocabulary, width) = self._start(), head.output.weight.shape
+        x = g.Gather(g.input("hidden", FLOAT, ["tokens", width]), g.input("rows", INT32, ["rows"]))
+        logits = dense.logits(_apply_layer(g, dense, x, head.transform), head.output, None)
+        g.output(logits, "logits", FLOAT, ["rows", vocabulary])
         return g
 
     def _store_source(self, dense: Dense, encoded: Value, cache: StackAttention) -> None:
@@ -92,7 +125,7 @@ class Graphs:
         if encoder := self.spec.encoder:
             attention = MapAttention(g, dense, encoder, is_decoder=False)
             encoded = run_stack(g, dense, attention, encoder, lambda: None)
-        if decoder := self.spec.decoder:
+        if decoder := self.spec.generator:
             attention = MapAttention(g, dense, decoder, is_decoder=True)
             if encoded is not None:
                 self._store_source(dense, encoded, attention)
@@ -107,6 +140,7 @@ class Graphs:
         x = run_stack(g, dense, attend(g, dense, decoder, self.layout), decoder, self.on_layer)
         x = g.Gather(x, g.input("rows", INT32, ["rows"]))  # the tokens whose successor is wanted
         logits = dense.logits(x, self.spec.head, decoder.final_norm)
+        logits = soft_cap(g, logits, self.spec.logit_cap)
         g.output(logits, "logits", FLOAT, ["rows", self.spec.vocabulary])
         if selects:
             add_selection(g, logits, self.spec.vocabulary)
@@ -124,12 +158,17 @@ class Graphs:
         return g, kind(g, self.checkpoint, self.weights, self.encoding)
 
 
-def _apply_head(g: Builder, dense: Dense, x: Value, head: EncoderHead) -> Value:
-    for layer, activation in head.layers:
-        x = dense.widen(dense.linear(x, [layer], "encoder head"))
-        x = {"none": g.Identity, "relu": g.Relu, "tanh": g.Tanh}[activation](x)
+def _apply_head(g: Builder, dense: Dense, x: Value, width: int, head: EncoderHead) -> Value:
+    for layer in head.layers:
+        x = _apply_layer(g, dense, x, layer)
+    size = head.layers[-1].linear.weight.shape[0] if head.layers else width
     if head.normalizes:
         # Dividing by the root mean square leaves a length of the root of the size.
-        size = head.task.size
         x = g.RMSNormalization(x, np.full(size, size**-0.5, np.float32), epsilon=1e-24)
-    return x
+    return x if size == head.task.size else g.columns(x, 0, head.task.size)
+
+
+def _apply_layer(g: Builder, dense: Dense, x: Value, layer: HeadLayer) -> Value:
+    x = dense.widen(dense.linear(x, [layer.linear], "encoder head"))
+    x = g.Tanh(x) if layer.activation == "tanh" else activate(g, x, layer.activation)
+    return dense.norm(x, layer.norm)

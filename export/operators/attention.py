@@ -1,8 +1,11 @@
-"""PagedAttentionV1, over the cache, and PackedAttentionV1, over an encoder's own tokens.
+"""PagedAttention, over the cache, and PackedAttention, over an encoder's own tokens.
 
 Sequence s has the queries in rows offsets[s] to offsets[s + 1], and its last query stands at the
 position of its last key. `bias` is [heads, 2 * reach + 1], by key minus query position; keys
 further away than `reach` take the value at its edge.
+
+Version 2 of each adds `score_cap`, and lets packed attention be causal or have a window. A graph
+that needs none of that takes version 1.
 """
 
 from collections.abc import Callable
@@ -31,10 +34,14 @@ def paged_attention(
     rotation: Value | None = None,
     bias: Value | None = None,
 ) -> Value:
-    inputs = {**pages._asdict(), "projected": projected, **table._asdict()}
-    attributes = _attributes(heads) | {"causal": int(causal), "window": window or 0}
-    optional = {"rotation": rotation, "bias": bias}
-    return g.call("PagedAttentionV1", _paged, inputs | optional, attributes)[0]
+    inputs: dict[str, Value | None] = {**pages._asdict(), "projected": projected, **table._asdict()}
+    attributes = _attributes(heads) | {"causal": int(causal), "window": (window or 0) * causal}
+    inputs |= {"rotation": rotation, "bias": bias}
+    if not heads.score_cap:
+        return g.call("PagedAttentionV1", _paged, inputs, attributes)[0]
+    return g.call("PagedAttentionV2", _paged, inputs, attributes | {"score_cap": heads.score_cap})[
+        0
+    ]
 
 
 def packed_attention(
@@ -44,9 +51,15 @@ def packed_attention(
     offsets: Value,
     rotation: Value | None = None,
     bias: Value | None = None,
+    *,
+    causal: bool = False,
+    window: int | None = None,
 ) -> Value:
     inputs = {"projected": projected, "offsets": offsets, "rotation": rotation, "bias": bias}
-    return g.call("PackedAttentionV1", _packed, inputs, _attributes(heads))[0]
+    added = {"causal": int(causal), "window": window or 0, "score_cap": heads.score_cap or 0.0}
+    if not any(added.values()):
+        return g.call("PackedAttentionV1", _packed, inputs, _attributes(heads))[0]
+    return g.call("PackedAttentionV2", _packed, inputs, _attributes(heads) | added)[0]
 
 
 def _attributes(heads: Heads) -> dict[str, Any]:
@@ -113,6 +126,7 @@ def _attend_each(
     scale: float,
     causal: int = 0,
     window: int = 0,
+    score_cap: float = 0.0,
 ) -> Value:
     """`gather` gives a sequence's keys and values, both [keys, kv_heads, head_size]."""
     width = heads * head_size
@@ -125,7 +139,7 @@ def _attend_each(
         start, end = g.Gather(offsets, sequence), g.Gather(offsets, g.Add(sequence, 1))
         keys, values = (g.Gather(x, kv_head_of, axis=1) for x in gather(g, sequence, start, end))
         weights = attention_weights(
-            g, g.Slice(queries, start, end), keys, bias, scale, causal, window
+            g, g.Slice(queries, start, end), keys, bias, scale, causal, window, score_cap
         )
         return mix_values(g, weights, values, width)
 
@@ -140,10 +154,11 @@ def attention_weights(
     scale: float,
     causal: int,
     window: int,
+    score_cap: float | None,
 ) -> Value:
     """[heads, queries, keys], for one sequence."""
     by_head = g.Transpose(queries, perm=[1, 0, 2]), g.Transpose(keys, perm=[1, 2, 0])
-    scores = g.Mul(g.MatMul(*by_head), scale)
+    scores = soft_cap(g, g.Mul(g.MatMul(*by_head), scale), score_cap)
 
     count, length = (g.Squeeze(g.Shape(x, end=1)) for x in (queries, keys))
     positions = g.Range(g.Sub(length, count), length, 1)
@@ -154,9 +169,15 @@ def attention_weights(
         scores = g.Add(scores, g.Gather(bias, index, axis=1))
     if causal:
         scores = g.Where(g.Greater(distance, 0), float("-inf"), scores)
-    if causal and window:
+    if window:
         scores = g.Where(g.Greater(distance, -window), scores, float("-inf"))
+    if window and not causal:
+        scores = g.Where(g.Less(distance, window), scores, float("-inf"))
     return g.Softmax(scores, axis=2)
+
+
+def soft_cap(g: Builder, x: Value, cap: float | None) -> Value:
+    return g.Mul(g.Tanh(g.Div(x, cap)), cap) if cap else x
 
 
 def mix_values(g: Builder, weights: Value, values: Value, width: int) -> Value:

@@ -10,12 +10,12 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from octavo.engine.backends.devices import Cpu
-from octavo.engine.backends.probe import outputs_of
+from octavo.engine.backends.probe import fills_of, outputs_of
 from octavo.engine.backends.sessions import open_session, ort
-from octavo.export.operators.balancing import Calibration
+from octavo.export.operators.balancing import Calibration, InputStatistics
 from octavo.export.operators.builder import FLOAT
 from octavo.export.verify.moments import Moments
-from octavo.export.verify.samples import encode_sample, make_samples, open_for_samples
+from octavo.export.verify.samples import encode_sample, make_samples, masked, open_for_samples
 from octavo.model.bundle import Bundle
 
 
@@ -39,6 +39,14 @@ def calibrate(draft: Bundle, on_progress: Callable[[float], None]) -> Calibratio
     for done, sample in enumerate(samples):
         on_progress(done / len(samples))
         outputs_of(backend, draft.manifest, *sample)
+    learned = _statistics(moments)
+    if (mask := draft.manifest.mask_token) is not None:
+        for tokens, _ in samples:
+            fills_of(backend, *masked(tokens, mask))
+    return _statistics(moments) | learned  # masked text teaches only the head that reads it
+
+
+def _statistics(moments: dict[str, Moments]) -> dict[str, InputStatistics]:
     return {name: each.statistics() for name, each in moments.items() if each.weight}
 
 

@@ -8,9 +8,10 @@ from functools import partial
 from pathlib import Path
 from typing import Literal, get_args
 
-from octavo.export.bundle import Customization, write_bundle
+from octavo.export.bundle import write_bundle
 from octavo.export.graphs.encoding import Role
 from octavo.export.operators.balancing import Calibration
+from octavo.export.plan import Customization, plan_bundle
 from octavo.export.staging import move_into_place, staging_for
 from octavo.export.verify.calibration import calibrate
 from octavo.export.verify.import_check import check_import
@@ -44,6 +45,8 @@ def export_checked(
     report: Callable[[str, float], None] = lambda stage, share: None,
 ) -> Measurement:
     target = target.resolve()
+    for note in plan_bundle(checkpoint, customization).notes:
+        logger.warning("%s: %s.", customization.name, note)
     with staging_for(target) as staging:
         lines = lines or built_in_lines()
         trials = _Trials(checkpoint, customization, device, staging, lines, report)

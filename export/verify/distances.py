@@ -1,5 +1,6 @@
 """How far a bundle's outputs are from fp32's, in terms that suit its task."""
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -47,6 +48,19 @@ def measure_distance(manifest: Manifest, pairs: Iterable[tuple[Rows, Rows]]) -> 
     description += f", with {np.mean(agreements):.1%} of choices equal"
     most = _most_divergence(task, is_int4)
     return Distance(value, description, value < most, most)
+
+
+def with_fills(
+    distance: Distance, manifest: Manifest, pairs: Iterable[tuple[Rows, Rows]]
+) -> Distance:
+    """Adds a masked model's choice of tokens, which is held to what a model that generates is."""
+    fills = measure_distance(manifest.model_copy(update={"task": None}), pairs)
+    return Distance(
+        distance.value if math.isfinite(fills.value) else fills.value,
+        f"{distance.description}; for masks, {fills.description}",
+        distance.is_close and fills.is_close,
+        fills.limit if distance.is_close else distance.limit,
+    )
 
 
 def _most_divergence(task: EncoderTask | None, is_int4: bool) -> float:

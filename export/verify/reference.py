@@ -9,11 +9,11 @@ import numpy as np
 
 from octavo.engine.backend import Backend
 from octavo.engine.backends.devices import Cpu
-from octavo.engine.backends.probe import Rows, outputs_of, outputs_of_each, probe_distance
+from octavo.engine.backends.probe import Rows, fills_of, outputs_of, outputs_of_each, probe_distance
 from octavo.engine.backends.sessions import open_session, ort
-from octavo.export.verify.distances import Distance, measure_distance
+from octavo.export.verify.distances import Distance, measure_distance, with_fills
 from octavo.export.verify.emulation import EmulatedGpu
-from octavo.export.verify.samples import Sample, make_samples, open_for_samples
+from octavo.export.verify.samples import Sample, make_samples, masked, open_for_samples
 from octavo.model.bundle import Bundle
 from octavo.model.errors import CheckpointError
 from octavo.model.manifest import Manifest, Probe
@@ -51,6 +51,10 @@ class Reference:
                 raise CheckpointError("The model's fp32 outputs are not finite")
             np.save(path, outputs)
 
+        mask = manifest.mask_token
+        self._masked = [] if mask is None else [masked(tokens, mask) for tokens, _ in samples]
+        self._fills = [fills_of(backend, *each) for each in self._masked]
+
         source, tokens = (tuple(part[:_PROBE_TOKENS]) for part in samples[0])
         outputs = outputs_of(backend, manifest, source, tokens)
         best = np.argsort(-outputs, axis=1)[:, : _PROBE_VALUES // len(outputs)]
@@ -77,6 +81,9 @@ class Reference:
                 yield np.load(path), outputs_of(backend, manifest, *sample)
 
         distance = measure_distance(manifest, pairs())
+        if self._masked:
+            fills = (fills_of(backend, *each) for each in self._masked)
+            distance = with_fills(distance, manifest, zip(self._fills, fills, strict=True))
         if math.isfinite(distance.value):
             tolerance = self._probe.tolerance + _PROBE_MARGIN * probe_distance(
                 backend, manifest, self._probe

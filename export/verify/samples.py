@@ -79,6 +79,12 @@ def make_samples(lines: Sequence[str], bundle: Bundle, backend: Backend) -> list
     return [(job.source, job.prompt + answers[job][:-1]) for job in jobs]
 
 
+def masked(tokens: list[int], mask: int) -> tuple[list[int], list[int]]:
+    """The tokens with some masked, about as many as in training, and those places."""
+    places = [*range(1, len(tokens) - 1, 7)] or [0]
+    return [mask if place in places else token for place, token in enumerate(tokens)], places
+
+
 def encode_sample(line: str, bundle: Bundle) -> ModelInput:
     manifest = bundle.manifest
     room = min(_INPUT_TOKENS, manifest.max_source_tokens or manifest.context_length // 2)

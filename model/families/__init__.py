@@ -4,8 +4,23 @@ from collections.abc import Callable
 
 from octavo.model.checkpoint import IMPORTED, Checkpoint
 from octavo.model.errors import CheckpointError
-from octavo.model.families import bart, bert, distilbert, gpt2, llama, t5, torch_nn, trained
+from octavo.model.families import (
+    bart,
+    bert,
+    distilbert,
+    gemma,
+    gpt2,
+    llama,
+    m2m_100,
+    modernbert,
+    mpnet,
+    phi3,
+    t5,
+    torch_nn,
+    trained,
+)
 from octavo.model.families.config import Config
+from octavo.model.families.sentence_modules import has_modules
 from octavo.model.spec import Transformer, weights_of
 from octavo.model.training import presets
 
@@ -13,12 +28,19 @@ FAMILIES: dict[str, Callable[[Config, Checkpoint], Transformer]] = {
     "bart": bart.describe,
     "bert": bert.describe,
     "distilbert": distilbert.describe,
+    "gemma2": gemma.describe_2,
+    "gemma3": gemma.describe_3,
+    "gemma3_text": gemma.describe_3,
     "gpt2": gpt2.describe,
     "llama": llama.describe,
+    "m2m_100": m2m_100.describe,
     "marian": bart.describe,
     "mbart": bart.describe,
     "mistral": llama.describe,
+    "modernbert": modernbert.describe,
+    "mpnet": mpnet.describe,
     "mt5": t5.describe,
+    "phi3": phi3.describe,
     "qwen2": llama.describe,
     "qwen3": llama.describe,
     "roberta": bert.describe,
@@ -31,7 +53,6 @@ _GENERATING = (
     "ForConditionalGeneration",
     "ForCausalLM",
     "LMHeadModel",
-    "WithLMHeadModel",
     "MTModel",
 )
 
@@ -40,16 +61,21 @@ def describe(checkpoint: Checkpoint) -> Transformer:
     """The checkpoint as a spec, every weight of which is known to be there."""
     config = Config(checkpoint.config)
     family = config.choice("model_type", FAMILIES)
-    if "quantization_config" in checkpoint.config:
+    if "quantization_config" in config:
         raise CheckpointError("quantization_config is set: export the unquantized checkpoint")
     spec = family(config, checkpoint)
-    if spec.decoder and (checkpoint.folder / "modules.json").exists():
+    config.expect("is_causal", any(stack.is_causal or spec.decoder for stack in spec.stacks))
+    if spec.generator and has_modules(checkpoint):
         raise CheckpointError(
-            f"{config.family} models only generate, and this one is for embeddings"
+            f"modules.json makes this an embedding model, and {config.family} models do not embed. "
+            "The encoder-only families do, and t5, mt5, llama, mistral, qwen2 and qwen3."
         )
-    if spec.decoder and config.architecture and not config.architecture.endswith(_GENERATING):
+    if spec.generator and config.architecture and not config.architecture.endswith(_GENERATING):
         raise CheckpointError(
-            f"{config.family} models only generate: {config.architecture} is not supported"
+            f"config.json: the architecture {config.architecture} is not supported. A "
+            f"{config.family} model must generate, as one whose architecture ends in "
+            f"{' or '.join(_GENERATING)} does. Besides, bart classifies, and t5 and the llama "
+            "families embed with sentence-transformers' modules."
         )
     checkpoint.require(weights_of(spec))
     return spec

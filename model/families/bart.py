@@ -1,10 +1,14 @@
 """BART, and its near copies: mBART norms first, and Marian has sinusoidal positions."""
 
+from dataclasses import replace
+
 from octavo.model.checkpoint import Checkpoint
 from octavo.model.families.config import ACTIVATIONS, Config
+from octavo.model.families.heads import classifier, output_head
 from octavo.model.spec import (
     Attention,
     FeedForward,
+    HeadLayer,
     Heads,
     Layer,
     Learned,
@@ -20,6 +24,26 @@ _UNUSED_POSITIONS = 2  # fairseq's tables start with rows for padding
 
 
 def describe(config: Config, checkpoint: Checkpoint) -> Transformer:
+    encoder, decoder = read_stacks(config, checkpoint, norm_first=config.family == "mbart")
+    vocabulary, width = decoder.embedding.shape
+    if config.architecture == "BartForSequenceClassification":
+        # It pools the decoder's row for the end token, which the tokenizer puts last.
+        first = HeadLayer(Linear.named("classification_head.dense", width, width), "tanh")
+        head = classifier(config, checkpoint, "last", first, "classification_head.out_proj")
+        start = config.size("decoder_start_token_id", 2, least=0)
+        return Transformer(replace(head, start_token=start), encoder, decoder)
+    if config.family == "marian":
+        encoder, decoder = (
+            replace(each, positions=Sinusoidal(), embedding_norm=None)
+            for each in (encoder, decoder)
+        )
+    output = output_head(decoder.embedding, config, checkpoint, tied=True)
+    bias = Weight("final_logits_bias", (vocabulary,), stored_shape=(1, vocabulary))
+    output = replace(output, bias=bias if bias.name in checkpoint else None)
+    return Transformer(output, encoder, decoder)
+
+
+def read_stacks(config: Config, checkpoint: Checkpoint, norm_first: bool) -> tuple[Stack, Stack]:
     config.expect("share_encoder_decoder_embeddings", True)
     root, width, vocabulary = (
         checkpoint.prefix("model."),
@@ -27,14 +51,9 @@ def describe(config: Config, checkpoint: Checkpoint) -> Transformer:
         config.size("vocab_size"),
     )
     length = config.size("max_position_embeddings")
-    is_marian, norm_first = config.family == "marian", config.family == "mbart"
     tied = config.flag("tie_word_embeddings", True)
-    shared = checkpoint.first(
-        *(
-            f"{root}{name}.weight"
-            for name in ("shared", "decoder.embed_tokens", "encoder.embed_tokens")
-        )
-    )
+    tables = ("shared", "decoder.embed_tokens", "encoder.embed_tokens")
+    shared = checkpoint.first(*(f"{root}{name}.weight" for name in tables), "lm_head.weight")
 
     def norm(name: str) -> Norm:
         return Norm.layer(name, width, 1e-5)
@@ -59,20 +78,17 @@ def describe(config: Config, checkpoint: Checkpoint) -> Transformer:
     def stack(side: str) -> Stack:
         at = f"{root}{side}"
         table = Weight(f"{at}.embed_positions.weight", (_UNUSED_POSITIONS + length, width))
+        embedding = shared if tied else checkpoint.first(f"{at}.embed_tokens.weight", shared)
         return Stack(
-            Weight(shared if tied else f"{at}.embed_tokens.weight", (vocabulary, width)),
-            Sinusoidal() if is_marian else Learned(table.rows(_UNUSED_POSITIONS, length)),
+            Weight(embedding, (vocabulary, width)),
+            Learned(table.rows(_UNUSED_POSITIONS, length)),
             length,
             Heads.dividing(width, config.size(f"{side}_attention_heads")),
             tuple(layer(side, index) for index in range(config.size(f"{side}_layers"))),
             final_norm=norm(f"{at}.layer_norm") if norm_first else None,
             norm_first=norm_first,
             embedding_scale=width**0.5 if config.flag("scale_embedding", False) else 1.0,
-            embedding_norm=None if is_marian else norm(f"{at}.layernorm_embedding"),
+            embedding_norm=norm(f"{at}.layernorm_embedding"),
         )
 
-    bias = Weight("final_logits_bias", (vocabulary,), stored_shape=(1, vocabulary))
-    head = Weight(shared if tied else "lm_head.weight", (vocabulary, width))
-    return Transformer(
-        Linear(head, bias if bias.name in checkpoint else None), stack("encoder"), stack("decoder")
-    )
+    return stack("encoder"), stack("decoder")

@@ -2,10 +2,11 @@
 
 from octavo.model.checkpoint import Checkpoint
 from octavo.model.families.config import ACTIVATIONS, Config
-from octavo.model.families.encoder_heads import attach_head
+from octavo.model.families.heads import HeadLayout, attach_head, roberta_heads
 from octavo.model.spec import (
     Attention,
     FeedForward,
+    HeadLayer,
     Heads,
     Layer,
     Learned,
@@ -23,9 +24,11 @@ def describe(config: Config, checkpoint: Checkpoint) -> Transformer:
     is_bert = config.family == "bert"
     root = checkpoint.prefix("bert." if is_bert else "roberta.")
     width, hidden = config.size("hidden_size"), config.size("intermediate_size")
+    epsilon = config.number("layer_norm_eps", 1e-12)
+    activation = config.choice("hidden_act", ACTIVATIONS, "gelu")
 
     def norm(name: str) -> Norm:
-        return Norm.layer(f"{name}.LayerNorm", width, config.number("layer_norm_eps", 1e-12))
+        return Norm.layer(f"{name}.LayerNorm", width, epsilon)
 
     def table(name: str, rows: int) -> Weight:
         return Weight(f"{root}embeddings.{name}_embeddings.weight", (rows, width))
@@ -39,7 +42,7 @@ def describe(config: Config, checkpoint: Checkpoint) -> Transformer:
             Attention(norm(f"{at}.attention.output"), query, key, value, output),
             FeedForward(
                 norm(f"{at}.output"),
-                config.choice("hidden_act", ACTIVATIONS, "gelu"),
+                activation,
                 up=Linear.named(f"{at}.intermediate.dense", hidden, width),
                 down=Linear.named(f"{at}.output.dense", width, hidden),
             ),
@@ -58,10 +61,13 @@ def describe(config: Config, checkpoint: Checkpoint) -> Transformer:
         embedding_norm=norm(f"{root}embeddings"),
         token_types=table("token_type", config.size("type_vocab_size", 2)),
     )
-    if is_bert:
-        return attach_head(
-            encoder, config, checkpoint, (f"{root}pooler.dense", "tanh", "classifier")
-        )
-    return attach_head(
-        encoder, config, checkpoint, ("classifier.dense", "tanh", "classifier.out_proj")
+    if not is_bert:
+        return attach_head(encoder, config, checkpoint, roberta_heads(width, epsilon))
+    at = "cls.predictions.transform"
+    layout = HeadLayout(
+        for_texts=HeadLayer(Linear.named(f"{root}pooler.dense", width, width), "tanh"),
+        for_masks=HeadLayer(Linear.named(f"{at}.dense", width, width), activation, norm(at)),
+        vocabulary="cls.predictions.decoder",
+        vocabulary_bias="cls.predictions.bias",
     )
+    return attach_head(encoder, config, checkpoint, layout)

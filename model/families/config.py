@@ -25,9 +25,17 @@ class Config:
     def __init__(self, values: Mapping[str, Any], file: str = "config.json") -> None:
         self._file = file
         self._values = {name: value for name, value in values.items() if value is not None}
+        self._nulls = values.keys() - self._values.keys()
 
     def __contains__(self, name: str) -> bool:
         return name in self._values
+
+    def is_off(self, name: str) -> bool:
+        """Whether it is null, for a setting whose default is to be on."""
+        return name in self._nulls
+
+    def with_defaults(self, **defaults: object) -> "Config":
+        return Config(defaults | dict.fromkeys(self._nulls) | self._values, self._file)
 
     @property
     def family(self) -> str:
@@ -56,11 +64,24 @@ class Config:
             raise CheckpointError(f"{self._file}: {name} must be a list of token ids, not {ids!r}")
         return ids
 
+    def numbers(self, name: str, count: int) -> list[float]:
+        values: list[float] = self._get(name, None, list, "a list of numbers")
+        if len(values) != count or not all(isinstance(each, int | float) for each in values):
+            raise CheckpointError(f"{self._file}: {name} must be a list of {count} numbers")
+        return values
+
+    def slides(self, layer: int, default: bool) -> bool:
+        """Whether that layer's attention has a window, by `layer_types` if there are such."""
+        if not (kinds := self._get("layer_types", [], list, "a list")):
+            return default
+        kind = Config({"layer_types": kinds[layer] if layer < len(kinds) else "missing"})
+        return kind.choice("layer_types", {"full_attention": False, "sliding_attention": True})
+
     def flag(self, name: str, default: bool) -> bool:
         return bool(self._get(name, default, bool, "true or false"))
 
     def section(self, name: str) -> "Config":
-        return Config(self._get(name, {}, dict, "an object"))
+        return Config(self._get(name, {}, dict, "an object"), self._file)
 
     def choice(self, name: str, choices: Mapping[str, T], default: str | None = None) -> T:
         value = self._get(name, default, str, "text")
@@ -77,6 +98,12 @@ class Config:
             raise CheckpointError(
                 f"{self._file}: {name} is {value!r}; only {supported!r} is supported"
             )
+
+    def expect_off(self, *harmless: str) -> None:
+        """Refuses every other setting that is on, since one that is unknown may change answers."""
+        for name, value in self._values.items():
+            if value and name not in harmless:
+                raise CheckpointError(f"{self._file}: {name} is set, and is not supported")
 
     def allow_only(self, names: Collection[str]) -> None:
         if unknown := [name for name in self._values if name not in names]:

@@ -2,10 +2,11 @@
 
 from octavo.model.checkpoint import Checkpoint
 from octavo.model.families.config import ACTIVATIONS, Config
-from octavo.model.families.encoder_heads import attach_head
+from octavo.model.families.heads import HeadLayout, attach_head
 from octavo.model.spec import (
     Attention,
     FeedForward,
+    HeadLayer,
     Heads,
     Layer,
     Learned,
@@ -24,6 +25,7 @@ def describe(config: Config, checkpoint: Checkpoint) -> Transformer:
         config.size("hidden_dim"),
     )
     length = config.size("max_position_embeddings")
+    activation = config.choice("activation", ACTIVATIONS, "gelu")
 
     def norm(name: str) -> Norm:
         return Norm.layer(name, width, 1e-12)
@@ -37,7 +39,7 @@ def describe(config: Config, checkpoint: Checkpoint) -> Transformer:
             Attention(norm(f"{at}.sa_layer_norm"), query, key, value, output),
             FeedForward(
                 norm(f"{at}.output_layer_norm"),
-                config.choice("activation", ACTIVATIONS, "gelu"),
+                activation,
                 up=Linear.named(f"{at}.ffn.lin1", hidden, width),
                 down=Linear.named(f"{at}.ffn.lin2", width, hidden),
             ),
@@ -53,4 +55,11 @@ def describe(config: Config, checkpoint: Checkpoint) -> Transformer:
         norm_first=False,
         embedding_norm=norm(f"{root}embeddings.LayerNorm"),
     )
-    return attach_head(encoder, config, checkpoint, ("pre_classifier", "relu", "classifier"))
+    transform = Linear.named("vocab_transform", width, width)
+    layout = HeadLayout(
+        for_texts=HeadLayer(Linear.named("pre_classifier", width, width), "relu"),
+        for_masks=HeadLayer(transform, activation, norm("vocab_layer_norm")),
+        vocabulary="vocab_projector",
+        vocabulary_bias="vocab_projector.bias",
+    )
+    return attach_head(encoder, config, checkpoint, layout)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from octavo.model.checkpoint import Checkpoint
 from octavo.model.families.config import ACTIVATIONS, Config
+from octavo.model.families.heads import output_head
 from octavo.model.spec import (
     Attention,
     FeedForward,
@@ -39,12 +40,7 @@ def describe(config: Config, checkpoint: Checkpoint) -> Transformer:
         return Norm.layer(name, width, config.number("layer_norm_epsilon", 1e-5))
 
     def layer(at: str) -> Layer:
-        joint = linear(f"{at}.attn.c_attn", 3 * width, width)
-        assert joint.bias
-        query, key, value = (
-            Linear(joint.weight.rows(first, width), joint.bias.rows(first, width))
-            for first in range(0, 3 * width, width)
-        )
+        query, key, value = linear(f"{at}.attn.c_attn", 3 * width, width).split(width, width, width)
         return Layer(
             Attention(
                 norm(f"{at}.ln_1"), query, key, value, linear(f"{at}.attn.c_proj", width, width)
@@ -66,6 +62,4 @@ def describe(config: Config, checkpoint: Checkpoint) -> Transformer:
         tuple(layer(f"{root}h.{index}") for index in range(config.size("n_layer"))),
         norm(f"{root}ln_f"),
     )
-    own_head = "lm_head.weight" in checkpoint or not config.flag("tie_word_embeddings", True)
-    head = Weight("lm_head.weight", embedding.shape) if own_head else embedding
-    return Transformer(Linear(head), decoder=decoder)
+    return Transformer(output_head(embedding, config, checkpoint, tied=True), decoder=decoder)

@@ -1,8 +1,12 @@
 """Llama, and its near copies: Mistral, Qwen2 and Qwen3."""
 
+from dataclasses import replace
+
 from octavo.model.checkpoint import Checkpoint
 from octavo.model.families.config import ACTIVATIONS, Config
-from octavo.model.families.rotary import read_rotary
+from octavo.model.families.heads import output_head
+from octavo.model.families.rotary import context_length, read_rotary, rope_settings
+from octavo.model.families.sentence_modules import as_embedder, has_modules
 from octavo.model.spec import (
     Attention,
     FeedForward,
@@ -23,12 +27,14 @@ def describe(config: Config, checkpoint: Checkpoint) -> Transformer:
     heads = Heads(count, config.size("num_key_value_heads", count), size, scale=size**-0.5)
     output_bias, mlp_bias = config.flag("attention_bias", False), config.flag("mlp_bias", False)
     input_bias = output_bias or config.family == "qwen2"
+    root, rope = checkpoint.prefix("model."), rope_settings(config)
+    rotary = read_rotary(rope, size)
 
     def norm(name: str, width: int = width) -> Norm:
         return Norm("rms", config.number("rms_norm_eps", 1e-6), Weight(f"{name}.weight", (width,)))
 
     def layer(index: int) -> Layer:
-        at = f"model.layers.{index}"
+        at = f"{root}layers.{index}"
         own = f"{at}.self_attn"
         head_norms = norm(f"{own}.q_norm", size), norm(f"{own}.k_norm", size)
         attention = Attention(
@@ -37,8 +43,9 @@ def describe(config: Config, checkpoint: Checkpoint) -> Transformer:
             key=Linear.named(f"{own}.k_proj", heads.kv_count * size, width, input_bias),
             value=Linear.named(f"{own}.v_proj", heads.kv_count * size, width, input_bias),
             output=Linear.named(f"{own}.o_proj", width, count * size, output_bias),
-            window=_window(config, checkpoint, index),
+            window=_window(config, index),
             head_norms=head_norms if config.family == "qwen3" else None,
+            rotary=rotary,
         )
         feed_forward = FeedForward(
             norm(f"{at}.post_attention_layernorm"),
@@ -49,27 +56,25 @@ def describe(config: Config, checkpoint: Checkpoint) -> Transformer:
         )
         return Layer(attention, feed_forward)
 
-    embedding = Weight("model.embed_tokens.weight", (vocabulary, width))
-    decoder = Stack(
-        embedding,
-        read_rotary(config, size),
-        config.size("max_position_embeddings", 2048),
+    stack = Stack(
+        Weight(f"{root}embed_tokens.weight", (vocabulary, width)),
+        None,
+        context_length(rope),
         heads,
         tuple(map(layer, range(config.size("num_hidden_layers")))),
-        norm("model.norm"),
+        norm(f"{root}norm"),
     )
-    own_head = "lm_head.weight" in checkpoint or not config.flag("tie_word_embeddings", False)
-    head = Weight("lm_head.weight", embedding.shape) if own_head else embedding
-    return Transformer(Linear(head), decoder=decoder)
+    if has_modules(checkpoint):
+        # Some embedders bring code that lets each token see those after it.
+        config.expect("auto_map", None)
+        return as_embedder(replace(stack, is_causal=True), checkpoint)
+    return Transformer(output_head(stack.embedding, config, checkpoint, tied=False), decoder=stack)
 
 
-def _window(config: Config, checkpoint: Checkpoint, layer: int) -> int | None:
-    if config.family == "llama" or checkpoint.config.get("sliding_window", 4096) is None:
+def _window(config: Config, layer: int) -> int | None:
+    if config.family == "llama" or config.is_off("sliding_window"):
         return None
     if config.family != "mistral" and not config.flag("use_sliding_window", False):
         return None
-    if kinds := checkpoint.config.get("layer_types"):
-        slides = kinds[layer] == "sliding_attention"
-    else:
-        slides = config.family == "mistral" or layer >= config.number("max_window_layers", 28)
-    return config.size("sliding_window", 4096) if slides else None
+    usually = config.family == "mistral" or layer >= config.number("max_window_layers", 28)
+    return config.size("sliding_window", 4096) if config.slides(layer, usually) else None

@@ -1,7 +1,9 @@
-"""T5, with v1.1, Flan and mT5."""
+"""T5, with v1.1, Flan, mT5 and MADLAD-400."""
 
 from octavo.model.checkpoint import Checkpoint
 from octavo.model.families.config import ACTIVATIONS, Config
+from octavo.model.families.heads import output_head
+from octavo.model.families.sentence_modules import as_embedder, has_modules
 from octavo.model.spec import (
     Activation,
     Attention,
@@ -38,9 +40,8 @@ def describe(config: Config, checkpoint: Checkpoint) -> Transformer:
         "feed_forward_proj", _FEED_FORWARDS, "gated-gelu" if is_mt5 else "relu"
     )
     epsilon = config.number("layer_norm_epsilon", 1e-6)
-    embedding = Weight(
-        checkpoint.first("shared.weight", "encoder.embed_tokens.weight"), (vocabulary, width)
-    )
+    tables = "shared.weight", "encoder.embed_tokens.weight", "decoder.embed_tokens.weight"
+    embedding = Weight(checkpoint.first(*tables), (vocabulary, width))
 
     def linear(name: str, outputs: int, inputs: int) -> Linear:
         return Linear.named(name, outputs, inputs, biased=False)
@@ -77,21 +78,22 @@ def describe(config: Config, checkpoint: Checkpoint) -> Transformer:
         )
         return Stack(
             embedding,
-            RelativeBias(table, config.size("relative_attention_max_distance", 128)),
+            None,
             max_length,
             heads,
             tuple(layer(f"{name}.block.{i}.layer", name == "decoder") for i in range(depth)),
             norm(f"{name}.final_layer_norm", output_scale),
+            relative_bias=RelativeBias(table, config.size("relative_attention_max_distance", 128)),
         )
+
+    depth = config.size("num_layers")
+    encoder = stack("encoder", depth, _SOURCE_LENGTH)
+    if has_modules(checkpoint) or config.architecture.endswith("EncoderModel"):
+        return as_embedder(encoder, checkpoint)
 
     # transformers 4 has one setting for scaling the output and for tying the head. Version 5
     # always says "tied", and keeps a head of its own wherever the checkpoint stores one.
     tied = config.flag("tie_word_embeddings", True)
     scale = width**-0.5 if config.flag("scale_decoder_outputs", tied and not is_mt5) else 1.0
-    own_head = "lm_head.weight" in checkpoint or not tied
-    depth = config.size("num_layers")
-    return Transformer(
-        encoder=stack("encoder", depth, _SOURCE_LENGTH),
-        decoder=stack("decoder", config.size("num_decoder_layers", depth), _TARGET_LENGTH, scale),
-        head=linear("lm_head", vocabulary, width) if own_head else Linear(embedding),
-    )
+    decoder = stack("decoder", config.size("num_decoder_layers", depth), _TARGET_LENGTH, scale)
+    return Transformer(output_head(embedding, config, checkpoint, tied=True), encoder, decoder)

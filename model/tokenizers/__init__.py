@@ -2,53 +2,59 @@
 
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from tokenizers import AddedToken, Tokenizer, normalizers
+from tokenizers import AddedToken, Tokenizer
 
 from octavo.model.checkpoint import IMPORTED, Checkpoint, optional_json
 from octavo.model.errors import CheckpointError
+from octavo.model.manifest import LanguageTags
 from octavo.model.tokenizers.imported import read_tokenizers
-from octavo.model.tokenizers.old_files import convert
+from octavo.model.tokenizers.language_tags import read_language_tags
+from octavo.model.tokenizers.old_files import convert, convert_source
+from octavo.model.tokenizers.settings import apply_settings, read_settings
 
 _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
+_LISTS = ("additional_special_tokens", "extra_special_tokens")
 
 
 class TokenizerFiles:
     def __init__(self, folder: Path, family: str) -> None:
         self._folder = folder
-        self.settings = optional_json(folder / "special_tokens_map.json") | optional_json(
-            folder / "tokenizer_config.json"
-        )
+        self.settings = read_settings(folder, family)
         self.source_tokenizer: Tokenizer | None = None  # where the source has its own
+        self.source_shares_ids = False
+        self.truncation_side: Literal["left", "right"] = "right"
+        self.any_pair: LanguageTags | None = None
         if family == IMPORTED:
             self.tokenizer, self.source_tokenizer = read_tokenizers(Checkpoint(folder))
-        else:
-            self.tokenizer = self._read(family)
-            self._add_tokens()
-
-    def _read(self, family: str) -> Tokenizer:
-        folder = self._folder
+            return
         path = folder / "tokenizer.json"
         try:
-            tokenizer = (
-                Tokenizer.from_file(str(path))
-                if path.is_file()
-                else convert(folder, family, self.settings)
-            )
+            self._read(path, family)
         except CheckpointError:
             raise
         except Exception as error:  # the library raises nothing narrower
             raise CheckpointError(
                 f"{path if path.is_file() else folder} cannot be read: {error}"
             ) from error
+
+    def _read(self, path: Path, family: str) -> None:
+        folder, settings = self._folder, self.settings
+        self.tokenizer = tokenizer = (
+            Tokenizer.from_file(str(path)) if path.is_file() else convert(folder, family, settings)
+        )
+        side = settings.get("truncation_side") or (tokenizer.truncation or {}).get("direction")
+        self.truncation_side = "left" if side == "left" else "right"
         # Whatever the last training run left switched on.
         tokenizer.no_padding()
         tokenizer.no_truncation()
-        if optional_json(folder / "sentence_bert_config.json").get("do_lower_case"):
-            steps = [normalizers.Lowercase(), *filter(None, [tokenizer.normalizer])]
-            tokenizer.normalizer = normalizers.Sequence(steps)
-        return tokenizer
+        apply_settings(tokenizer, folder, family, settings)
+        self._add_tokens()
+        self.any_pair = read_language_tags(tokenizer, settings)
+        if not path.is_file():
+            self.source_tokenizer = convert_source(folder, family, tokenizer)
+            self.source_shares_ids = self.source_tokenizer is not None
 
     @property
     def special_tokens(self) -> dict[str, str]:
@@ -57,6 +63,12 @@ class TokenizerFiles:
             for name, token in self.settings.items()
             if name.endswith("_token") and isinstance(token, str | dict)
         }
+
+    def special_id(self, name: str, *usual: str) -> int | None:
+        """Old checkpoints name no token that has its family's usual spelling."""
+        spellings = filter(None, [self.special_tokens.get(name), *usual])
+        found = map(self.tokenizer.token_to_id, spellings)
+        return next((token for token in found if token is not None), None)
 
     @property
     def language_tags(self) -> list[str]:
@@ -74,7 +86,8 @@ class TokenizerFiles:
         return template
 
     def _add_tokens(self) -> None:
-        """Those that fine-tuning added, which the vocabulary's own files lack."""
+        """Those that fine-tuning added or changed, and that only the settings know of."""
+        tokenizer = self.tokenizer
         listed: dict[int, dict[str, Any]] = {
             number: {"content": content}
             for content, number in optional_json(self._folder / "added_tokens.json").items()
@@ -83,12 +96,19 @@ class TokenizerFiles:
             int(number): token
             for number, token in self.settings.get("added_tokens_decoder", {}).items()
         }
-        present = self.tokenizer.get_added_tokens_decoder()
+        present = tokenizer.get_added_tokens_decoder()
         for number, token in sorted(listed.items()):
-            if number not in present:
-                flags = {name: token[name] for name in _FLAGS if name in token}
-                self.tokenizer.add_tokens([AddedToken(token["content"], **flags)])
-            if self.tokenizer.token_to_id(token["content"]) != number:
+            flags = {name: token[name] for name in _FLAGS if name in token}
+            known = present.get(number)
+            if not known or any(getattr(known, name) != flags[name] for name in flags):
+                tokenizer.add_tokens([AddedToken(token["content"], **flags)])
+            if tokenizer.token_to_id(token["content"]) != number:
                 raise CheckpointError(
                     f"The tokenizer's files disagree on the id of {token['content']!r}"
                 )
+        named = [*self.special_tokens.values()]
+        for tokens in filter(None, map(self.settings.get, _LISTS)):
+            each = tokens.values() if isinstance(tokens, dict) else tokens
+            named += [token["content"] if isinstance(token, dict) else token for token in each]
+        added = {token.content for token in tokenizer.get_added_tokens_decoder().values()}
+        tokenizer.add_special_tokens([token for token in named if token and token not in added])

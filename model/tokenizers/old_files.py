@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from tokenizers import (
     AddedToken,
@@ -16,13 +15,15 @@ from tokenizers import (
 
 from octavo.model.checkpoint import read_json
 from octavo.model.errors import CheckpointError
+from octavo.model.tokenizers.language_tags import M2M_LANGUAGES, MBART_TAGS
 from octavo.model.tokenizers.sentence_pieces import (
     SentencePieces,
     build_tokenizer,
+    decoder_of,
     read_sentence_pieces,
 )
+from octavo.model.tokenizers.settings import Settings
 
-Settings = dict[str, Any]
 _FAIRSEQ_SPECIALS = ["<s>", "<pad>", "</s>", "<unk>"]
 _REMEDY = (
     "Load it with transformers' AutoTokenizer and call save_pretrained(), which writes one, "
@@ -32,11 +33,14 @@ _REMEDY = (
 
 def convert(folder: Path, family: str, settings: Settings) -> Tokenizer:
     readers: list[tuple[str, tuple[str, ...], Callable[[Path, Settings], Tokenizer]]] = [
+        ("vocab.txt", ("mpnet",), _fairseq_word_pieces),
         ("vocab.txt", (family,), _word_pieces),
-        ("merges.txt", ("gpt2",), _byte_pairs),
+        ("merges.txt", ("gpt2",), _gpt2),
         ("merges.txt", ("bart", "roberta"), _fairseq_byte_pairs),
         ("spiece.model", ("t5", "mt5"), _t5),
         ("sentencepiece.bpe.model", ("xlm-roberta",), _xlm_roberta),
+        ("sentencepiece.bpe.model", ("mbart",), _mbart),
+        ("sentencepiece.bpe.model", ("m2m_100",), _m2m_100),
         ("source.spm", ("marian",), _marian),
     ]
     for name, families, read in readers:
@@ -45,24 +49,53 @@ def convert(folder: Path, family: str, settings: Settings) -> Tokenizer:
     raise CheckpointError(f"{folder} has no tokenizer.json. {_REMEDY}")
 
 
-def _word_pieces(path: Path, settings: Settings) -> Tokenizer:
-    tokenizer = Tokenizer(models.WordPiece.from_file(str(path), unk_token="[UNK]"))
-    tokenizer.normalizer = normalizers.BertNormalizer(
-        handle_chinese_chars=settings.get("tokenize_chinese_chars", True),
-        strip_accents=settings.get("strip_accents"),
-        lowercase=settings.get("do_lower_case", True),
+def convert_source(folder: Path, family: str, whole: Tokenizer) -> Tokenizer | None:
+    """For a model whose SentencePiece model only splits a source, and whose vocab.json numbers it.
+
+    Either has pieces that the other lacks. One that only SentencePiece has gets an id past the end.
+    """
+    name = {"marian": "source.spm", "m2m_100": "sentencepiece.bpe.model"}.get(family)
+    if not (name and (folder / name).is_file() and (folder / "vocab.json").is_file()):
+        return None
+    model, added = (
+        read_sentence_pieces((folder / name).read_bytes()),
+        whole.get_added_tokens_decoder(),
     )
-    tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
-    tokenizer.decoder = decoders.WordPiece()
+    scores, pieces = dict(model.pieces), []
+    for number in range(whole.get_vocab_size()):
+        piece = str(whole.id_to_token(number))
+        # No word has a space in it, so such a piece holds its place and is never chosen.
+        spelling = piece if piece in scores or number in added else f" {piece}"
+        pieces.append((spelling, scores.pop(piece, 0.0)))
+    tokenizer = _from_pieces(model, [*pieces, *scores.items()])
+    tokenizer.add_tokens([*added.values()])
+    tokenizer.post_processor = whole.post_processor
+    return tokenizer
+
+
+def _word_pieces(path: Path, settings: Settings) -> Tokenizer:
+    tokenizer = _bert_like(path)
     tokenizer.add_special_tokens(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"])
     return _surround(tokenizer, "[CLS] $A [SEP]", "[CLS] $A [SEP] $B:1 [SEP]:1")
 
 
+def _fairseq_word_pieces(path: Path, settings: Settings) -> Tokenizer:
+    tokenizer = _bert_like(path)
+    tokenizer.add_special_tokens([*_FAIRSEQ_SPECIALS[:3], "[UNK]"])
+    return _as_fairseq(tokenizer)
+
+
+def _bert_like(path: Path) -> Tokenizer:
+    tokenizer = Tokenizer(models.WordPiece.from_file(str(path), unk_token="[UNK]"))
+    tokenizer.normalizer = normalizers.BertNormalizer()
+    tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    tokenizer.decoder = decoders.WordPiece()
+    return tokenizer
+
+
 def _byte_pairs(path: Path, settings: Settings) -> Tokenizer:
     tokenizer = Tokenizer(models.BPE.from_file(str(path.with_name("vocab.json")), str(path)))
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(
-        add_prefix_space=settings.get("add_prefix_space", False)
-    )
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
     specials = ["<|endoftext|>", *_FAIRSEQ_SPECIALS]
     tokenizer.add_special_tokens(
@@ -71,59 +104,80 @@ def _byte_pairs(path: Path, settings: Settings) -> Tokenizer:
     return tokenizer
 
 
+def _gpt2(path: Path, settings: Settings) -> Tokenizer:
+    before, after = (
+        "<|endoftext|>" * bool(settings.get(f"add_{end}_token")) for end in ("bos", "eos")
+    )
+    single = f"{before} $A {after}".strip()
+    return _surround(_byte_pairs(path, settings), single, f"{single} $B:1")
+
+
 def _fairseq_byte_pairs(path: Path, settings: Settings) -> Tokenizer:
     return _as_fairseq(_byte_pairs(path, settings))
 
 
 def _t5(path: Path, settings: Settings) -> Tokenizer:
-    model = _sentence_pieces(path)
+    model = read_sentence_pieces(path.read_bytes())
     extras = [f"<extra_id_{number}>" for number in reversed(range(settings.get("extra_ids", 100)))]
-    tokenizer = _unigram(model, model.pieces + [(token, 0.0) for token in extras])
+    # transformers reads what mT5's pieces lack as unknown, though the model may write bytes.
+    tokenizer = _from_pieces(model._replace(byte_fallback=False), model.pieces + _unscored(extras))
+    tokenizer.decoder = decoder_of(model)
     tokenizer.add_special_tokens(["<pad>", "</s>", "<unk>", *extras])
     return _surround(tokenizer, "$A </s>", "$A </s> $B </s>")
 
 
 def _xlm_roberta(path: Path, settings: Settings) -> Tokenizer:
-    model = _sentence_pieces(path)
-    # fairseq puts its four special tokens in the place of SentencePiece's three.
-    pieces = model.pieces[3:]
-    tokenizer = _unigram(
-        model, [*((token, 0.0) for token in _FAIRSEQ_SPECIALS), *pieces, ("<mask>", 0.0)]
+    return _as_fairseq(_fairseq_pieces(path, []))
+
+
+def _mbart(path: Path, settings: Settings) -> Tokenizer:
+    tags = MBART_TAGS.split()
+    return _fairseq_pieces(
+        path, tags if settings["tokenizer_class"] == "MBart50Tokenizer" else tags[:25]
     )
-    tokenizer.add_special_tokens(_FAIRSEQ_SPECIALS)
-    return _as_fairseq(tokenizer)
+
+
+def _fairseq_pieces(path: Path, tags: list[str]) -> Tokenizer:
+    """fairseq puts its four special tokens in the place of SentencePiece's three."""
+    model = read_sentence_pieces(path.read_bytes())
+    pieces = _unscored(_FAIRSEQ_SPECIALS) + model.pieces[3:] + _unscored([*tags, "<mask>"])
+    tokenizer = _from_pieces(model, pieces)
+    tokenizer.add_special_tokens([*_FAIRSEQ_SPECIALS, *tags, AddedToken("<mask>", lstrip=True)])
+    return tokenizer
+
+
+def _m2m_100(path: Path, settings: Settings) -> Tokenizer:
+    if settings["tokenizer_class"] != "M2M100Tokenizer":
+        raise CheckpointError(f"{path.parent} has no tokenizer.json. {_REMEDY}")
+    tokenizer = _numbered_pieces(path)
+    languages = M2M_LANGUAGES[settings.get("language_codes", "m2m100")].split()
+    tokenizer.add_special_tokens([*_FAIRSEQ_SPECIALS, *(f"__{each}__" for each in languages)])
+    return tokenizer
 
 
 def _marian(path: Path, settings: Settings) -> Tokenizer:
-    """One vocabulary numbers both languages' pieces. Only the source's may be chosen to encode."""
     if settings.get("separate_vocabs"):
         raise CheckpointError("tokenizer_config.json: separate_vocabs is not supported")
-    model, ids = _sentence_pieces(path), read_json(path.with_name("vocab.json"))
-    scores = dict(model.pieces)
-    tokens = {number: token for token, number in ids.items()}
-    ordered = [tokens[number] for number in range(len(tokens))]
-    tokenizer = _unigram(
-        model, [(token, scores.get(token, -1e4 * len(token))) for token in ordered]
-    )
+    tokenizer = _numbered_pieces(path)
     tokenizer.add_special_tokens(["</s>", "<unk>", "<pad>"])
-    tokenizer.add_tokens(
-        [
-            AddedToken(token, normalized=False)
-            for token in ids
-            if token.startswith(">>") and token.endswith("<<")
-        ]
-    )
+    tags = (each for each in tokenizer.get_vocab() if each.startswith(">>") and each.endswith("<<"))
+    tokenizer.add_tokens([AddedToken(tag, normalized=False) for tag in sorted(tags)])
     return _surround(tokenizer, "$A </s>", "$A $B </s>")
 
 
-def _sentence_pieces(path: Path) -> SentencePieces:
-    model = read_sentence_pieces(path.read_bytes())
-    if not model.is_plain_unigram:
-        raise CheckpointError(f"{path} is of a kind that needs a tokenizer.json. {_REMEDY}")
-    return model
+def _numbered_pieces(path: Path) -> Tokenizer:
+    """vocab.json numbers both languages' pieces. The source's are chosen where they will do."""
+    model, ids = read_sentence_pieces(path.read_bytes()), read_json(path.with_name("vocab.json"))
+    scores, tokens = dict(model.pieces), {number: token for token, number in ids.items()}
+    ordered = [tokens[number] for number in range(len(tokens))]
+    return _from_pieces(model, [(each, scores.get(each, -1e4 * len(each))) for each in ordered])
 
 
-def _unigram(model: SentencePieces, pieces: list[tuple[str, float]]) -> Tokenizer:
+def _unscored(tokens: list[str]) -> list[tuple[str, float]]:
+    return [(token, 0.0) for token in tokens]
+
+
+def _from_pieces(model: SentencePieces, pieces: list[tuple[str, float]]) -> Tokenizer:
     unknown = [piece for piece, _ in pieces].index("<unk>")
     return build_tokenizer(model._replace(pieces=pieces, unknown=unknown))
 

@@ -24,10 +24,6 @@ class SentencePieces(NamedTuple):
     model_type: int
     byte_fallback: bool
 
-    @property
-    def is_plain_unigram(self) -> bool:
-        return self.model_type == _UNIGRAM and not self.byte_fallback
-
 
 def read_sentence_pieces(content: bytes) -> SentencePieces:
     processor = SentencePieceProcessor(model_proto=content)
@@ -66,21 +62,23 @@ def build_tokenizer(model: SentencePieces) -> Tokenizer:
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
         [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()]
     )
-    steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
-    tokenizer.decoder = (
-        decoders.Sequence([*steps, decoders.Strip(" ", left=1)])
-        if model.byte_fallback
-        else decoders.Metaspace()
-    )
+    tokenizer.decoder = decoder_of(model)
     return tokenizer
 
 
+def decoder_of(model: SentencePieces) -> decoders.Decoder:
+    if not model.byte_fallback:
+        return decoders.Metaspace()
+    steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
+    return decoders.Sequence([*steps, decoders.Strip(" ", left=1)])
+
+
 def _byte_pairs(model: SentencePieces) -> models.BPE:
-    """The file lists no merges: any two pieces that spell a third merge, in the thirds' order."""
+    """The file lists no merges: any two pieces that spell a third merge, by the third's score."""
     ids = {piece: number for number, (piece, _) in enumerate(model.pieces)}
     merges = [
         (piece[:cut], piece[cut:])
-        for piece in ids
+        for piece, _ in sorted(model.pieces, key=lambda each: -each[1])
         for cut in range(1, len(piece))
         if piece[:cut] in ids and piece[cut:] in ids
     ]

@@ -342,16 +342,20 @@ class AttentionMap(_message.Message):
     def __init__(self, kind: _Optional[str] = ..., layer: _Optional[int] = ..., head: _Optional[int] = ..., rows: _Optional[int] = ..., columns: _Optional[int] = ..., weights: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class EmbedRequest(_message.Message):
-    __slots__ = ("model", "texts", "truncate", "priority")
+    __slots__ = ("model", "texts", "truncate", "priority", "prompt_name", "dimensions")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     TEXTS_FIELD_NUMBER: _ClassVar[int]
     TRUNCATE_FIELD_NUMBER: _ClassVar[int]
     PRIORITY_FIELD_NUMBER: _ClassVar[int]
+    PROMPT_NAME_FIELD_NUMBER: _ClassVar[int]
+    DIMENSIONS_FIELD_NUMBER: _ClassVar[int]
     model: str
     texts: _containers.RepeatedScalarFieldContainer[str]
     truncate: bool
     priority: str
-    def __init__(self, model: _Optional[str] = ..., texts: _Optional[_Iterable[str]] = ..., truncate: _Optional[bool] = ..., priority: _Optional[str] = ...) -> None: ...
+    prompt_name: str
+    dimensions: int
+    def __init__(self, model: _Optional[str] = ..., texts: _Optional[_Iterable[str]] = ..., truncate: _Optional[bool] = ..., priority: _Optional[str] = ..., prompt_name: _Optional[str] = ..., dimensions: _Optional[int] = ...) -> None: ...
 
 class EmbedResponse(_message.Message):
     __slots__ = ("model", "digest", "embeddings", "input_tokens", "warnings")
@@ -374,16 +378,22 @@ class Embedding(_message.Message):
     def __init__(self, values: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class ClassifyRequest(_message.Message):
-    __slots__ = ("model", "inputs", "truncate", "priority")
+    __slots__ = ("model", "inputs", "truncate", "priority", "labels", "hypothesis_template", "multi_label")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     TRUNCATE_FIELD_NUMBER: _ClassVar[int]
     PRIORITY_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    HYPOTHESIS_TEMPLATE_FIELD_NUMBER: _ClassVar[int]
+    MULTI_LABEL_FIELD_NUMBER: _ClassVar[int]
     model: str
     inputs: _containers.RepeatedCompositeFieldContainer[ClassifyInput]
     truncate: bool
     priority: str
-    def __init__(self, model: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[ClassifyInput, _Mapping]]] = ..., truncate: _Optional[bool] = ..., priority: _Optional[str] = ...) -> None: ...
+    labels: _containers.RepeatedScalarFieldContainer[str]
+    hypothesis_template: str
+    multi_label: bool
+    def __init__(self, model: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[ClassifyInput, _Mapping]]] = ..., truncate: _Optional[bool] = ..., priority: _Optional[str] = ..., labels: _Optional[_Iterable[str]] = ..., hypothesis_template: _Optional[str] = ..., multi_label: _Optional[bool] = ...) -> None: ...
 
 class ClassifyInput(_message.Message):
     __slots__ = ("text", "text_pair")
@@ -493,6 +503,42 @@ class AnswerResponse(_message.Message):
     warnings: _containers.RepeatedCompositeFieldContainer[Warning]
     def __init__(self, model: _Optional[str] = ..., digest: _Optional[str] = ..., answer: _Optional[_Union[Span, _Mapping]] = ..., input_tokens: _Optional[int] = ..., warnings: _Optional[_Iterable[_Union[Warning, _Mapping]]] = ...) -> None: ...
 
+class FillMaskRequest(_message.Message):
+    __slots__ = ("model", "text", "top_k", "priority")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    TOP_K_FIELD_NUMBER: _ClassVar[int]
+    PRIORITY_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    text: str
+    top_k: int
+    priority: str
+    def __init__(self, model: _Optional[str] = ..., text: _Optional[str] = ..., top_k: _Optional[int] = ..., priority: _Optional[str] = ...) -> None: ...
+
+class FillMaskResponse(_message.Message):
+    __slots__ = ("model", "digest", "fills", "input_tokens", "warnings")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    FILLS_FIELD_NUMBER: _ClassVar[int]
+    INPUT_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    digest: str
+    fills: _containers.RepeatedCompositeFieldContainer[Fill]
+    input_tokens: int
+    warnings: _containers.RepeatedCompositeFieldContainer[Warning]
+    def __init__(self, model: _Optional[str] = ..., digest: _Optional[str] = ..., fills: _Optional[_Iterable[_Union[Fill, _Mapping]]] = ..., input_tokens: _Optional[int] = ..., warnings: _Optional[_Iterable[_Union[Warning, _Mapping]]] = ...) -> None: ...
+
+class Fill(_message.Message):
+    __slots__ = ("text", "token_id", "score")
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    TOKEN_ID_FIELD_NUMBER: _ClassVar[int]
+    SCORE_FIELD_NUMBER: _ClassVar[int]
+    text: str
+    token_id: int
+    score: float
+    def __init__(self, text: _Optional[str] = ..., token_id: _Optional[int] = ..., score: _Optional[float] = ...) -> None: ...
+
 class TokenizeRequest(_message.Message):
     __slots__ = ("model", "prompts", "priority")
     MODEL_FIELD_NUMBER: _ClassVar[int]
@@ -526,7 +572,7 @@ class ListModelsResponse(_message.Message):
     def __init__(self, models: _Optional[_Iterable[_Union[Model, _Mapping]]] = ...) -> None: ...
 
 class Model(_message.Message):
-    __slots__ = ("name", "digest", "family", "kind", "device", "precision", "tasks", "max_input_tokens", "context_length", "vocabulary_size", "defaults", "labels", "embedding_size", "languages")
+    __slots__ = ("name", "digest", "family", "kind", "device", "precision", "tasks", "max_input_tokens", "context_length", "vocabulary_size", "defaults", "labels", "embedding_size", "languages", "any_pair_of", "prompt_names")
     NAME_FIELD_NUMBER: _ClassVar[int]
     DIGEST_FIELD_NUMBER: _ClassVar[int]
     FAMILY_FIELD_NUMBER: _ClassVar[int]
@@ -541,6 +587,8 @@ class Model(_message.Message):
     LABELS_FIELD_NUMBER: _ClassVar[int]
     EMBEDDING_SIZE_FIELD_NUMBER: _ClassVar[int]
     LANGUAGES_FIELD_NUMBER: _ClassVar[int]
+    ANY_PAIR_OF_FIELD_NUMBER: _ClassVar[int]
+    PROMPT_NAMES_FIELD_NUMBER: _ClassVar[int]
     name: str
     digest: str
     family: str
@@ -555,7 +603,9 @@ class Model(_message.Message):
     labels: _containers.RepeatedScalarFieldContainer[str]
     embedding_size: int
     languages: _containers.RepeatedCompositeFieldContainer[Direction]
-    def __init__(self, name: _Optional[str] = ..., digest: _Optional[str] = ..., family: _Optional[str] = ..., kind: _Optional[str] = ..., device: _Optional[str] = ..., precision: _Optional[str] = ..., tasks: _Optional[_Iterable[str]] = ..., max_input_tokens: _Optional[int] = ..., context_length: _Optional[int] = ..., vocabulary_size: _Optional[int] = ..., defaults: _Optional[_Union[GenerationOptions, _Mapping]] = ..., labels: _Optional[_Iterable[str]] = ..., embedding_size: _Optional[int] = ..., languages: _Optional[_Iterable[_Union[Direction, _Mapping]]] = ...) -> None: ...
+    any_pair_of: _containers.RepeatedScalarFieldContainer[str]
+    prompt_names: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, name: _Optional[str] = ..., digest: _Optional[str] = ..., family: _Optional[str] = ..., kind: _Optional[str] = ..., device: _Optional[str] = ..., precision: _Optional[str] = ..., tasks: _Optional[_Iterable[str]] = ..., max_input_tokens: _Optional[int] = ..., context_length: _Optional[int] = ..., vocabulary_size: _Optional[int] = ..., defaults: _Optional[_Union[GenerationOptions, _Mapping]] = ..., labels: _Optional[_Iterable[str]] = ..., embedding_size: _Optional[int] = ..., languages: _Optional[_Iterable[_Union[Direction, _Mapping]]] = ..., any_pair_of: _Optional[_Iterable[str]] = ..., prompt_names: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Direction(_message.Message):
     __slots__ = ("source", "target")

@@ -81,6 +81,11 @@ class InferenceServiceStub:
                 request_serializer=octavo_dot_proto_dot_v1_dot_inference__pb2.AnswerRequest.SerializeToString,
                 response_deserializer=octavo_dot_proto_dot_v1_dot_inference__pb2.AnswerResponse.FromString,
                 _registered_method=True)
+        self.FillMask = channel.unary_unary(
+                '/octavo.v1.InferenceService/FillMask',
+                request_serializer=octavo_dot_proto_dot_v1_dot_inference__pb2.FillMaskRequest.SerializeToString,
+                response_deserializer=octavo_dot_proto_dot_v1_dot_inference__pb2.FillMaskResponse.FromString,
+                _registered_method=True)
         self.Tokenize = channel.unary_unary(
                 '/octavo.v1.InferenceService/Tokenize',
                 request_serializer=octavo_dot_proto_dot_v1_dot_inference__pb2.TokenizeRequest.SerializeToString,
@@ -138,7 +143,8 @@ class InferenceServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Classify(self, request, context):
-        """Scores every label for a text, or for a pair: sentiment, entailment, reranking.
+        """Scores every label for a text, or for a pair: sentiment, entailment, reranking. An entailment
+        model also scores labels that the call gives.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -153,6 +159,13 @@ class InferenceServiceServicer:
 
     def Answer(self, request, context):
         """Finds the answer to a question in a context, which may be longer than the model's window.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def FillMask(self, request, context):
+        """Gives the likeliest tokens for the one that is masked in a text.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -213,6 +226,11 @@ def add_InferenceServiceServicer_to_server(servicer, server):
                     servicer.Answer,
                     request_deserializer=octavo_dot_proto_dot_v1_dot_inference__pb2.AnswerRequest.FromString,
                     response_serializer=octavo_dot_proto_dot_v1_dot_inference__pb2.AnswerResponse.SerializeToString,
+            ),
+            'FillMask': grpc.unary_unary_rpc_method_handler(
+                    servicer.FillMask,
+                    request_deserializer=octavo_dot_proto_dot_v1_dot_inference__pb2.FillMaskRequest.FromString,
+                    response_serializer=octavo_dot_proto_dot_v1_dot_inference__pb2.FillMaskResponse.SerializeToString,
             ),
             'Tokenize': grpc.unary_unary_rpc_method_handler(
                     servicer.Tokenize,
@@ -448,6 +466,33 @@ class InferenceService:
             '/octavo.v1.InferenceService/Answer',
             octavo_dot_proto_dot_v1_dot_inference__pb2.AnswerRequest.SerializeToString,
             octavo_dot_proto_dot_v1_dot_inference__pb2.AnswerResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FillMask(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/octavo.v1.InferenceService/FillMask',
+            octavo_dot_proto_dot_v1_dot_inference__pb2.FillMaskRequest.SerializeToString,
+            octavo_dot_proto_dot_v1_dot_inference__pb2.FillMaskResponse.FromString,
             options,
             channel_credentials,
             insecure,

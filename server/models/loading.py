@@ -49,7 +49,7 @@ def load_engines(
 
     engines: dict[str, BaseEngine[Any]] = {}
     for name, bundle in bundles.items():
-        manifest, backend, cache = bundle.manifest, backends[name], ""
+        manifest, backend, detail = bundle.manifest, backends[name], ""
         engine: BaseEngine[Any]
         if manifest.cache:
             backend.reserve(_count_pages(name, manifest, shares[name].size))
@@ -59,13 +59,15 @@ def load_engines(
                 speculative_decoding=settings.speculative_decoding,
                 page_budget=max(1, shares[name].budget // manifest.layout.page_bytes),
             )
-            cache = f", cache of {engine.pool.budget * backend.limits.page_size} tokens"
+            detail = f", cache of {engine.pool.budget * backend.limits.page_size} tokens"
             if manifest.device == "cpu":  # a GPU's cache takes all of its memory at once
                 engine.pool.idle_limit = _idle_pages(manifest.layout)
         else:
             engine = EncodingEngine(backend)
+            if manifest.task and manifest.task.name == "embed" and manifest.task.pooling:
+                detail = f", with {manifest.task.pooling} pooling"
         backend.probe()
-        logger.info("Loaded %s: %s on %s%s", name, manifest.precision, manifest.device, cache)
+        logger.info("Loaded %s: %s on %s%s", name, manifest.precision, manifest.device, detail)
         engines[name] = engine
     return engines
 

@@ -35,6 +35,7 @@ class ServedModel:
         others = {
             "chat": manifest.chat_template and not manifest.task,
             "translate": manifest.languages,
+            "fill_mask": manifest.mask_token is not None,
             "attention": manifest.attention,
         }
         main = manifest.task.name if manifest.task else "generate"

@@ -29,8 +29,11 @@ class EncoderTask(Task[Result]):
         return len(self.inputs)
 
     def prepare(self, caller: Caller) -> Demand:
-        self._jobs = [EncodingJob(each.ids, each.types, caller) for each in self.tokenize()]
+        self._jobs = [self.job_for(each, caller) for each in self.tokenize()]
         return Demand(self._jobs)
+
+    def job_for(self, given: ModelInput, caller: Caller) -> EncodingJob:
+        return EncodingJob(given.ids, given.types, caller)
 
     async def run(self, lease: Lease) -> None:
         with lease.submit(self._jobs) as mailbox:
@@ -52,12 +55,15 @@ class TextsTask(EncoderTask[Result]):
     ) -> None:
         super().__init__(model, inputs)
         self._truncate = truncate
+        self._prefix = model.manifest.prefix
 
     def tokenize(self) -> list[ModelInput]:
         encode, encoded = self.model.tokenizer.encode_texts, []
         for number, each in enumerate(self.inputs):
             texts = [each] if isinstance(each, str) else each
-            encoded.append(encode(self.field_of(number), texts, self._truncate))
+            encoded.append(
+                encode(self.field_of(number), texts, self._truncate, prefix=self._prefix)
+            )
             self.warnings += self.model.vocabulary.warn_of_losses(texts, number)
         return encoded
 

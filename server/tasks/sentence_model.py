@@ -119,7 +119,7 @@ class SentenceModel:
             "text", [text], False, self._room, self._prefix
         )
         if (tag := self._direction.source_token) is not None:
-            encoded.ids[0] = tag
+            encoded.ids[-1 if self._direction.ends_source else 0] = tag
         return encoded
 
     def _draft(self, piece: Piece) -> Draft:

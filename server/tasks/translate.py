@@ -1,13 +1,14 @@
 """A document's translation, from the call's fields to its reply."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
+from textwrap import shorten
 from typing import NamedTuple
 
 from octavo.engine.jobs import Caller, FinishReason
 from octavo.model.errors import InputTooLongError, quoted
-from octavo.model.language_codes import matching_directions
-from octavo.model.manifest import Direction
+from octavo.model.language_codes import directions_between, matching_directions
+from octavo.model.manifest import Direction, Manifest
 from octavo.proto.v1.options import Options
 from octavo.server import limits
 from octavo.server.documents.blocks import Document
@@ -74,7 +75,7 @@ class Translate(Task[Translated]):
     def prepare(self, caller: Caller) -> Demand:
         model, asked = self.model, self._asked
         self._check_fields()
-        self._direction = _find_direction(model.manifest.languages, asked.source, asked.target)
+        self._direction = _find_direction(model.manifest, asked.source, asked.target)
         self._translator = SentenceModel(model, self._direction, self._options, asked.align)
         languages = self._direction.source or asked.source, self._direction.target
         most = limits.MAX_ALIGNED_SENTENCES if asked.align else limits.MAX_SENTENCES
@@ -146,18 +147,22 @@ class Translate(Task[Translated]):
             self._alignments[number] = [*align_words(attention, first, start)]
 
 
-def _find_direction(directions: Sequence[Direction], source: str, target: str) -> Direction:
-    found = matching_directions(directions, source, target)
+def _find_direction(manifest: Manifest, source: str, target: str) -> Direction:
+    directions, tags = manifest.languages, manifest.any_pair
+    find = partial(directions_between, tags) if tags else partial(matching_directions, directions)
+    found = find(source, target)
     usual = [each for each in found if each.is_default]
     if len(found) == 1 or len(usual) == 1:
         return (usual or found)[0]
     known = ", ".join(f"{each.source or 'any'} to {each.target}" for each in directions)
-    if len(directions) > 100:
-        known = "among " + ", ".join(dict.fromkeys(each.target for each in directions))[:1000]
+    if tags or len(directions) > 100:
+        codes = tags.tokens if tags else dict.fromkeys(each.target for each in directions)
+        known = "among " + shorten(", ".join(codes), 1000, placeholder=" and more")
     if found:
         field = "source" if len({each.target for each in found}) == 1 else "target"
+        fitting = [*dict.fromkeys(getattr(each, field) for each in found)]
+        if source if field == "source" else target:
+            raise invalid(field, f"could be any of {', '.join(fitting)}. Name one.")
         raise invalid(field, f"must be named. The model translates {known}.")
-    field, asked = (
-        ("source", source) if matching_directions(directions, "", target) else ("target", target)
-    )
+    field, asked = ("source", source) if find("", target) else ("target", target)
     raise invalid(field, f"the model lacks {quoted(asked)}. It translates {known}.")

@@ -27,6 +27,7 @@ class Vocabulary:
     def __init__(self, tokenizer: BundleTokenizer) -> None:
         self._input, self._output = tokenizer.input, tokenizer.output
         self._unknown_input, self._unknown_output = map(_unknown, (self._input, self._output))
+        self._input_size = tokenizer.input_size
         self._reads_all = self._unknown_input is None and not self._input.normalizer
         self._loses = lru_cache(2**14)(self._try)
 
@@ -87,7 +88,10 @@ class Vocabulary:
         if character.isspace() or unicodedata.category(character) == "Cf":
             return False
         tokens = tokenize(self._input, cluster)
-        if tokens and self._unknown_input in tokens.ids:
+        ids = tokens.ids if tokens else []
+        # A sign often stands alone. A letter is rather a part of a word, with no space before it.
+        pieces = [self._input.token_to_id(character) or 0] if character.isalnum() else ids
+        if self._unknown_input in ids or max(pieces, default=0) >= self._input_size:
             return True
         normalizer = self._input.normalizer
         read = normalizer.normalize_str(cluster) if normalizer else cluster

@@ -8,7 +8,9 @@ from octavo.proto.v1.options import Options
 from octavo.server.errors import invalid
 from octavo.server.models.served_model import ServedModel
 from octavo.server.tasks.attention import MapChoice, Maps
+from octavo.server.tasks.classify import ZeroShot
 from octavo.server.tasks.encoder_task import Span
+from octavo.server.tasks.fill_mask import Fill
 from octavo.server.tasks.generate import Piece
 from octavo.server.tasks.options import INHERITED, default_max_tokens, input_room
 from octavo.server.tasks.translate import Asked, Translated
@@ -37,20 +39,35 @@ def read_translation(request: pb.TranslateRequest) -> tuple[str, Asked, Options]
 
 
 def read_attention(request: pb.AttentionRequest) -> tuple[Prompt, str | None, MapChoice]:
-    target = request.target if request.HasField("target") else None
     choice = MapChoice(request.kinds, request.layers, request.heads)
-    return _read_prompt("prompt", request.prompt), target, choice
+    return _read_prompt("prompt", request.prompt), _given(request, "target"), choice
 
 
-def read_texts(request: pb.EmbedRequest | pb.TagRequest) -> tuple[Sequence[str], bool]:
+def read_texts(request: pb.TagRequest) -> tuple[Sequence[str], bool]:
     return request.texts, request.truncate
 
 
-def read_pairs(request: pb.ClassifyRequest) -> tuple[Sequence[str | tuple[str, str]], bool]:
+def read_embedding(request: pb.EmbedRequest) -> tuple[Sequence[str], bool, str | None, int | None]:
+    options = _given(request, "prompt_name"), _given(request, "dimensions")
+    return request.texts, request.truncate, *options
+
+
+def read_classification(
+    request: pb.ClassifyRequest,
+) -> tuple[Sequence[str | tuple[str, str]], bool, ZeroShot]:
     def read(_: int, one: pb.ClassifyInput) -> str | tuple[str, str]:
         return (one.text, one.text_pair) if one.HasField("text_pair") else one.text
 
-    return Converted(request.inputs, read), request.truncate
+    asked = ZeroShot(request.labels, _given(request, "hypothesis_template"), request.multi_label)
+    return Converted(request.inputs, read), request.truncate, asked
+
+
+def read_masked(request: pb.FillMaskRequest) -> tuple[str, int | None]:
+    return request.text, _given(request, "top_k")
+
+
+def _given(request: Any, field: str) -> Any:
+    return getattr(request, field) if request.HasField(field) else None
 
 
 def read_prompts(prompts: Sequence[pb.Prompt]) -> Sequence[Prompt]:
@@ -157,6 +174,10 @@ def write_answer(span: Span) -> pb.AnswerResponse:
     return pb.AnswerResponse(answer=pb.Span(**span._asdict()))
 
 
+def write_fills(fills: list[Fill]) -> pb.FillMaskResponse:
+    return pb.FillMaskResponse(fills=[each._asdict() for each in fills])
+
+
 def write_token_ids(encoded: list[list[int]]) -> pb.TokenizeResponse:
     return pb.TokenizeResponse(token_ids=[pb.TokenIds(ids=ids) for ids in encoded])
 
@@ -182,5 +203,7 @@ def write_model(model: ServedModel) -> pb.Model:
         labels=task.labels if task else (),
         embedding_size=task.size if task and task.name == "embed" else 0,
         languages=[{"source": each.source, "target": each.target} for each in manifest.languages],
+        any_pair_of=sorted(manifest.any_pair.tokens) if manifest.any_pair else (),
+        prompt_names=[*task.prompts] if task else (),
         defaults=None if task else pb.GenerationOptions(**defaults),
     )

@@ -11,12 +11,14 @@ from octavo.server.service.calls import Call
 from octavo.server.service.service import Service
 from octavo.server.tasks.answer import Answer
 from octavo.server.tasks.attention import Attend
+from octavo.server.tasks.classify import Classify
+from octavo.server.tasks.embed import Embed
+from octavo.server.tasks.fill_mask import FillMask
 from octavo.server.tasks.generate import Generate, Piece
 from octavo.server.tasks.tag import Tag
 from octavo.server.tasks.task import Task
 from octavo.server.tasks.tokenize import Tokenize
 from octavo.server.tasks.translate import Translate
-from octavo.server.tasks.whole_texts import Classify, Embed
 from octavo.server.transports import messages
 
 STREAM, LIST_MODELS = "GenerateStream", "ListModels"
@@ -53,13 +55,13 @@ METHODS = {
         "Gives the attention weights of chosen layers and heads.",
     ),
     "Embed": Method(
-        Embed, messages.read_texts, messages.write_embeddings, "Gives a vector for each text."
+        Embed, messages.read_embedding, messages.write_embeddings, "Gives a vector for each text."
     ),
     "Classify": Method(
         Classify,
-        messages.read_pairs,
+        messages.read_classification,
         messages.write_classifications,
-        "Scores every label for a text, or for a pair.",
+        "Scores every label for a text, or for a pair. An entailment model takes your labels.",
     ),
     "Tag": Method(Tag, messages.read_texts, messages.write_taggings, "Finds entities."),
     "Answer": Method(
@@ -67,6 +69,12 @@ METHODS = {
         lambda request: (request.question, request.context),
         messages.write_answer,
         "Finds the answer to a question in a context.",
+    ),
+    "FillMask": Method(
+        FillMask,
+        messages.read_masked,
+        messages.write_fills,
+        "Gives the likeliest tokens for the one that is masked in a text.",
     ),
     "Tokenize": Method(
         Tokenize,

@@ -35,8 +35,10 @@ async function* events(response) {
   }
 }
 
+const number = (field) => (field.value ? field.valueAsNumber : null);
+const showScores = (rows, name) => byId("answer").append(rows.map((each) => `${each.score.toFixed(3)}  ${each[name]}`).join("\n"));
+
 async function stream(path, prompt) {
-  const number = (field) => (field.value ? field.valueAsNumber : null);
   const options = { max_tokens: number(fields.max_tokens), temperature: number(fields.temperature) };
   const response = await call(path, { ...prompt, ...options, stream: true, stream_options: { include_usage: true } });
   for await (const { choices, usage } of events(response)) {
@@ -62,18 +64,27 @@ const TASKS = {
   generate: (text) => stream("v1/completions", { prompt: text }),
   chat: (content) => stream("v1/chat/completions", { messages: [{ role: "user", content }] }),
   async translate(text) {
-    const reply = await ask("translate", { text, ...chosenModel().languages[fields.languages.selectedIndex] });
+    const pair = { source: fields.source.value, target: fields.target.value };
+    const direction = offers().pairs ? pair : chosenModel().languages[fields.languages.selectedIndex];
+    const reply = await ask("translate", { text, ...direction });
     byId("answer").append(reply.text);
     return `${reply.output_tokens} tokens`;
   },
   async embed(text) {
-    const { values } = (await ask("embed", { texts: [text] })).embeddings[0];
+    const options = { prompt_name: fields.prompt_name.value || null, dimensions: number(fields.dimensions) };
+    const { values } = (await ask("embed", { texts: [text], ...options })).embeddings[0];
     byId("answer").append(values.map((value) => value.toFixed(3)).join(" "));
     return `${values.length} numbers`;
   },
   async classify(text) {
-    const reply = await ask("classify", { inputs: [{ text, text_pair: fields.pair.value || null }] });
-    byId("answer").append(reply.classifications[0].labels.map((each) => `${each.score.toFixed(3)}  ${each.label}`).join("\n"));
+    const labels = fields.labels.value.split(",").map((label) => label.trim()).filter(Boolean);
+    const own = { labels, hypothesis_template: fields.hypothesis_template.value || null, multi_label: fields.multi_label.checked };
+    const inputs = [{ text, text_pair: fields.pair.value || null }];
+    const reply = await ask("classify", { inputs, ...(offers().entailment && labels.length ? own : {}) });
+    showScores(reply.classifications[0].labels, "label");
+  },
+  async fill_mask(text) {
+    showScores((await ask("fill_mask", { text })).fills, "text");
   },
   async tag(text) {
     showSpans(text, (await ask("tag", { texts: [text] })).taggings[0].spans);
@@ -91,16 +102,34 @@ const TASKS = {
 const chosenModel = () => models[fields.model.selectedIndex];
 const fill = (select, names) => select.replaceChildren(...names.map((name) => new Option(name, name)));
 
+// What the chosen model has, of the things that some fields are for.
+function offers() {
+  const { any_pair_of = [], prompt_names = [], labels = [] } = chosenModel() ?? {};
+  return {
+    pairs: any_pair_of.length > 0,
+    directions: !any_pair_of.length,
+    prompts: prompt_names.length > 0,
+    entailment: labels.some((label) => /^entail/i.test(label)),
+  };
+}
+
 function showTask() {
-  for (const label of form.querySelectorAll("[data-tasks]")) {
-    label.hidden = !label.dataset.tasks.split(" ").includes(fields.task.value);
+  for (const part of form.querySelectorAll("[data-tasks]")) {
+    const { tasks, needs } = part.dataset;
+    part.hidden = !tasks.split(" ").includes(fields.task.value) || Boolean(needs && !offers()[needs]);
   }
 }
 
 function showModel() {
-  const { tasks, languages } = chosenModel();
+  const { tasks, languages, any_pair_of, prompt_names } = chosenModel();
   fill(fields.task, tasks);
-  fill(fields.languages, languages.map(({ source, target }) => `${source} → ${target}`));
+  fill(fields.languages, languages.map(({ source, target }) => `${source || "any"} → ${target}`));
+  for (const side of ["source", "target"]) {
+    fill(fields[side], any_pair_of);
+    fields[side].value = languages[0]?.[side];
+  }
+  fill(fields.prompt_name, prompt_names);
+  fields.prompt_name.prepend(new Option("default", "", true, true));
   showTask();
 }
 

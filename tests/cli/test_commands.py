@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from octavo.engine.backends.cpu.library import supported_kernels
-from octavo.export.bundle import Customization
+from octavo.export.plan import Customization
 from octavo.export.verify import checked_export, distances
 from octavo.model.checkpoint import Checkpoint
 from octavo.model.errors import CheckpointError
@@ -88,7 +88,7 @@ def test_without_the_library_the_server_warns_and_runs(bundle):
         ([], {"OCTAVO_MAX_QUEUE": "0"}, "OCTAVO_MAX_QUEUE is '0'"),
         (["--precision", "int8"], {}, "fp32 bundle"),
         (["--device", "gpu"], {}, "--device is 'gpu'"),
-        (["--device", "cuda"], {}, "CPU build"),
+        (["--device", "cuda"], {"CUDA_VISIBLE_DEVICES": ""}, "No NVIDIA GPU was found"),
     ],
 )
 def test_serve_names_a_bad_setting(bundle, flags, env, phrase):

@@ -22,7 +22,7 @@ STRATEGIES = [
     {"temperature": 1.0, "seed": 7},
 ]
 MODELS = [(T5_SMALL, "auto"), slow(SMOL, "auto"), ("t5-v1.1", "fp32"), ("llama", "fp32")]
-MODELS += [slow(T5_SMALL, "int4"), ("llama", "int4")]
+MODELS += [slow(T5_SMALL, "int4"), ("llama", "int4"), slow("gemma2", "int8")]
 
 
 def add(model, number, prompt):

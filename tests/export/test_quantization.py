@@ -12,9 +12,10 @@ from tokenizers import Tokenizer
 from tokenizers.models import WordLevel
 from tokenizers.pre_tokenizers import Whitespace
 
-from octavo.export.bundle import Customization, write_bundle
+from octavo.export.bundle import write_bundle
 from octavo.export.operators.balancing import InputStatistics, balance
 from octavo.export.operators.quantization import SET_LENGTH, quantize
+from octavo.export.plan import Customization
 from octavo.export.verify import distances
 from octavo.export.verify.calibration import calibration_lines
 from octavo.export.verify.checked_export import export_checked

@@ -9,6 +9,8 @@ from octavo.engine.jobs import Decoding, Job
 from octavo.engine.step import Packer, Step, ints
 from octavo.model.bundle import Bundle
 
+_END = 1
+
 
 class Watching:
     """Mixed into a device. Counts the bytes that cross, and lists the nodes left on the CPU."""
@@ -49,15 +51,21 @@ def open_bundle(folder, manifest=None):
 
 
 def encode_random(folder, device, mode):
-    """Pairs of an input's ids and an encoder-only model's rows for it."""
+    """Pairs of an input's ids and an encoder-only model's rows for it.
+
+    A masked model gives the last input's last logits instead.
+    """
     bundle, random, texts = open_bundle(folder), np.random.default_rng(0), Packer()
     backend = open_backend(bundle, device, mode)
     backend.warm_up()
     size = bundle.manifest.vocabulary_size
     ids = [random.integers(4, size, count).tolist() for count in (3, 100, 17, 40)]
     for each in ids:
+        each += [_END] * (bundle.manifest.family == "bart")  # whose row it pools
         texts.add(each, len(each))
-    backend.submit(Step(sources=texts.packed(), source_types=ints([0] * len(texts.tokens))))
+    masks = ints([len(texts.tokens) - 1] * (bundle.manifest.mask_token is not None))
+    types = ints([0] * len(texts.tokens))
+    backend.submit(Step(sources=texts.packed(), source_types=types, rows=masks))
     rows = backend.collect().outputs
     backend.close()
     return list(zip(ids, rows, strict=True))

@@ -12,7 +12,8 @@ from tokenizers import Tokenizer, decoders, pre_tokenizers
 from tokenizers.models import BPE
 
 from gpu_check.reference import TORCH_TYPES, Reference, tolerance_from
-from octavo.export.bundle import Customization, write_bundle
+from octavo.export.bundle import write_bundle
+from octavo.export.plan import Customization
 from octavo.export.verify.checked_export import export_checked
 from octavo.model.checkpoint import Checkpoint
 from octavo.model.manifest import Probe

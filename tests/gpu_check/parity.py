@@ -10,6 +10,7 @@ from gpu_check.differences import first_difference
 from gpu_check.driving import Driver, encode_random
 from gpu_check.reference import Reference, verdict
 from octavo.engine.backends.cuda.modes import modes_of
+from octavo.engine.backends.probe import log_softmax
 from octavo.engine.jobs import Decoding, Job
 from octavo.model.manifest import read_manifest
 from support.oracle import encode
@@ -47,6 +48,9 @@ def check_bundles(setup, bundles, results):
 def _check_encoder(folder, gpu, mode, reference):
     ours, theirs = [], []
     for ids, rows in encode_random(folder, gpu, mode):
+        if rows.shape[1] == reference.exact.config.vocab_size:  # a masked token's logits
+            ours += list(np.abs(log_softmax(rows) - reference.fills(ids, [-1]))[0, :64])
+            continue
         expected = encode(reference.exact, ids, [0])
         ours += list(np.abs(rows - expected).ravel())
         theirs += list(np.abs(encode(reference.half, ids, [0]) - expected).ravel())

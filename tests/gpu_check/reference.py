@@ -36,6 +36,9 @@ class Reference:
     def load(cls, checkpoint, precision, device):
         return cls(Oracle(checkpoint).model.to(device), precision)
 
+    def fills(self, ids, places):
+        return Oracle(self.exact.name_or_path).fills(ids, places)
+
     def logprobs(self, source, prompt, tokens):
         """fp32's and the narrow model's, as [tokens, vocabulary], for what follows the prompt."""
         key = tuple(source), tuple(prompt), tuple(tokens)

@@ -9,7 +9,8 @@ from gpu_check.driving import open_bundle
 from octavo.engine.backends.cuda.modes import modes_of
 from octavo.engine.backends.opening import open_backend
 from octavo.engine.step import Packer, RowSettings, Selection, Step, ints
-from octavo.export.bundle import Customization, write_bundle
+from octavo.export.bundle import write_bundle
+from octavo.export.plan import Customization
 from octavo.model.checkpoint import Checkpoint
 from support import checkpoints
 

@@ -5,7 +5,8 @@ import os
 import subprocess
 from functools import cache
 
-from octavo.export.bundle import Customization, write_bundle
+from octavo.export.bundle import write_bundle
+from octavo.export.plan import Customization
 from octavo.model.checkpoint import Checkpoint
 from support import hollow_cuda, kept
 from support.programs import ROOT

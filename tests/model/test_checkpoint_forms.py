@@ -1,27 +1,23 @@
 """Export takes checkpoints as people really have them."""
 
-import io
 import json
-import os
 import shutil
 
 import numpy as np
 import pytest
-import sentencepiece
-import torch
 import transformers
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
-from octavo.export.bundle import Customization
+from octavo.export.plan import Customization
 from octavo.export.verify.checked_export import export_checked
 from octavo.export.verify.samples import built_in_lines
 from octavo.model.checkpoint import Checkpoint
-from octavo.model.errors import CheckpointError, InputError
+from octavo.model.errors import CheckpointError
 from octavo.model.hub import locate
 from octavo.model.manifest import read_manifest
 from octavo.model.tokenizers import TokenizerFiles
 from support import checkpoints
-from support.models import LocalModel
+from support.models import LocalEncoder, LocalModel
 from support.oracle import Oracle
 from support.tiers import slow
 
@@ -41,16 +37,6 @@ def only(source, target, *names):
     return target
 
 
-def train_pieces(path, lines, **options):
-    model = io.BytesIO()
-    sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter(lines), model_writer=model, vocab_size=110, minloglevel=2, **options
-    )
-    path.write_bytes(model.getvalue())
-    processor = sentencepiece.SentencePieceProcessor(model_file=str(path))
-    return [processor.id_to_piece(number) for number in range(len(processor))]
-
-
 @pytest.mark.parametrize(
     ("model", "family", "files"),
     [
@@ -58,6 +44,7 @@ def train_pieces(path, lines, **options):
         slow("distilbert/distilbert-base-cased-distilled-squad", "distilbert", ["vocab.txt"]),
         slow("openai-community/gpt2", "gpt2", ["vocab.json", "merges.txt"]),
         slow("FacebookAI/roberta-base", "roberta", ["vocab.json", "merges.txt"]),
+        slow("sentence-transformers/all-mpnet-base-v2", "mpnet", ["vocab.txt"]),
         (checkpoints.T5_SMALL, "t5", ["spiece.model"]),
         slow("FacebookAI/xlm-roberta-base", "xlm-roberta", ["sentencepiece.bpe.model"]),
     ],
@@ -83,65 +70,6 @@ def test_added_tokens_work(tmp_path):
     assert model.tokens(job) == Oracle(folder).generate(job.source, max_new_tokens=5)
 
 
-def test_marian_takes_a_language_tag_as_one_id_and_never_emits_padding(tmp_path):
-    folder = tmp_path / "model"
-    folder.mkdir()
-    lines = built_in_lines()
-    pieces = train_pieces(folder / "source.spm", lines) + train_pieces(
-        folder / "target.spm", [line[::-1] for line in lines]
-    )
-    tokens = list(dict.fromkeys(["<pad>", "</s>", "<unk>", ">>it<<", ">>fr<<", *pieces]))
-    tokens += [f"unused{number}" for number in range(262 - len(tokens))]
-    (folder / "vocab.json").write_text(
-        json.dumps({token: number for number, token in enumerate(tokens)})
-    )
-    checkpoints.TINY["marian"](tmp_path / "weights")
-    only(tmp_path / "weights", folder, "generation_config.json", "model.safetensors")
-    (folder / "tokenizer_config.json").unlink()
-    theirs = transformers.MarianTokenizer(
-        *(str(folder / name) for name in ("source.spm", "target.spm", "vocab.json"))
-    )
-
-    model, reference = LocalModel(export(folder)), Oracle(folder)
-    for line in lines[:3]:
-        job = model.add(f">>it<< {line}", num_beams=4, num_return_sequences=4, max_tokens=12)
-        assert job.source == theirs(f">>it<< {line}").input_ids
-        assert job.source[0] == 3
-        expected, scores = reference.search(
-            job.source, num_beams=4, num_return_sequences=4, max_new_tokens=12
-        )
-        assert [output.tokens for output in model.outputs(job)] == expected
-        assert [output.score for output in model.outputs(job)] == pytest.approx(scores, abs=2e-4)
-        assert 0 not in np.concatenate(expected)
-    with pytest.raises(InputError, match=r"no language >>xx<<.*>>fr<< >>it<<"):
-        model.add(">>xx<< Hello")
-
-
-@pytest.mark.parametrize("zipped", [True, False])
-def test_pickled_weights_with_old_names_give_the_same_bundle(checkpoint, bundle, tmp_path, zipped):
-    folder = shutil.copytree(checkpoint("bert"), tmp_path / "model")
-    tensors = load_file(folder / "model.safetensors")
-    renamed = {
-        name.replace("LayerNorm.weight", "LayerNorm.gamma"): value.clone()
-        for name, value in tensors.items()
-    }
-    torch.save(renamed, folder / "pytorch_model.bin", _use_new_zipfile_serialization=zipped)
-    (folder / "model.safetensors").unlink()
-    assert read_manifest(export(folder)).digest == read_manifest(bundle("bert")).digest
-
-
-def test_a_pickles_code_is_never_run(checkpoint, tmp_path):
-    class MakesAFolder:
-        def __reduce__(self):
-            return os.mkdir, (str(tmp_path / "ran"),)
-
-    folder = only(checkpoint("bert"), tmp_path / "model", "tokenizer.json")
-    torch.save({"weight": MakesAFolder()}, folder / "pytorch_model.bin")
-    with pytest.raises(CheckpointError, match="never runs a pickle's code"):
-        export(folder)
-    assert not (tmp_path / "ran").exists()
-
-
 @pytest.mark.parametrize(
     ("file", "content", "message"),
     [
@@ -152,10 +80,99 @@ def test_a_pickles_code_is_never_run(checkpoint, tmp_path):
             "'cls.max'",
         ),
         ("modules.json", [{"type": "models.LSTM", "path": ""}], "LSTM is not supported"),
+        ("1_Pooling/config.json", None, "names 1_Pooling, and 1_Pooling/config.json is missing"),
+        ("sentence_bert_config.json", {"processing_kwargs": {"text": {}}}, "processing_kwargs"),
+        ("sentence_bert_config.json", {"modality_config": {"message": {}}}, "modality_config"),
+        ("config_sentence_transformers.json", {"model_type": "SparseEncoder"}, "SparseEncoder"),
+        ("config_sentence_transformers.json", {"default_prompt_name": "q"}, "default_prompt_name"),
     ],
 )
 def test_a_module_that_cannot_be_expressed_is_refused(checkpoint, tmp_path, file, content, message):
     folder = shutil.copytree(checkpoint("sentence-mean"), tmp_path / "model")
-    (folder / file).write_text(json.dumps(content))
+    (folder / file).write_text(json.dumps(content)) if content else (folder / file).unlink()
     with pytest.raises(CheckpointError, match=message):
         export(folder)
+
+
+def edited(source, tmp_path, file, **changes):
+    folder = shutil.copytree(source, tmp_path / "model")
+    checkpoints.edit_json(folder / file, **changes)
+    return folder
+
+
+@pytest.mark.parametrize("prefix", ["_orig_mod.", "module.", "module._orig_mod."])
+def test_the_names_of_a_wrapped_model_give_the_same_bundle(checkpoint, bundle, tmp_path, prefix):
+    folder = shutil.copytree(checkpoint("llama"), tmp_path / "model")
+    tensors = load_file(path := folder / "model.safetensors")
+    save_file({prefix + name: each for name, each in tensors.items()}, path)
+    assert read_manifest(export(folder)).digest == read_manifest(bundle("llama")).digest
+
+
+@pytest.mark.parametrize(
+    ("start", "cause"),
+    [("version https://git-lfs.github.com/spec/v1", "git lfs pull"), ("<!DOCTYPE html>", "proxy")],
+)
+def test_what_was_saved_in_the_place_of_weights_is_named(checkpoint, tmp_path, start, cause):
+    folder = shutil.copytree(checkpoint("llama"), tmp_path / "model")
+    (folder / "model.safetensors").write_text(start)
+    with pytest.raises(CheckpointError, match=cause):
+        export(folder)
+
+
+def test_a_text_is_cut_on_the_side_that_the_tokenizer_names(checkpoint, tmp_path):
+    folder = edited(
+        checkpoint("bert-tag"), tmp_path, "tokenizer_config.json", truncation_side="left"
+    )
+    model, theirs = LocalEncoder(export(folder)), Oracle(folder).tokenizer
+    review = "Dull, and slow. " * 400 + "But what an end!"
+    for texts in ([review], ["Was it good? " * 20, review]):
+        (given,) = model.inputs([texts])
+        assert given.ids == theirs(*texts, truncation=True, max_length=200).input_ids
+        assert given.last.offsets[-1] == (len(review) - 1, len(review))
+
+
+@pytest.mark.parametrize(
+    ("model", "family", "settings"),
+    [
+        (checkpoints.MINILM, "bert", {"do_lower_case": False}),
+        (checkpoints.MINILM, "bert", {"strip_accents": False, "tokenize_chinese_chars": False}),
+        (checkpoints.MINILM, "bert", {"additional_special_tokens": ["[E1]", "storm"]}),
+        slow("FacebookAI/roberta-base", "roberta", {"add_prefix_space": True}),
+    ],
+)
+def test_settings_win_over_the_tokenizers_own_file(tmp_path, model, family, settings):
+    only(source := locate(model, weights=False), tmp_path, "tokenizer.json")
+    checkpoints.edit_json(tmp_path / "tokenizer_config.json", **settings)
+    texts = [*TEXTS, "A [E1] brainstorm"]
+    ours, before = (TokenizerFiles(each, family).tokenizer for each in (tmp_path, source))
+    expected = transformers.AutoTokenizer.from_pretrained(tmp_path)(texts).input_ids
+    assert [ours.encode(text).ids for text in texts] == expected
+    assert [before.encode(text).ids for text in texts] != expected
+
+
+@pytest.mark.parametrize("name", ["llama", "mistral", "phi3"])
+@pytest.mark.parametrize("legacy", [False, True])
+def test_a_space_follows_a_special_token_where_it_does_in_transformers(
+    checkpoint, tmp_path, name, legacy
+):
+    settings = {"tokenizer_class": "LlamaTokenizer", "legacy": legacy}
+    folder = edited(checkpoint(name), tmp_path, "tokenizer_config.json", **settings)
+    ours, theirs = TokenizerFiles(folder, name).tokenizer, Oracle(folder).tokenizer
+    for text in ("a fine</s>day", " far off ", "<s> f"):
+        assert ours.encode(text).ids == theirs(text).input_ids, text
+
+
+def test_a_chat_model_stops_at_its_tokenizers_end_token_too(checkpoint, tmp_path):
+    folder = edited(checkpoint("llama"), tmp_path, "generation_config.json", eos_token_id=289)
+    stale = Oracle(folder).generate([2, 9], max_new_tokens=6)
+    turn_end = Oracle(folder).tokenizer.convert_ids_to_tokens(stale[3])
+    checkpoints.edit_json(folder / "tokenizer_config.json", eos_token=turn_end)
+    assert LocalModel(export(folder)).generate([2, 9]) == stale[: stale.index(stale[3]) + 1]
+
+
+def test_a_checkpoint_that_samples_keeps_to_the_best_50(checkpoint, tmp_path):
+    settings = {"do_sample": True, "temperature": 50.0}
+    folder = edited(checkpoint("llama"), tmp_path, "generation_config.json", **settings)
+    model = LocalModel(export(folder))
+    drawn = {model.generate([2, 9], max_tokens=1, seed=seed)[0] for seed in range(400)}
+    assert drawn == set(np.argsort(-Oracle(folder).logprobs([], [2, 9])[-1])[:50].tolist())

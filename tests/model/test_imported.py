@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from octavo.export.bundle import Customization
+from octavo.export.plan import Customization
 from octavo.export.verify.checked_export import export_checked
 from octavo.model.checkpoint import Checkpoint
 from octavo.model.errors import CheckpointError

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from octavo.export.bundle import Customization
+from octavo.export.plan import Customization
 from octavo.export.verify.checked_export import export_checked
 from octavo.model.checkpoint import Checkpoint
 from octavo.model.errors import CheckpointError
@@ -28,10 +28,11 @@ def assert_refused(folder, message):
     ("changes", "message"),
     [
         ({"model_type": "mamba"}, "'mamba' is not supported. Known: .*llama.*t5"),
-        ({"rope_parameters": {"rope_type": "yarn"}}, "rope_type 'yarn'"),
+        ({"rope_parameters": {"rope_type": "longrope"}}, "rope_type 'longrope'.*Known: .*yarn"),
+        ({"is_causal": False}, "is_causal"),
         ({"rope_parameters": None, "rope_scaling": {"type": "dynamic"}}, "type 'dynamic'"),
         ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
-        ({"architectures": ["LlamaForSequenceClassification"]}, "only generate: LlamaForSeq"),
+        ({"architectures": ["LlamaForSequenceClassification"]}, "LlamaForSeq.* must generate"),
         ({"hidden_act": "mish"}, "hidden_act 'mish'"),
         ({"hidden_size": None}, "lacks hidden_size"),
         ({"hidden_size": "48"}, "hidden_size must be a whole number"),
@@ -72,8 +73,3 @@ def test_a_weight_that_is_not_a_number(folder):
     tensors["model.norm.weight"] = tensors["model.norm.weight"] * np.nan
     save_file(tensors, folder / "model.safetensors")
     assert_refused(folder, "model.norm.weight holds NaN")
-
-
-def test_a_lone_adapter(folder):
-    (folder / "config.json").rename(folder / "adapter_config.json")
-    assert_refused(folder, "LoRA adapter.*merge_and_unload")

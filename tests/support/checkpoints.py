@@ -1,5 +1,6 @@
 """Tiny random checkpoints that transformers itself saves. Their sizes are odd on purpose."""
 
+import copy
 import json
 from functools import partial
 
@@ -35,7 +36,8 @@ def randomize(model):
             continue
         noise = torch.randn(weight.shape, generator=generator)
         if weight.ndim == 1:
-            weight.data = 0.2 * noise + (0 if name.endswith("bias") else 1)
+            is_added = name.endswith("bias") or "Gemma" in type(model).__name__  # to a gain of 1
+            weight.data = 0.2 * noise + (0 if is_added else 1)
         elif "relative_attention_bias" in name:
             weight.data = noise
         else:
@@ -84,21 +86,24 @@ def t5(folder, family="T5", own_head=False, stored=None, **settings):
     tokenizers.save(tokenizers.byte_level(), folder, "$A </s>")
 
 
+LLAMA_SIZES = {
+    "vocab_size": 290,
+    "hidden_size": 48,
+    "intermediate_size": 100,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 16,
+    "max_position_embeddings": 1024,
+    "eos_token_id": 1,
+    "bos_token_id": 2,
+    "pad_token_id": 0,
+}
+
+
 def llama(folder, family="Llama", stored=None, dtype=torch.float32, shard="1GB", **settings):
-    sizes = {
-        "vocab_size": 290,
-        "hidden_size": 48,
-        "intermediate_size": 100,
-        "num_hidden_layers": 2,
-        "num_attention_heads": 4,
-        "num_key_value_heads": 2,
-        "head_dim": 16,
-        "max_position_embeddings": 1024,
-        "eos_token_id": 1,
-        "bos_token_id": 2,
-        "pad_token_id": 0,
-    }
-    config = getattr(transformers, f"{family}Config")(**sizes | settings)
+    kind = "Gemma3Text" if family == "Gemma3" else family
+    config = getattr(transformers, f"{kind}Config")(**LLAMA_SIZES | copy.deepcopy(settings))
     model = getattr(transformers, f"{family}ForCausalLM")(config)
     randomize(model).to(dtype).save_pretrained(folder, max_shard_size=shard)
     edit_json(folder / "config.json", **stored or {})
@@ -121,41 +126,72 @@ def bart(folder, family="Bart", kind="ForConditionalGeneration", generation=None
         sizes |= {f"{side}_layers": 2, f"{side}_attention_heads": heads, f"{side}_ffn_dim": hidden}
     config = getattr(transformers, f"{family}Config")(**sizes | ids | settings)
     model = randomize(getattr(transformers, family + kind)(config))
-    model.final_logits_bias += torch.arange(config.vocab_size) % 5 / 4
+    if hasattr(model, "final_logits_bias"):
+        model.final_logits_bias += torch.arange(config.vocab_size) % 5 / 4
     model.save_pretrained(folder)
-    edit_json(folder / "generation_config.json", **{"forced_eos_token_id": 1} | (generation or {}))
-    tokenizers.save(tokenizers.byte_level(), folder, "<s> $A </s>")
+    if model.can_generate():
+        defaults = {"forced_eos_token_id": 1} | (generation or {})
+        edit_json(folder / "generation_config.json", **defaults)
+    tokenizers.save(tokenizers.byte_level(), folder, "<s> $A </s>", "<s> $A </s> </s> $B </s>")
 
 
 def encoder(folder, family, kind, labels=("a", "b", "c"), **settings):
     sizes = {"hidden_size": 48, "num_attention_heads": 3, "num_hidden_layers": 2, "vocab_size": 262}
     sizes["hidden_dim" if family == "DistilBert" else "intermediate_size"] = 70
     labels = {"id2label": dict(enumerate(labels))} if "Classification" in kind else {}
+    masks = {"mask_token": "<mask>"} if kind == "ForMaskedLM" else {}
+    sizes["vocab_size"] += len(masks)
     config = getattr(transformers, f"{family}Config")(
         pad_token_id=3, max_position_embeddings=200, **sizes | labels | settings
     )
     randomize(getattr(transformers, family + kind)(config)).save_pretrained(folder)
     second = ":1" if family == "Bert" else ""
-    tokenizers.save(
-        tokenizers.byte_level(), folder, "<s> $A </s>", f"<s> $A </s> $B{second} </s>{second}"
-    )
+    end = (
+        "<s>" if family == "MPNet" else "</s>"
+    )  # it takes token 1 for padding, whatever it is told
+    templates = f"<s> $A {end}", f"<s> $A {end} $B{second} {end}{second}"
+    tokenizers.save(tokenizers.byte_level(), folder, *templates, **masks)
 
 
-def sentence_model(folder, family, pooling, dense=None):
+def sentence_model(folder, base, pooling, dense=None, **settings):
     """As sentence-transformers saves one."""
     from sentence_transformers import SentenceTransformer
     from sentence_transformers.sentence_transformer import modules
 
-    encoder(folder / "base", family, "Model")
-    parts = [
-        modules.Transformer(str(folder / "base"), max_seq_length=120),
-        modules.Pooling(48, pooling),
-    ]
+    base(folder / "base")
+    (folder / "base" / "chat_template.jinja").unlink(missing_ok=True)
+    first = modules.Transformer(str(folder / "base"), max_seq_length=120)
+    parts = [first, modules.Pooling(width := first.get_embedding_dimension(), pooling)]
     if dense:
-        parts += [randomize(modules.Dense(48, dense)), modules.Normalize()]
-    SentenceTransformer(modules=parts, device="cpu").save(str(folder), create_model_card=False)
+        parts += [randomize(modules.Dense(width, dense)), modules.Normalize()]
+    model = SentenceTransformer(modules=parts, device="cpu", **settings)
+    model.save(str(folder), create_model_card=False)
 
 
+def bare(family):
+    return partial(encoder, family=family, kind="Model")
+
+
+modernbert = partial(
+    encoder,
+    family="ModernBert",
+    local_attention=10,
+    global_attn_every_n_layers=2,
+    **dict.fromkeys(["bos_token_id", "eos_token_id", "cls_token_id", "sep_token_id"], 2),
+)
+gemma = partial(llama, sliding_window=12, query_pre_attn_scalar=24)
+_GEMMA3_ROPE = {
+    "full_attention": {"rope_type": "linear", "factor": 8.0, "rope_theta": 1e5},
+    "sliding_attention": {"rope_type": "default", "rope_theta": 1e3},
+}
+GEMMA3 = {"rope_parameters": _GEMMA3_ROPE, "sliding_window_pattern": 2}
+_YARN = {"rope_type": "yarn", "factor": 16.0, "original_max_position_embeddings": 20}
+_LONGROPE = {
+    "rope_type": "longrope",
+    "partial_rotary_factor": 0.75,
+    "short_factor": [1.0, 1.1, 1.2, 1.4, 1.7, 2.0],
+    "long_factor": [1.0, 2.0, 3.0, 5.0, 9.0, 30.0],
+}
 _T5_V1_1 = {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False, "own_head": True}
 
 _QWEN_WINDOW = {"use_sliding_window": True, "sliding_window": 12, "max_window_layers": 1}
@@ -216,6 +252,25 @@ GENERATORS |= {
         stored={"layer_types": None, "rope_parameters": None, "rope_theta": 1e6},
     ),
     "qwen3": partial(llama, family="Qwen3", tie_word_embeddings=True),
+    "qwen2-yarn": partial(
+        llama,
+        family="Qwen2",
+        stored={"rope_parameters": None, "rope_theta": 1e3, "rope_scaling": _YARN},
+    ),
+    # Its positions skip padding, which a trained model never writes.
+    "m2m-100": partial(bart, family="M2M100", generation={"bad_words_ids": [[0]]}),
+    "gemma2": partial(
+        gemma, family="Gemma2", attn_logit_softcapping=2.0, final_logit_softcapping=5.0
+    ),
+    "gemma3": partial(gemma, family="Gemma3", **GEMMA3),
+    "phi3": partial(llama, family="Phi3", sliding_window=12),
+    "phi3-longrope": partial(
+        llama,
+        family="Phi3",
+        hidden_size=64,
+        original_max_position_embeddings=512,
+        rope_parameters=_LONGROPE,
+    ),
 }
 ENCODERS = {
     "bert": partial(encoder, family="Bert", kind="ForSequenceClassification"),
@@ -239,18 +294,63 @@ ENCODERS = {
         labels=["score"],
     ),
     "xlm-roberta": partial(encoder, family="XLMRoberta", kind="ForMaskedLM"),
+    "mpnet": partial(encoder, family="MPNet", kind="ForSequenceClassification"),
+    "modernbert": partial(modernbert, kind="ForSequenceClassification", classifier_pooling="mean"),
+    "modernbert-tag": partial(
+        modernbert,
+        kind="ForTokenClassification",
+        **dict.fromkeys(["norm_bias", "attention_bias", "mlp_bias", "classifier_bias"], True),
+    ),
+    "bart-nli": partial(
+        bart,
+        kind="ForSequenceClassification",
+        id2label={0: "contradiction", 1: "neutral", 2: "entailment"},
+        label2id={"contradiction": 0, "neutral": 1, "entailment": 2},
+        max_position_embeddings=200,
+    ),
+}
+MASKED = {
+    f"{family.lower()}-masked": partial(encoder, family=family, kind="ForMaskedLM")
+    for family in ("Bert", "DistilBert", "MPNet")
+} | {
+    "modernbert-masked": partial(modernbert, kind="ForMaskedLM"),
+    "xlm-roberta": ENCODERS["xlm-roberta"],
 }
 SENTENCE_MODELS = {
-    "sentence-mean": partial(sentence_model, family="Bert", pooling="mean", dense=20),
-    "sentence-cls": partial(sentence_model, family="DistilBert", pooling="cls"),
-    "sentence-max": partial(sentence_model, family="Roberta", pooling="max"),
-    "sentence-last": partial(sentence_model, family="Bert", pooling="lasttoken"),
-    "sentence-sqrt": partial(sentence_model, family="Bert", pooling="mean_sqrt_len_tokens"),
+    "sentence-mean": partial(sentence_model, base=bare("Bert"), pooling="mean", dense=20),
+    "sentence-cls": partial(sentence_model, base=bare("DistilBert"), pooling="cls"),
+    "sentence-max": partial(sentence_model, base=bare("Roberta"), pooling="max"),
+    "sentence-last": partial(sentence_model, base=bare("Bert"), pooling="lasttoken"),
+    "sentence-sqrt": partial(sentence_model, base=bare("Bert"), pooling="mean_sqrt_len_tokens"),
+    "sentence-t5": partial(sentence_model, base=t5, pooling="mean", dense=24, truncate_dim=16),
+    "sentence-qwen3": partial(
+        sentence_model,
+        base=GENERATORS["qwen3"],
+        pooling="lasttoken",
+        dense=20,
+        prompts={"query": "find: ", "passage": "keep: "},
+        default_prompt_name="passage",
+    ),
 }
-OTHER_FAMILIES = ["mt5", "bart", "mbart", "marian", "gpt2", "mistral", "qwen2", "qwen3", *ENCODERS]
+OTHER_FAMILIES = [
+    *(
+        "mt5",
+        "bart",
+        "mbart",
+        "marian",
+        "m2m-100",
+        "gpt2",
+        "mistral",
+        "qwen2",
+        "qwen2-yarn",
+        "qwen3",
+    ),
+    *("gemma2", "gemma3", "phi3", "phi3-longrope", *ENCODERS),
+]
 TINY = {
     **GENERATORS,
     **ENCODERS,
+    **MASKED,
     **SENTENCE_MODELS,
     "t5-int4": partial(exact_in_int4, t5, d_model=64, d_ff=96, num_heads=2),
     "llama-int4": partial(exact_in_int4, llama, hidden_size=96),

@@ -32,6 +32,7 @@ def paged_attention(
     scale,
     local_window_size=-1,
     do_rotary=0,
+    softcap=0,
     qk_norm_epsilon=1e-6,
 ):
     """com.microsoft.PagedAttention, from its schema. Work beyond the bounds is dropped silently."""
@@ -73,6 +74,8 @@ def paged_attention(
     if local_window_size > 0:
         visible = g.And(visible, g.Less(back, local_window_size))
     scores = g.Mul(g.Einsum(query, seen[0], equation="thd,tkhd->thk"), scale)
+    if softcap:
+        scores = g.Mul(g.Tanh(g.Div(scores, softcap)), softcap)
     weights = g.Softmax(g.Where(visible, scores, -1e30), axis=2)
     return g.Reshape(g.Einsum(weights, seen[1], equation="thk,tkhd->thd"), [0, -1]), keys, values
 

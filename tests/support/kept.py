@@ -8,7 +8,7 @@ from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
-from octavo.export.bundle import Customization
+from octavo.export.plan import Customization
 from octavo.export.verify.checked_export import export_checked
 from octavo.model.checkpoint import Checkpoint
 from octavo.model.hub import locate

@@ -94,11 +94,11 @@ class LocalEncoder(_Local):
         encode = self.tokenizer.encode_texts
         return [encode("text", [t] if isinstance(t, str) else t, True) for t in texts]
 
-    def encode(self, inputs):
-        """All in one step."""
+    def encode(self, inputs, masks=()):
+        """All in one step. `masks` are places among all their tokens."""
         texts = Packer()
         for given in inputs:
             texts.add(given.ids, len(given.ids))
         types = ints(kind for given in inputs for kind in given.types)
-        self.backend.submit(Step(sources=texts.packed(), source_types=types))
+        self.backend.submit(Step(sources=texts.packed(), source_types=types, rows=ints(masks)))
         return self.backend.collect().outputs

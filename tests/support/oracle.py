@@ -24,7 +24,10 @@ class Oracle:
         config = transformers.AutoConfig.from_pretrained(folder)
         self.folder, self.has_encoder = folder, config.is_encoder_decoder
         name = config.architectures[0].replace("ForMaskedLM", "Model")
-        self.model = getattr(transformers, name).from_pretrained(folder, dtype=torch.float32).eval()
+        # Its default attention leaves out Gemma 2's cap on scores.
+        how = {"attn_implementation": "eager"} if config.model_type == "gemma2" else {}
+        kind = getattr(transformers, name)
+        self.model = kind.from_pretrained(folder, dtype=torch.float32, **how).eval()
 
     @cached_property
     def tokenizer(self):
@@ -32,6 +35,14 @@ class Oracle:
 
     def encode(self, ids, types):
         return encode(self.model, ids, types)
+
+    @cached_property
+    def _masked_model(self):
+        return transformers.AutoModelForMaskedLM.from_pretrained(self.folder).eval()
+
+    @torch.no_grad()
+    def fills(self, ids, places):
+        return self._masked_model(torch.tensor([ids])).logits[0, places].log_softmax(-1).numpy()
 
     @torch.no_grad()
     def logprobs(self, source, tokens):

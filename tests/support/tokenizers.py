@@ -52,12 +52,12 @@ def byte_fallback():
     return tokenizer
 
 
-def save(tokenizer, folder, single, pair=None, chat_template=None):
+def save(tokenizer, folder, single, pair=None, **settings):
     tokenizer.post_processor = processors.TemplateProcessing(
         single=single, pair=pair, special_tokens=[("</s>", 1), ("<s>", 2)]
     )
     named = dict(zip(("pad_token", "eos_token", "bos_token", "unk_token"), SPECIAL, strict=True))
-    fast = PreTrainedTokenizerFast(tokenizer_object=tokenizer, chat_template=chat_template, **named)
+    fast = PreTrainedTokenizerFast(tokenizer_object=tokenizer, **named, **settings)
     fast.save_pretrained(folder)
 
 

@@ -25,16 +25,23 @@ class CpuEncoder(GuardedBackend):
         self._is_per_token = bundle.manifest.task.is_per_token
         weights = map_weights(bundle.weights)
         self._weights: mmap.mmap | None = weights
-        self._session = open_graph(bundle.folder / "encoder.onnx", options_with(weights, kernels))
-        self._inputs = [node.name for node in self._session.get_inputs()]
+        names = ["encoder"] if bundle.manifest.mask_token is None else ["encoder", "fill"]
+        self._sessions = {
+            name: open_graph(bundle.folder / f"{name}.onnx", options_with(weights, kernels))
+            for name in names
+        }
+        self._inputs = [node.name for node in self._sessions["encoder"].get_inputs()]
 
     def _submit(self, step: Step) -> None:
-        feeds = encoder_feeds(step)
-        (encoded,) = self._session.run(None, {name: feeds[name] for name in self._inputs})
-        self._outputs = split_encoded(encoded, step.sources, self._is_per_token)
+        feeds, logits = encoder_feeds(step), None
+        given = {name: feeds[name] for name in self._inputs}
+        *hidden, encoded = self._sessions["encoder"].run(None, given)
+        if len(step.rows):
+            (logits,) = self._sessions["fill"].run(None, {"hidden": hidden[0], "rows": step.rows})
+        self._outputs = split_encoded(encoded, step, self._is_per_token, logits)
 
     def _collect(self) -> StepResult:
         return StepResult(outputs=self._outputs)
 
     def close(self) -> None:
-        self._session = self._weights = None
+        self._sessions, self._weights = {}, None

@@ -51,6 +51,8 @@ class CudaDevice(DriverContext):
 
     def __init__(self, index: int, has_context: bool = True) -> None:
         if _PROVIDER not in ort.get_available_providers():
+            if not _has_gpu():
+                raise DeviceError("No NVIDIA GPU was found.")
             raise DeviceError(
                 "This ONNX Runtime is the CPU build. Uninstall onnxruntime, and install Octavo "
                 "with the [gpu] extra."
@@ -116,6 +118,14 @@ class CudaDevice(DriverContext):
         never shrinks, and its other runs use them only in turn, on the same stream.
         """
         return self.capture_work(lambda: self.run(session, binding))
+
+
+def _has_gpu() -> bool:
+    """Asks the driver directly, since the CPU's extra has no bindings for it."""
+    try:
+        return bool(ctypes.CDLL("libcuda.so.1").cuInit(0) == 0)
+    except OSError:
+        return False
 
 
 def _load_libraries() -> None:

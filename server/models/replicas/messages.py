@@ -90,7 +90,7 @@ def restore_caller(flat: Flat) -> Caller:
 def flatten_job(job: AnyJob) -> Flat:
     """It ends with its grammar's recipe, if it has one."""
     if isinstance(job, EncodingJob):
-        return job.tokens, job.types, None
+        return job.tokens, job.types, job.mask, None
     stop = job.stop.recipe if isinstance(job.stop, TextStream) else None
     grammar = job.constraint.recipe if isinstance(job.constraint, Grammar) else None
     return job.prompt, (*job.decoding,), job.source, job.seed, job.streams, stop, grammar

@@ -136,7 +136,7 @@ class _Replicas:
             wanted = ((n, flat) for n, flat in flat_jobs.items() if n in self._jobs)
             jobs = {n: messages.restore_job(flat, caller, *makers) for n, flat in wanted}
         else:
-            jobs = {n: EncodingJob(flat[0], flat[1], caller) for n, flat in flat_jobs.items()}
+            jobs = {n: EncodingJob(f[0], f[1], caller, f[2]) for n, f in flat_jobs.items()}
         with self._lock:
             jobs = {number: job for number, job in jobs.items() if number in self._jobs}
             self._jobs |= jobs

@@ -182,6 +182,7 @@ class EmbeddingRequest(Body):
     priority: _Priority = None
     input: str | Several[str] = Field(description="Text: token ids are not supported.")
     encoding_format: Literal["float", "base64"] | None = None
-    dimensions: int | None = Field(None, description="Only the model's own.")
+    dimensions: int | None = Field(None, description="Keeps so many of the first numbers.")
+    prompt_name: str | None = Field(None, description="One of the model's named prompts.")
     truncate: bool | None = None
     user: str | None = None

@@ -10,9 +10,8 @@ import numpy as np
 from pydantic import BaseModel
 from pydantic_core import to_json
 
-from octavo.server.errors import invalid
+from octavo.server.tasks.embed import Embed
 from octavo.server.tasks.generate import Generate, Piece, lane_to_write
-from octavo.server.tasks.whole_texts import Embed
 from octavo.server.transports import methods
 from octavo.server.transports.http import openai_replies as replies
 from octavo.server.transports.http import openai_requests as requests
@@ -79,9 +78,6 @@ async def _embed(exchange: Exchange) -> None:
     service, call = exchange.service, exchange.call
     model = service.route(call, body.model, Embed, body.priority)
     texts = [body.input] if isinstance(body.input, str) else body.input
-    assert model.manifest.task
-    if body.dimensions not in (None, size := model.manifest.task.size):
-        raise invalid("dimensions", f"is not supported, except as the model's own {size}")
 
     def packed(vector: list[float]) -> list[float] | str:
         if body.encoding_format != "base64":
@@ -95,7 +91,7 @@ async def _embed(exchange: Exchange) -> None:
         warnings = [each._asdict() for each in task.warnings]
         return to_json(replies.Vectors(model=model.name, data=data, usage=usage, warnings=warnings))
 
-    task = Embed(model, texts, bool(body.truncate))
+    task = Embed(model, texts, bool(body.truncate), body.prompt_name, body.dimensions)
     await exchange.send(await service.run(call, task, write))
 
 

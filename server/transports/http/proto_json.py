@@ -43,6 +43,8 @@ def body_of(message: Descriptor) -> type[Body]:
         """For what the message itself would silently lose."""
         if getattr(body, "choices", None) == []:
             raise ValueError("choices must have at least one")
+        if message.name == "ClassifyRequest" and getattr(body, "labels", None) == []:
+            raise ValueError("labels must have at least one")
         for oneof in message.oneofs:
             given = [each.name for each in oneof.fields if getattr(body, each.name) is not None]
             if len(given) > 1:

@@ -2,18 +2,15 @@
 
 from dataclasses import replace
 
-import numpy as np
 import pytest
 
 from octavo.export.graphs.encoding import Encoding
-from octavo.export.graphs.positions import rotation_table
 from octavo.export.graphs.weights_file import WeightsFile
 from octavo.export.graphs.wiring import Graphs
 from octavo.model import families
 from octavo.model.checkpoint import Checkpoint
 from octavo.model.errors import CheckpointError
 from octavo.model.manifest import DEVICES, WEIGHTS_FILE
-from octavo.model.spec import Rotary
 
 
 def build(checkpoint, spec, folder, precision):
@@ -24,35 +21,11 @@ def build(checkpoint, spec, folder, precision):
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
-@pytest.mark.parametrize(
-    ("stack", "part", "phrase"),
-    [
-        ("encoder", "attention", "window in an encoder"),
-        ("decoder", "cross_attention", "window in cross-attention"),
-    ],
-)
-def test_a_window_that_would_be_dropped_is_refused(
-    checkpoint, tmp_path, precision, stack, part, phrase
-):
+def test_a_window_that_would_be_dropped_is_refused(checkpoint, tmp_path, precision):
     source = Checkpoint(checkpoint("t5"))
     spec = families.describe(source)
-    first, *others = getattr(spec, stack).layers
-    windowed = replace(first, **{part: replace(getattr(first, part), window=4)})
-    spec = replace(spec, **{stack: replace(getattr(spec, stack), layers=(windowed, *others))})
-    with pytest.raises(CheckpointError, match=phrase):
+    first, *others = spec.decoder.layers
+    windowed = replace(first, cross_attention=replace(first.cross_attention, window=4))
+    spec = replace(spec, decoder=replace(spec.decoder, layers=(windowed, *others)))
+    with pytest.raises(CheckpointError, match="window in cross-attention"):
         build(source, spec, tmp_path, precision)
-
-
-def test_two_rotary_tables_each_keep_their_own_values(checkpoint, tmp_path):
-    source = Checkpoint(checkpoint("t5"))
-    spec = families.describe(source)
-    stacks = {
-        name: replace(stack, positions=Rotary((frequency,) * (stack.heads.size // 2)))
-        for name, stack, frequency in (("encoder", spec.encoder, 1), ("decoder", spec.decoder, 0.1))
-    }
-    models = build(source, replace(spec, **stacks), tmp_path, "fp32")
-    for name, stack in stacks.items():
-        tensors = models[name].graph.initializers
-        (table,) = (tensors[key].const_value for key in tensors if key.startswith("rotation"))
-        table.base_dir = tmp_path
-        np.testing.assert_array_equal(table, rotation_table(stack.positions, stack.max_length))

@@ -51,7 +51,8 @@ def distance_from_transformers(checkpoint, found):
         expected = {kind: output[f"{kind}_attentions"] for kind in ("encoder", "decoder", "cross")}
     else:
         kind, ids = ("encoder", source) if found.encoder_tokens else ("decoder", target)
-        expected = {kind: model(ids, output_attentions=True).attentions}
+        output = model(ids, output_attentions=True)
+        expected = {kind: output.get("attentions") or output.encoder_attentions}
     assert len(found.maps) == sum(len(layer[0]) for kind in expected.values() for layer in kind)
     return max(
         np.abs(weights - expected[kind][layer][0, head].numpy()).max()

@@ -56,6 +56,31 @@ def test_embeddings_are_the_same_alone_and_under_load(checkpoint, client):
     assert (alone * expected).sum(axis=1).min() > 0.995
 
 
+@pytest.mark.parametrize("prompt_name", [None, "query"])
+def test_a_named_prompt_and_fewer_dimensions(checkpoint, server, client, prompt_name):
+    theirs = SentenceTransformer(str(checkpoint("sentence-qwen3")), device="cpu")
+    expected = theirs.encode(TEXTS, prompt_name=prompt_name, truncate_dim=8, batch_size=1)
+    expected /= np.linalg.norm(expected, axis=1, keepdims=True)
+    options = {"model": "prompted", "prompt_name": prompt_name, "dimensions": 8}
+    np.testing.assert_allclose(ours := client.embed(TEXTS, **options), expected, atol=1e-4)
+    plain = server.ask("/api/embed", options | {"texts": TEXTS})[1]["embeddings"]
+    openai = server.ask("/v1/embeddings", options | {"input": TEXTS})[1]["data"]
+    assert [x["values"] for x in plain] == [x["embedding"] for x in openai] == ours.tolist()
+
+
+def test_a_vector_that_has_no_unit_length_is_only_cut(client):
+    whole, cut = (client.embed(TEXTS, model="masked", dimensions=size) for size in (None, 5))
+    np.testing.assert_array_equal(cut, whole[:, :5])
+    assert "from 1 to 48" in refusal(client.embed, TEXTS, model="masked", dimensions=49)[2]
+    assert (
+        "passage, query." in refusal(client.embed, TEXTS, model="prompted", prompt_name="Query")[2]
+    )
+
+
+def test_the_pooling_is_logged(server):
+    assert "Loaded prompted: fp32 on cpu, with last pooling" in server.log
+
+
 def test_encoder_calls_share_steps_and_metrics(server, client):
     names = (
         "input_tokens_total",
@@ -136,6 +161,15 @@ def test_words_are_found_with_either_kind_of_tokenizer(checkpoint, name, form):
         text, add_special_tokens=False
     )
     assert [text[word.start : word.end] for word in words_of(text, encoding)] == expected
+
+
+@pytest.mark.parametrize("name", [MINILM, T5_SMALL, "bert-tag"])
+@pytest.mark.parametrize("invisible", "\u00ad\u200d\u2060")
+def test_an_invisible_character_does_not_end_a_word(checkpoint, name, invisible):
+    expected = ["Mrs", invisible.join(["Ade", "ye", "mi"]), "came"]
+    tokenizer, text = oracle(checkpoint(name)).tokenizer.backend_tokenizer, " ".join(expected)
+    words = words_of(text, tokenizer.encode(text, add_special_tokens=False))
+    assert [text[word.start : word.end] for word in words] == expected
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from tokenizers import Tokenizer
-from tokenizers.processors import TemplateProcessing
 
-from octavo.export.bundle import Customization, write_bundle
+from octavo.export.bundle import write_bundle
+from octavo.export.plan import Customization
 from octavo.export.verify.checked_export import export_checked
 from octavo.model.checkpoint import Checkpoint
 from octavo.model.errors import CheckpointError
@@ -225,9 +225,6 @@ def test_many_languages_are_served_from_one_export(tmp_path):
         bart(folder := tmp_path / name, vocab_size=270)
         tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
         tokenizer.add_special_tokens(added)
-        if name == "mbart":
-            tags = [(each, tokenizer.token_to_id(each)) for each in added]
-            tokenizer.post_processor = TemplateProcessing("en_XX $A", "$A $B", special_tokens=tags)
         tokenizer.save(str(folder / "tokenizer.json"))
         edit_json(folder / "tokenizer_config.json", **settings)
         export_checked(Checkpoint(folder), tmp_path / f"{name}.bundle", "fp32", Customization(name))

@@ -73,6 +73,7 @@ inline float softmax(const AttentionProblem& p, const Query& query, int64_t begi
   Floats peaks = masked;
   for (int64_t key = begin; key < end; key += kLanes) {
     Floats score = load(query.scores + key) * splat(p.scale);
+    if (p.score_cap) score = tanh(score / splat(p.score_cap)) * splat(p.score_cap);
     if (query.bias) score = score + bias_from(query.bias, key - query.position, p.reach);
     if (key < query.begin) score = if_less(lane, splat(query.begin - key), masked, score);
     if (key + kLanes > query.end) score = if_less(lane, splat(query.end - key), score, masked);
@@ -159,8 +160,9 @@ void attend_head(const AttentionProblem& p, const Block& block, int64_t kv_head,
                               rotation_of(p.projected, token, size), size, rotated + count * size);
       query.bias = p.bias ? p.bias + h * (2 * p.reach + 1) + p.reach : nullptr;
       query.position = block.keys - (p.offsets[block.sequence + 1] - token);
-      query.end = p.causal ? query.position + 1 : block.keys;
-      query.begin = p.causal && p.window ? std::max<int64_t>(0, query.end - p.window) : 0;
+      query.begin = p.window ? std::max<int64_t>(0, query.position + 1 - p.window) : 0;
+      query.end = p.window ? std::min(block.keys, query.position + p.window) : block.keys;
+      if (p.causal) query.end = query.position + 1;
       query.scores = scores + count * span;
       query.output = p.output + (token * p.heads + h) * size;
       const bool last = token + 1 == block.end && h + 1 == (kv_head + 1) * group;

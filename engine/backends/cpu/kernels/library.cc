@@ -97,10 +97,11 @@ ort::Domain* make_domain() {
   ort::Domain* domain;
   check(ort::CreateCustomOpDomain("octavo", &domain));
   for (auto op : {describe<Linear<1>>(), describe<Linear<2>>(), describe<Normalize>(),
-                  describe<Select>(), describe<PackedAttention>(),
+                  describe<Select>(), describe<PackedAttention<1>>(), describe<PackedAttention<2>>(),
                   describe<WriteCache<kHalf>>(), describe<WriteCache<kFloat>>(),
                   describe<CopyPages<kHalf>>(), describe<CopyPages<kFloat>>(),
-                  describe<PagedAttention<kHalf>>(), describe<PagedAttention<kFloat>>()})
+                  describe<PagedAttention<1, kHalf>>(), describe<PagedAttention<1, kFloat>>(),
+                  describe<PagedAttention<2, kHalf>>(), describe<PagedAttention<2, kFloat>>()})
     check(ort::CustomOpDomain_Add(domain, op));
   return domain;
 }

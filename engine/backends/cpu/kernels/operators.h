@@ -185,6 +185,11 @@ class AttentionOperator : public HeadOperator {
   }
 
  protected:
+  void read_reach(const Attributes& attributes) {
+    fixed_.causal = attributes.integer("causal", 0);
+    fixed_.window = attributes.integer("window", 0);
+  }
+
   // Reads the offsets and the bias, and makes the output.
   AttentionProblem pose(const Call& call, Projected projected, size_t offsets_index,
                         size_t bias_index) const {
@@ -209,15 +214,17 @@ class AttentionOperator : public HeadOperator {
   AttentionProblem fixed_{};
 };
 
-template <ort::Type kPages>
+template <int kVersion, ort::Type kPages>
 struct PagedAttention : AttentionOperator {
   static Signature signature() {
-    return {"PagedAttentionV1", {kPages, kPages, kFloat, kIndex, kIndex, kIndex}, {kFloat, kFloat}, {kFloat}};
+    return {kVersion == 1 ? "PagedAttentionV1" : "PagedAttentionV2",
+            {kPages, kPages, kFloat, kIndex, kIndex, kIndex}, {kFloat, kFloat}, {kFloat}};
   }
 
   explicit PagedAttention(const Attributes& attributes) : AttentionOperator(attributes) {
-    fixed_.causal = attributes.integer("causal", 0);
-    fixed_.window = attributes.integer("window", 0);
+    read_reach(attributes);
+    if (!fixed_.causal) fixed_.window = 0;  // its queries have no place among the keys
+    if (kVersion > 1) fixed_.score_cap = attributes.real("score_cap");
   }
 
   void run(const Call& call, const Kernels& kernels) const {
@@ -239,11 +246,16 @@ struct PagedAttention : AttentionOperator {
   }
 };
 
+template <int kVersion>
 struct PackedAttention : AttentionOperator {
-  using AttentionOperator::AttentionOperator;
-
   static Signature signature() {
-    return {"PackedAttentionV1", {kFloat, kIndex}, {kFloat, kFloat}, {kFloat}};
+    return {kVersion == 1 ? "PackedAttentionV1" : "PackedAttentionV2", {kFloat, kIndex}, {kFloat, kFloat}, {kFloat}};
+  }
+
+  explicit PackedAttention(const Attributes& attributes) : AttentionOperator(attributes) {
+    if (kVersion == 1) return;
+    read_reach(attributes);
+    fixed_.score_cap = attributes.real("score_cap");
   }
 
   void run(const Call& call, const Kernels& kernels) const {

@@ -120,7 +120,8 @@ struct AttentionProblem {
   int64_t heads, sequences, table_width;
   float scale;
   bool causal;
-  int64_t window;          // the most keys that a causal query sees, or 0 for all
+  float score_cap;         // a score becomes cap * tanh(score / cap), unless this is 0
+  int64_t window;          // a query sees the keys that are fewer places away, or with 0, all
   const int32_t* offsets;  // [sequences + 1], into the tokens
   const int32_t* lengths;  // [sequences]: keys in the cache
   const int32_t* table;    // [sequences, table_width]

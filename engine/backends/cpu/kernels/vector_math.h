@@ -82,6 +82,8 @@ OCTAVO_INLINE Floats exp(Floats x) {
   return if_less(x, splat(-kLimit), splat(0), times_power_of_two(series, n));
 }
 
+OCTAVO_INLINE Floats tanh(Floats x) { return splat(1) - splat(2) / (exp(x + x) + splat(1)); }
+
 OCTAVO_INLINE Floats times_sigmoid(Floats x, Floats of) { return x / (splat(1) + exp(splat(0) - of)); }
 
 // x * P(N < x) for a standard normal N, by formula 26.2.19 of Abramowitz and Stegun.

@@ -12,13 +12,14 @@ from octavo.engine.backends.cuda import batches, graph
 from octavo.engine.backends.cuda.modes import MODES, STANDARD
 from octavo.engine.backends.opening import open_backend
 from octavo.engine.jobs import Decoding, Job
-from octavo.export.bundle import Customization, write_bundle
+from octavo.export.bundle import write_bundle
+from octavo.export.plan import Customization
 from octavo.export.verify.checked_export import export_checked
 from octavo.model.bundle import Bundle
 from octavo.model.checkpoint import Checkpoint
 from octavo.model.errors import BundleError, CheckpointError
 from octavo.model.manifest import read_manifest
-from support.checkpoints import ENCODERS, GENERATORS, SENTENCE_MODELS, SMOL, T5_SMALL
+from support.checkpoints import ENCODERS, GENERATORS, MASKED, SENTENCE_MODELS, SMOL, T5_SMALL
 from support.emulation import StrictGpu
 from support.models import LocalEncoder, LocalModel
 from support.tiers import slow, slow_except
@@ -236,4 +237,16 @@ def test_an_encoder_gives_the_rows_of_the_cpu(bundle, monkeypatch, name, mode):
     inputs = exact.inputs([*PROMPTS, ("a pair", "of texts"), ""])
     actual = LocalEncoder(bundle(name, "fp16"), gpu=StrictGpu(), mode=mode).encode(inputs)
     for rows, expected in zip(actual, exact.encode(inputs), strict=True):
+        np.testing.assert_allclose(rows, expected, atol=2e-4)
+
+
+@pytest.mark.parametrize("name", slow_except(MASKED, "xlm-roberta"))
+def test_masks_in_several_runs_get_the_logits_of_the_cpu(bundle, monkeypatch, name):
+    monkeypatch.setattr(batches, "PADDED_TOKENS", 256)
+    exact = LocalEncoder(bundle(name))
+    inputs, masks = exact.inputs([*PROMPTS, "end"]), [2, 4, 40, -2]
+    masks[-1] += sum(len(given.ids) for given in inputs)
+    actual = LocalEncoder(bundle(name, "fp16"), gpu=StrictGpu()).encode(inputs, masks)
+    assert [rows.shape for rows in actual] == [(2, 263), (1, 48), (1, 263), (1, 263)]
+    for rows, expected in zip(actual, exact.encode(inputs, masks), strict=True):
         np.testing.assert_allclose(rows, expected, atol=2e-4)

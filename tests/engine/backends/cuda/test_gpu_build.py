@@ -58,6 +58,12 @@ def test_a_gpu_that_will_not_do_is_named(bundle, hollow, precision, device, env,
     )
 
 
+def test_the_cpu_build_advises_the_other_only_where_there_is_a_gpu(hollow):
+    advice = "Uninstall onnxruntime"
+    assert advice in octavo("doctor", env=hollow).stdout
+    assert advice not in octavo("doctor", env=NO_GPU).stdout
+
+
 def test_doctor_reports_the_gpu_or_its_absence(hollow):
     assert (
         "Hollow GPU, fp16 and bf16, 16.0 of 16.0"

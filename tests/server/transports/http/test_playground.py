@@ -43,6 +43,25 @@ def test_every_task_shows_what_grpc_gives(playground, client):
     assert run(page, "bert", "classify", "one").startswith(f"{best.score:.3f}  {best.label}\n")
 
 
+def test_labels_masks_and_prompts_show_what_grpc_gives(playground, client):
+    page = playground
+    best = client.fill_mask("a [MASK]", model="masked")[0]
+    assert run(page, "masked", "fill_mask", "a [MASK]").startswith(f"{best.score:.3f}  {best.text}")
+    page.select_option("[name=model]", "nli")
+    page.fill("[name=labels]", "sport, fine weather")
+    page.check("[name=multi_label]")
+    labels = ["sport", "fine weather"]
+    best = client.classify(["one"], labels=labels, multi_label=True, model="nli")[0][0]
+    assert run(page, "nli", "classify", "one").startswith(f"{best.score:.3f}  {best.label}\n")
+    page.select_option("[name=model]", "prompted")
+    expect(page.locator("[name=labels]")).to_be_hidden()
+    page.select_option("[name=prompt_name]", "query")
+    page.fill("[name=dimensions]", "2")
+    page.click("[name=run]")
+    vector = client.embed(["one"], model="prompted", prompt_name="query", dimensions=2)[0]
+    expect(page.locator("#answer")).to_have_text(" ".join(f"{each:.3f}" for each in vector))
+
+
 def test_markup_in_a_prompt_or_an_answer_stays_text(playground, client):
     page, prompt = playground, f"{MARKUP}\n{MARKUP}\n"
     page.fill("[name=max_tokens]", "30")

@@ -9,10 +9,11 @@ from support.operators import KERNELS, run, run_in_place
 from support.problems import PAGES, copy, inputs, paged, write
 
 all_heads = st.builds(
-    lambda kv, group, size: Heads(kv * group, kv, size, scale=size**-0.5),
+    lambda kv, group, size, cap: Heads(kv * group, kv, size, size**-0.5, cap),
     st.integers(1, 3),
     st.sampled_from([1, 2, 3, 7]),
     st.sampled_from([2, 10, 16, 38, 64, 80]),
+    st.sampled_from([None, None, 0.7, 5.0]),
 )
 # The queries of each sequence, and the keys that it has besides.
 all_sequences = st.lists(st.tuples(st.integers(1, 30), st.integers(0, 90)), min_size=1, max_size=4)
@@ -44,13 +45,17 @@ def test_paged_attention_agrees_with_its_body(
 
 @pytest.mark.parametrize("kernels", KERNELS)
 @settings(max_examples=25)
-@given(all_heads, all_sequences, all_extras)
-def test_packed_attention_agrees_with_its_body(kernels, heads, sequences, extras):
+@given(all_heads, all_sequences, all_extras, st.booleans(), st.sampled_from([None, 1, 4, 17]))
+def test_packed_attention_agrees_with_its_body(kernels, heads, sequences, extras, causal, window):
     def build(g, projected, offsets, rotation=None, bias=None, **_):
-        return packed_attention(g, heads, projected, offsets, rotation, bias)
+        return packed_attention(
+            g, heads, projected, offsets, rotation, bias, causal=causal, window=window
+        )
 
     arrays = inputs(heads, sequences, extras)
-    np.testing.assert_allclose(run(build, arrays, kernels), run(build, arrays, "off"), atol=1e-5)
+    result = run(build, arrays, kernels)
+    np.testing.assert_allclose(result, run(build, arrays, "off"), atol=1e-5)
+    np.testing.assert_array_equal(result, run(build, arrays, "portable"))
 
 
 @pytest.mark.parametrize("kernels", KERNELS)

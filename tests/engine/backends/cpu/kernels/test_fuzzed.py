@@ -22,8 +22,9 @@ from support.problems import FORMATS, PAGES, copy, inputs, layer, paged, write
 EDGES = [-(2**31), -1, 0, 1, 3, PAGES - 1, PAGES, 16, 17, 128, 129, PAGES * 16, 2**31 - 1]
 FLOATS = [np.nan, np.inf, -np.inf, 3e38, -1, 0, 1e-45]
 all_heads = st.builds(
-    lambda kv, group, half: Heads(kv * group, kv, 2 * half, 0.3),
+    lambda kv, group, half, cap: Heads(kv * group, kv, 2 * half, 0.3, cap),
     *(st.integers(1, most) for most in (3, 8, 40)),
+    st.sampled_from([None, 2.0]),
 )
 all_sequences = st.lists(st.tuples(st.integers(0, 30), st.integers(0, 98)), min_size=1, max_size=5)
 
@@ -72,7 +73,9 @@ def attention_case(kind):
         arrays = inputs(heads, data.draw(all_sequences), extras, dtype)
 
         def packed(g, projected, offsets, rotation=None, bias=None, **_):
-            return packed_attention(g, heads, projected, offsets, rotation, bias)
+            return packed_attention(
+                g, heads, projected, offsets, rotation, bias, causal=causal, window=window
+            )
 
         if kind == "copy":
             copies = np.array([[0, PAGES - 1, 16], [PAGES - 2, 1, 3]], np.int32)

@@ -1,0 +1,82 @@
+"""Opens what a user names: a checkpoint or an adapter, in a folder or on the Hub."""
+
+import logging
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from octavo.model.adapter import ADAPTER_FILES, AdaptedCheckpoint, read_adapter_config
+from octavo.model.checkpoint import ADAPTER_CONFIG, Checkpoint
+from octavo.model.errors import CheckpointError
+from octavo.model.families.config import Config
+from octavo.model.hub import Source
+
+logger = logging.getLogger(__name__)
+
+_MAY_EMBED = re.compile(r"((?<!Head)(?<!MT)Model|MaskedLM|PreTraining)$")  # architectures
+
+
+def open_checkpoint(
+    model: str,
+    vet: Callable[[Checkpoint], object],
+    revision: str | None = None,
+    base_model: str | None = None,
+) -> Checkpoint:
+    """`vet` may refuse it from its small files, before any weights are downloaded."""
+    source = Source(model, revision)
+    adapter = None
+    if _is_adapter(source, model, base_model):
+        adapter, source = source, _base_of(source.folder, base_model)
+    folders = [each.folder for each in (adapter, source) if each]
+    if not source.is_local and not source.has_weights():
+        vet(checkpoint_in(folders, has_weights=False))
+    if adapter:
+        adapter.fetch_weights(ADAPTER_FILES)
+    source.fetch_weights()
+    checkpoint = checkpoint_in(folders)
+    may_embed = _MAY_EMBED.search(Config(checkpoint.config).architecture)
+    if may_embed and not adapter and source.may_lack("modules.json"):
+        raise CheckpointError(
+            f"The Hub cannot be reached, and the cached copy of {model} does not show whether it "
+            "has a modules.json, which decides its vectors. Start once with the Hub in reach. If "
+            f"it has none, you can also name the folder: {source.folder}"
+        )
+    return checkpoint
+
+
+def checkpoint_in(folders: list[Path], has_weights: bool = True) -> Checkpoint:
+    """As `Checkpoint.folders` has them."""
+    base = Checkpoint(folders[-1], has_weights)
+    return AdaptedCheckpoint(folders[0], base) if len(folders) > 1 else base
+
+
+def _is_adapter(source: Source, model: str, base_model: str | None) -> bool:
+    if not (source.folder / ADAPTER_CONFIG).is_file():
+        if base_model:
+            raise CheckpointError(f"--base-model applies to adapters, and {model} is none")
+        return False
+    if base_model or not (source.folder / "config.json").is_file():
+        return True
+    source.fetch_weights()
+    if source.has_weights():  # nothing tells whether they are the base's, or already merged
+        logger.warning(
+            "%s has whole weights, so the adapter beside them is taken to be merged already. If it "
+            "is not, export with --base-model %s.",
+            model,
+            model,
+        )
+    return not source.has_weights()
+
+
+def _base_of(adapter: Path, given: str | None) -> Source:
+    config = read_adapter_config(adapter)
+    if given:
+        return Source(given)
+    try:
+        name = config.text("base_model_name_or_path")
+        is_folder = Path(name).expanduser().is_dir()
+        return Source(name, None if is_folder else config.text("revision", "") or None)
+    except CheckpointError as error:
+        raise CheckpointError(
+            f"The adapter's base model was not found. Name it with `export --base-model`. {error}"
+        ) from error
