@@ -48,14 +48,13 @@ class Source:
 
     def fetch_weights(self, names: Sequence[str] = WEIGHT_FILES) -> None:
         """Many repositories hold the same weights in both forms, and the first will do."""
-        if self.is_local:
-            return
         for name, of_module in zip(names, WEIGHT_FILES, strict=True):
-            stem, suffix = name.split(".")
-            own = [name, f"{name}.index.json", f"{stem}-*.{suffix}"]
-            self._download([f"[0-9]_*/{of_module}", *(() if self.has_weights(names) else own)])
-            if self.has_weights(names) and all(map(weight_files, self.folder.glob("[0-9]_Dense"))):
+            has_own, dense = self.has_weights(names), self.folder.glob("[0-9]_Dense")
+            if self.is_local or (has_own and all(map(weight_files, dense))):
                 return
+            stem, suffix = name.split(".")
+            own = [] if has_own else [name, f"{name}.index.json", f"{stem}-*.{suffix}"]
+            self._download([*SMALL_FILES, f"[0-9]_*/{of_module}", *own])
 
     def has_weights(self, names: Sequence[str] = WEIGHT_FILES) -> bool:
         files = weight_files(self.folder, names)
