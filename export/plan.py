@@ -43,8 +43,8 @@ def plan_bundle(checkpoint: Checkpoint, given: Customization) -> Plan:
     """Raises CheckpointError for all that is not supported."""
     spec = _limit_sources(families.describe(checkpoint), given.max_source_tokens)
     spec, notes = _limit_context(spec, given.context_length)
-    folder = given.tokenizer or checkpoint.tokenizer_folder
-    text = TokenizerFiles(folder, checkpoint.config["model_type"])
+    *adapter, folder = [given.tokenizer] if given.tokenizer else checkpoint.folders
+    text = TokenizerFiles(folder, checkpoint.config["model_type"], *adapter)
     generation = _generation_defaults(checkpoint, spec, text, given.generation_config)
     translates = spec.encoder and spec.generator
     if given.languages and not translates:

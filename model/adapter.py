@@ -36,7 +36,8 @@ _HEADS = {
     "TOKEN_CLS": "TokenClassification",
     "QUESTION_ANS": "QuestionAnswering",
 }
-_TOKENIZER_FILES = ("tokenizer.json", "vocab.*", "spiece.model", "sentencepiece.bpe.model")
+_LABEL_LAYERS = ("classifier", "classifier.out_proj", "classification_head.out_proj")
+_IDLE = re.compile(r"pooler\.|vision_tower\.|multi_modal_projector\.")  # where we leave them out
 _LORA_PART = re.compile(r"(.+)\.lora_(A|B|magnitude_vector)(?:\.weight)?")
 
 
@@ -54,11 +55,20 @@ def read_adapter_config(folder: Path) -> Config:
     return config
 
 
+def _bare(name: str) -> str:
+    return re.sub(r"^((language_)?model\.)+", "", name)
+
+
 class AdaptedCheckpoint(Checkpoint):
     """A file in the adapter's folder wins over the base's."""
 
     def __init__(self, folder: Path, base: Checkpoint) -> None:
         self._base, self._settings = base, read_adapter_config(folder)
+        if base.config.get("quantization_config"):
+            raise CheckpointError(
+                "The adapter's base model is quantized. Name the unquantized one with `export "
+                "--base-model`."
+            )
         super().__init__(folder, base.has_weights)
         self.config = self.config | self._head_settings()
 
@@ -69,20 +79,18 @@ class AdaptedCheckpoint(Checkpoint):
     def folders(self) -> list[Path]:
         return [self.folder, self._base.folder]
 
-    @property
-    def tokenizer_folder(self) -> Path:
-        has_own = any(any(self.folder.glob(pattern)) for pattern in _TOKENIZER_FILES)
-        return self.folder if has_own else self._base.folder
-
     def digest(self) -> str:
         return hashlib.sha256(f"{super().digest()} {self._base.digest()}".encode()).hexdigest()
 
     def require(self, weights: Iterable[Weight]) -> None:
         """Also refuses a change that would be lost, or would reach a layer that is tied to it."""
         super().require(weights := list(weights))
+        if self.has_weights and not self._own:
+            raise CheckpointError(f"The adapter in {self.folder} is empty. Save it again.")
+        used = {weight.name for weight in weights}
         uses = Counter(weight.name for weight in weights if not weight.first_row)
         for name in (*self._updates, *self._replaced):
-            is_lost = all(weight.name != name for weight in weights) and "pooler." not in name
+            is_lost = name not in used and not _IDLE.search(name)
             if (is_lost or uses[name] > 1) and self._is_changed(name):
                 why = "is not a weight of its own here" if is_lost else "is tied to another layer"
                 raise CheckpointError(f"The adapter changes {name}, which {why}. {_REMEDY}")
@@ -122,14 +130,14 @@ class AdaptedCheckpoint(Checkpoint):
         return {self._name_in_base(f"{name}.weight"): (name, parts[name]) for name in parts}
 
     def _name_in_base(self, name: str) -> str:
-        """Either may have been saved without a head, and so without the prefix on its names."""
+        """Either may lack the prefix that a head brings, and transformers has moved others."""
         base = self._base.tensors
         if name in base:
             return name
         for stored in base:
-            if name.partition(".")[2] == stored or stored.partition(".")[2] == name:
+            if _bare(name) == _bare(stored) or name.partition(".")[2] == stored:
                 return stored
-        return name
+        return next((stored for stored in base if stored.partition(".")[2] == name), name)
 
     def _is_changed(self, name: str) -> bool:
         """PEFT saves the embeddings whole wherever they might have changed."""
@@ -143,7 +151,7 @@ class AdaptedCheckpoint(Checkpoint):
             return {}
         own = Config(self.config).architecture
         settings: dict[str, Any] = {"architectures": [f"{own.partition('For')[0]}For{head}"]}
-        last = self.first("classifier.bias", "classifier.out_proj.bias")
+        last = self.first(*(f"{name}.bias" for name in _LABEL_LAYERS))
         if last in self and (count := self.shape(last)[0]) != len(self.config.get("id2label", ())):
             settings |= {"id2label": None, "num_labels": count}
         return settings
@@ -153,17 +161,22 @@ class AdaptedCheckpoint(Checkpoint):
         if weight.name not in self._updates:
             return values
         module, parts = self._updates[weight.name]
-        shapes = [parts[part].shape if part in parts else (0,) for part in "BA"]
-        rank = shapes[1][0]
-        if not rank or shapes != [(len(values), rank), (rank, values.shape[-1])]:
+        rank, is_dora = (
+            parts["A"].shape[0] if "A" in parts else 0,
+            self._settings.flag("use_dora", False),
+        )
+        shapes = {"A": (rank, values.shape[-1]), "B": (len(values), rank)}
+        expected = shapes | ({"magnitude_vector": (len(values),)} if is_dora else {})
+        if not rank or {part: tensor.shape for part, tensor in parts.items()} != expected:
             raise CheckpointError(
-                f"The adapter's {module} does not fit {weight.name}. Is this its base model?"
+                f"The adapter's {module} is incomplete, or does not fit {weight.name}. Is this its "
+                "base model?"
             )
         divisor = rank**0.5 if self._settings.flag("use_rslora", False) else rank
         scale = np.float32(self._alpha_of(module) / divisor)
         values = values + scale * (parts["B"].read() @ parts["A"].read())
-        if magnitudes := parts.get("magnitude_vector"):  # DoRA learns each output's length apart
-            values *= (magnitudes.read() / np.linalg.norm(values, axis=1))[:, None]
+        if is_dora:  # it learns each output's length apart
+            values *= (parts["magnitude_vector"].read() / np.linalg.norm(values, axis=1))[:, None]
         return values
 
     def _alpha_of(self, module: str) -> float:

@@ -91,10 +91,6 @@ class Checkpoint:
         return [self.folder]
 
     @property
-    def tokenizer_folder(self) -> Path:
-        return self.folder
-
-    @property
     def sentence_config(self) -> str:
         return sentence_config(self.file("modules.json").parent)
 

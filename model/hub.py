@@ -31,7 +31,7 @@ class Source:
     """Making one downloads a Hub model's small files. Its weights wait until they are wanted."""
 
     def __init__(self, model: str, revision: str | None = None) -> None:
-        self._model, self._revision = model, revision
+        self.model, self._revision = model, revision
         self.folder = Path(model).expanduser()
         self.is_local = self.folder.is_dir()
         self._failure: Exception | None = None  # why the Hub cannot be used
@@ -68,12 +68,12 @@ class Source:
         if not self._failure or (self.folder / name).exists():
             return False
         with suppress(errors.CachedRepoTreeNotFoundError):
-            listed = hub.get_cached_repo_tree(self._model, revision=self._revision)
+            listed = hub.get_cached_repo_tree(self.model, revision=self._revision)
             return any(file.path == name for file in listed)
         return self._cached(name) is None
 
     def _cached(self, name: str) -> object:
-        return hub.try_to_load_from_cache(self._model, name, revision=self._revision)
+        return hub.try_to_load_from_cache(self.model, name, revision=self._revision)
 
     def _try_hub(self) -> None:
         """The library would wait for ever, and it falls back to its cache without a word."""
@@ -82,10 +82,10 @@ class Source:
         try:
             is_cached = any(map(self._cached, ("config.json", "adapter_config.json")))
             seconds = _SECONDS_IF_CACHED if is_cached else _SECONDS
-            hub.model_info(self._model, revision=self._revision, timeout=seconds)
+            hub.model_info(self.model, revision=self._revision, timeout=seconds)
         except errors.HFValidationError as error:
             raise CheckpointError(
-                f"{self._model} is neither a folder nor a Hugging Face id"
+                f"{self.model} is neither a folder nor a Hugging Face id"
             ) from error
         except errors.RevisionNotFoundError as error:
             raise self._refusal(error) from error
@@ -95,7 +95,7 @@ class Source:
     def _download(self, patterns: Sequence[str]) -> None:
         try:
             folder = hub.snapshot_download(
-                self._model,
+                self.model,
                 revision=self._revision,
                 allow_patterns=[*patterns],
                 local_files_only=bool(self._failure),
@@ -109,7 +109,7 @@ class Source:
 
     def _refusal(self, error: BaseException) -> CheckpointError:
         return CheckpointError(
-            f"{self._model} is not a folder, and could not be fetched from the Hugging Face Hub. "
+            f"{self.model} is not a folder, and could not be fetched from the Hugging Face Hub. "
             + _cause(error)
         )
 

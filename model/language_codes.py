@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import product
 from typing import NamedTuple
 
 from babel.core import get_global
@@ -42,12 +43,12 @@ def matching_directions(
 
 
 def directions_between(tags: LanguageTags, source: str, target: str) -> list[Direction]:
-    """An empty code stands for the model's usual one, or for every target if it has none."""
-    codes = {*tags.tokens}
-    sources, targets = (
-        _closest(codes, source or tags.source),
-        _closest(codes, target or tags.target),
-    )
+    """An empty code stands for the model's usual one, or where that will not do, for any."""
+
+    def pairs(sources: str, targets: str) -> list[tuple[str, str]]:
+        each = product(*(sorted(_closest({*tags.tokens}, code)) for code in (sources, targets)))
+        return [(one, other) for one, other in each if one != other or (source and target)]
+
     return [
         Direction(
             source=one,
@@ -56,9 +57,8 @@ def directions_between(tags: LanguageTags, source: str, target: str) -> list[Dir
             source_token=tags.tokens[one],
             ends_source=tags.ends_source,
         )
-        for one in sorted(sources)
-        for other in sorted(targets)
-        if target or one != other
+        for one, other in pairs(source or tags.source, target or tags.target)
+        or pairs(source, target)
     ]
 
 

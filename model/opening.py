@@ -1,19 +1,18 @@
 """Opens what a user names: a checkpoint or an adapter, in a folder or on the Hub."""
 
 import logging
-import re
 from collections.abc import Callable
 from pathlib import Path
 
+from octavo.model import families
 from octavo.model.adapter import ADAPTER_FILES, AdaptedCheckpoint, read_adapter_config
 from octavo.model.checkpoint import ADAPTER_CONFIG, Checkpoint
 from octavo.model.errors import CheckpointError
-from octavo.model.families.config import Config
+from octavo.model.families.sentence_modules import has_modules
 from octavo.model.hub import Source
+from octavo.model.spec import EncoderHead
 
 logger = logging.getLogger(__name__)
-
-_MAY_EMBED = re.compile(r"((?<!Head)(?<!MT)Model|MaskedLM|PreTraining)$")  # architectures
 
 
 def open_checkpoint(
@@ -34,12 +33,11 @@ def open_checkpoint(
         adapter.fetch_weights(ADAPTER_FILES)
     source.fetch_weights()
     checkpoint = checkpoint_in(folders)
-    may_embed = _MAY_EMBED.search(Config(checkpoint.config).architecture)
-    if may_embed and not adapter and source.may_lack("modules.json"):
+    if source.may_lack("modules.json") and _embeds_by_default(checkpoint):
         raise CheckpointError(
-            f"The Hub cannot be reached, and the cached copy of {model} does not show whether it "
-            "has a modules.json, which decides its vectors. Start once with the Hub in reach. If "
-            f"it has none, you can also name the folder: {source.folder}"
+            f"The Hub cannot be reached, and the cached copy of {source.model} does not show "
+            "whether it has a modules.json, which decides its vectors. Start once with the Hub "
+            f"in reach. If it has none, you can also name the folder: {source.folder}"
         )
     return checkpoint
 
@@ -48,6 +46,13 @@ def checkpoint_in(folders: list[Path], has_weights: bool = True) -> Checkpoint:
     """As `Checkpoint.folders` has them."""
     base = Checkpoint(folders[-1], has_weights)
     return AdaptedCheckpoint(folders[0], base) if len(folders) > 1 else base
+
+
+def _embeds_by_default(checkpoint: Checkpoint) -> bool:
+    head = families.describe(checkpoint).head
+    return (
+        isinstance(head, EncoderHead) and head.task.name == "embed" and not has_modules(checkpoint)
+    )
 
 
 def _is_adapter(source: Source, model: str, base_model: str | None) -> bool:

@@ -6,6 +6,7 @@ archive, or before PyTorch 1.6, follow the pickle in one file.
 
 import os
 import pickle
+import re
 import struct
 import zipfile
 from collections import OrderedDict
@@ -25,14 +26,16 @@ _ZIP_HEADER = struct.Struct("<26xHH")  # ends with the lengths of a member's nam
 _OLD_HEADER = struct.Struct("<q")  # a storage's number of values
 _FLOATS = {"Double": "f8", "Float": "f4", "Half": "f2", "BFloat16": ml_dtypes.bfloat16}
 _OTHERS = {"Long": "i8", "Int": "i4", "Short": "i2", "Char": "i1", "Byte": "u1", "Bool": "?"}
+_OTHERS |= {"ComplexFloat": "c8", "ComplexDouble": "c16"}
 _STORAGES = {f"torch.{name}Storage": kind for name, kind in (_FLOATS | _OTHERS).items()}
-_STORAGES["torch.storage.UntypedStorage"] = "u1"  # of fp8, which is refused as quantized
-# Plain values that a training run saves beside its weights. Each becomes an empty dict.
+_STORAGES["torch.storage.UntypedStorage"] = "u1"  # of newer types, such as fp8
+_DTYPE = re.compile(r"torch\.(bool|b?float\d+\w*|u?int\d+|complex\d+)")
+# What a checkpoint may hold beside its weights. Each becomes an empty dict.
 _PASSED_OVER = {
     *("builtins.set", "builtins.complex", "builtins.bytearray", "_codecs.encode"),
     *("collections.Counter", "torch.Size", "torch.device", "torch.Tensor"),
-    *(f"torch.{name}" for name in ("float64", "float32", "float16", "bfloat16", "int64", "int32")),
-    *(f"torch.{name}" for name in ("int8", "uint8", "bool", "float8_e4m3fn", "float8_e5m2")),
+    *("torch._utils._rebuild_meta_tensor_no_storage", "torch._utils._rebuild_sparse_tensor"),
+    "torch.serialization._get_layout",
 }
 
 
@@ -95,18 +98,23 @@ _BUILDERS: dict[str, Callable[..., object]] = {
 }
 
 
-class _Unpickler(pickle.Unpickler):
-    """It imports nothing. Each name that it knows stands for a function of this module."""
+class _Unpickler(pickle._Unpickler):
+    """It imports nothing. Each name that it knows stands for a function of this module.
+
+    Its base is the one in Python, since one damaged index makes the one in C take gigabytes.
+    """
 
     def __init__(self, file: IO[bytes], path: Path, storages: dict[str, _Storage]) -> None:
         super().__init__(file, encoding="utf-8")
-        self._path, self._storages = path, storages
+        self._file, self._path, self._storages = file, path, storages
 
     def find_class(self, module: str, name: str) -> Any:
         named = f"{'builtins' if module == '__builtin__' else module}.{name}"
-        if named in _STORAGES:
+        if named in _STORAGES or _DTYPE.fullmatch(named):
             return named
         if named not in _BUILDERS:
+            if not self._file.read(1):
+                raise EOFError("it ends within a name")
             raise CheckpointError(
                 f"{self._path} holds more than weights: it names {named!r}. Octavo never runs a "
                 "pickle's code: save the model's state_dict()."

@@ -4,6 +4,8 @@ Pages are [pages, page size, heads, head size]. No node reads a tensor's shape, 
 Runtime would run it on the host. So the backend also supplies each run's `key_positions`.
 """
 
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -215,11 +217,14 @@ class FusedAttention(StandardAttention):
     def attend_past(self, layer: int, projected: Value, part: Attention) -> Value:
         if self._bias is not None:
             return super().attend_past(layer, projected, part)
-        inputs = {0: projected}
+        inputs, scale = {0: projected}, self._heads.scale
         if rotary := part.rotary:
+            if 2 * len(rotary.frequencies) == self._heads.size:  # 16 bits hold it best below 1
+                scale, rotary = scale * rotary.amplitude**2, replace(rotary, amplitude=1.0)
             inputs |= {8: self._turns(rotary, 0), 9: self._turns(rotary, 1)}
         attributes = {"do_rotary": int(8 in inputs), "local_window_size": part.window or -1}
-        mixed, *pages = self._paged(self._pages(layer), "", inputs, attributes, outputs=3)
+        settings = attributes | {"scale": scale}
+        mixed, *pages = self._paged(self._pages(layer), "", inputs, settings, outputs=3)
         self._publish(layer, Pages(*pages))
         return mixed
 
@@ -248,7 +253,7 @@ class FusedAttention(StandardAttention):
         pages: Pages,
         prefix: str,
         inputs: dict[int, Value],
-        attributes: dict[str, int],
+        attributes: Mapping[str, float],
         outputs: int,
     ) -> list[Value]:
         heads = self._heads
@@ -264,7 +269,9 @@ class FusedAttention(StandardAttention):
         sizes = {"num_heads": heads.count, "kv_num_heads": heads.kv_count, "scale": heads.scale}
         sizes |= {"softcap": heads.score_cap} if heads.score_cap else {}
         ordered = [inputs.get(index) for index in range(17)]
-        return list(self._g.node("PagedAttention", ordered, sizes | attributes, outputs, CONTRIB))
+        return list(
+            self._g.node("PagedAttention", ordered, {**sizes, **attributes}, outputs, CONTRIB)
+        )
 
     def _turns(self, rotary: Rotary, half: int) -> Value:
         """The cosines or the sines, [positions, head size / 2]."""

@@ -55,6 +55,11 @@ class Config:
     def number(self, name: str, default: float | None = None) -> float:
         return float(self._get(name, default, (int, float), "a number"))
 
+    def positive(self, name: str, default: float | None = None) -> float:
+        if not (value := self.number(name, default)) > 0:
+            raise CheckpointError(f"{self._file}: {name} must be above 0, not {value}")
+        return value
+
     def text(self, name: str, default: str | None = None) -> str:
         return str(self._get(name, default, str, "text"))
 
@@ -66,8 +71,8 @@ class Config:
 
     def numbers(self, name: str, count: int) -> list[float]:
         values: list[float] = self._get(name, None, list, "a list of numbers")
-        if len(values) != count or not all(isinstance(each, int | float) for each in values):
-            raise CheckpointError(f"{self._file}: {name} must be a list of {count} numbers")
+        if len(values) != count or not all(isinstance(x, int | float) and x > 0 for x in values):
+            raise CheckpointError(f"{self._file}: {name} must list {count} numbers above 0")
         return values
 
     def slides(self, layer: int, default: bool) -> bool:

@@ -2,15 +2,8 @@
 
 from octavo.model.checkpoint import Checkpoint
 from octavo.model.families.config import ACTIVATIONS, Config
-from octavo.model.families.heads import (
-    output_head,
-)
-from octavo.model.families.rotary import (
-    context_length,
-    read_rotary,
-    rope_of_kind,
-    rope_settings,
-)
+from octavo.model.families.heads import output_head
+from octavo.model.families.rotary import context_length, read_rotary, rope_of_kind, rope_settings
 from octavo.model.spec import (
     Attention,
     FeedForward,
@@ -63,7 +56,7 @@ def _describe(config: Config, checkpoint: Checkpoint, is_third: bool) -> Transfo
         config.size("num_attention_heads"),
         config.size("num_key_value_heads"),
         size := config.size("head_dim"),
-        scale=config.number("query_pre_attn_scalar") ** -0.5,
+        scale=config.positive("query_pre_attn_scalar") ** -0.5,
         score_cap=None if is_third else config.number("attn_logit_softcapping", 0) or None,
     )
     biased, period = config.flag("attention_bias", False), 2

@@ -2,14 +2,8 @@
 
 from octavo.model.checkpoint import Checkpoint
 from octavo.model.families.config import ACTIVATIONS, Config
-from octavo.model.families.heads import (
-    HeadLayout,
-    attach_head,
-)
-from octavo.model.families.rotary import (
-    read_rotary,
-    rope_of_kind,
-)
+from octavo.model.families.heads import HeadLayout, attach_head
+from octavo.model.families.rotary import read_rotary, rope_of_kind
 from octavo.model.manifest import Pooling
 from octavo.model.spec import (
     Attention,

@@ -2,10 +2,7 @@
 
 from octavo.model.checkpoint import Checkpoint
 from octavo.model.families.config import ACTIVATIONS, Config
-from octavo.model.families.heads import (
-    attach_head,
-    roberta_heads,
-)
+from octavo.model.families.heads import attach_head, roberta_heads
 from octavo.model.spec import (
     Attention,
     FeedForward,

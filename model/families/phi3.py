@@ -6,13 +6,8 @@ import numpy as np
 
 from octavo.model.checkpoint import Checkpoint
 from octavo.model.families.config import ACTIVATIONS, Config
-from octavo.model.families.heads import (
-    output_head,
-)
-from octavo.model.families.rotary import (
-    rope_settings,
-    unscaled,
-)
+from octavo.model.families.heads import output_head
+from octavo.model.families.rotary import rope_settings, unscaled
 from octavo.model.spec import (
     Attention,
     FeedForward,

@@ -51,7 +51,7 @@ def read_rotary(rope: Config, head_size: int) -> Rotary:
     rope.expect("partial_rotary_factor", 1)
     scalings: dict[str, Scaling] = {
         "default": lambda frequencies, _: (frequencies, 1),
-        "linear": lambda frequencies, _: (frequencies / rope.number("factor"), 1),
+        "linear": lambda frequencies, _: (frequencies / rope.positive("factor"), 1),
         "llama3": _llama3,
         "yarn": _yarn,
     }
@@ -70,7 +70,7 @@ def context_length(rope: Config) -> int:
 
 def stretch(rope: Config) -> float:
     trained = rope.size("original_max_position_embeddings")
-    return rope.number("factor", rope.size("max_position_embeddings") / trained)
+    return rope.positive("factor", rope.size("max_position_embeddings") / trained)
 
 
 def unscaled(rope: Config, channels: int) -> Frequencies:
@@ -85,7 +85,7 @@ def _llama3(frequencies: Frequencies, rope: Config) -> tuple[Frequencies, float]
     turns = frequencies * rope.number("original_max_position_embeddings") / (2 * np.pi)
     low, high = rope.number("low_freq_factor"), rope.number("high_freq_factor")
     kept = np.clip((turns - low) / (high - low), 0, 1)
-    return frequencies * (kept + (1 - kept) / rope.number("factor")), 1
+    return frequencies * (kept + (1 - kept) / rope.positive("factor")), 1
 
 
 def _yarn(frequencies: Frequencies, rope: Config) -> tuple[Frequencies, float]:

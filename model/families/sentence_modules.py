@@ -101,7 +101,9 @@ def _max_length(encoder: Stack, checkpoint: Checkpoint) -> int:
     config.expect("module_output_name", "token_embeddings")
     overrides = "tokenizer_args", "processor_kwargs", "config_args", "config_kwargs"
     for each in overrides:
-        config.section(each).expect_off("padding_side", "use_fast", "trust_remote_code")
+        config.section(each).expect_off(
+            "model_max_length", "padding_side", "use_fast", "trust_remote_code"
+        )
     config.expect_off(
         *("transformer_task", "modality_config", "module_output_name", "max_seq_length"),
         *("do_lower_case", "unpad_inputs", "query_length", "document_length", "backend"),
@@ -109,6 +111,8 @@ def _max_length(encoder: Stack, checkpoint: Checkpoint) -> int:
     )
     tokenizer = Config(checkpoint.json("tokenizer_config.json"), "tokenizer_config.json")
     stated = config.number("max_seq_length", tokenizer.number("model_max_length", _LONGEST_TEXT))
+    for each in overrides[:2]:
+        stated = config.section(each).number("model_max_length", stated)
     # Relative positions set no limit of their own.
     is_open = encoder.relative_bias and not encoder.positions and stated <= _LONGEST_TEXT
     return int(min(stated, _LONGEST_TEXT, stated if is_open else encoder.max_length))

@@ -15,13 +15,18 @@ from octavo.model.tokenizers.old_files import convert, convert_source
 from octavo.model.tokenizers.settings import apply_settings, read_settings
 
 _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
+_VOCABULARIES = ("tokenizer.json", "vocab.*", "spiece.model", "sentencepiece.bpe.model")
 _LISTS = ("additional_special_tokens", "extra_special_tokens")
 
 
 class TokenizerFiles:
-    def __init__(self, folder: Path, family: str) -> None:
+    def __init__(self, folder: Path, family: str, adapter: Path | None = None) -> None:
+        """An adapter may bring a tokenizer of its own, or only its settings."""
+        if adapter and any(any(adapter.glob(pattern)) for pattern in _VOCABULARIES):
+            folder, adapter = adapter, None
         self._folder = folder
-        self.settings = read_settings(folder, family)
+        self._folders = [folder, adapter] if adapter else [folder]  # the last wins
+        self.settings = read_settings(self._folders, family)
         self.source_tokenizer: Tokenizer | None = None  # where the source has its own
         self.source_shares_ids = False
         self.truncation_side: Literal["left", "right"] = "right"
@@ -35,9 +40,8 @@ class TokenizerFiles:
         except CheckpointError:
             raise
         except Exception as error:  # the library raises nothing narrower
-            raise CheckpointError(
-                f"{path if path.is_file() else folder} cannot be read: {error}"
-            ) from error
+            what = f"{path}, or the settings beside it," if path.is_file() else folder
+            raise CheckpointError(f"{what} cannot be read: {error!r}") from error
 
     def _read(self, path: Path, family: str) -> None:
         folder, settings = self._folder, self.settings
@@ -77,9 +81,6 @@ class TokenizerFiles:
 
     @property
     def chat_template(self) -> str | None:
-        path = self._folder / "chat_template.jinja"
-        if path.is_file():
-            return path.read_text(encoding="utf-8")
         template = self.settings.get("chat_template")
         if isinstance(template, list):
             template = {entry["name"]: entry["template"] for entry in template}.get("default")
@@ -90,7 +91,8 @@ class TokenizerFiles:
         tokenizer = self.tokenizer
         listed: dict[int, dict[str, Any]] = {
             number: {"content": content}
-            for content, number in optional_json(self._folder / "added_tokens.json").items()
+            for folder in self._folders
+            for content, number in optional_json(folder / "added_tokens.json").items()
         }
         listed |= {
             int(number): token

@@ -1,5 +1,6 @@
 """Builds a tokenizer from the files that came before tokenizer.json."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -25,6 +26,11 @@ from octavo.model.tokenizers.sentence_pieces import (
 from octavo.model.tokenizers.settings import Settings
 
 _FAIRSEQ_SPECIALS = ["<s>", "<pad>", "</s>", "<unk>"]
+# Others keep their vocabularies in the same files, and split text in ways of their own.
+_KNOWN_CLASSES = re.compile(
+    r"((Distil|Mobile|Squeeze|Conv)?Bert|Electra|MPNet|GPT2|Bart|(XLM)?Roberta|M?T5|MBart(50)?"
+    r"|M2M100|Nllb|Marian|Llama|Qwen2|Gemma|PreTrained)Tokenizer|TokenizersBackend|"
+)
 _REMEDY = (
     "Load it with transformers' AutoTokenizer and call save_pretrained(), which writes one, "
     "or name another model's tokenizer with --tokenizer."
@@ -43,6 +49,8 @@ def convert(folder: Path, family: str, settings: Settings) -> Tokenizer:
         ("sentencepiece.bpe.model", ("m2m_100",), _m2m_100),
         ("source.spm", ("marian",), _marian),
     ]
+    if not _KNOWN_CLASSES.fullmatch(kind := settings["tokenizer_class"]):
+        raise CheckpointError(f"{folder} has no tokenizer.json, and {kind} is not supported")
     for name, families, read in readers:
         if family in families and (folder / name).is_file():
             return read(folder / name, settings)

@@ -8,6 +8,7 @@ import numpy as np
 from octavo.engine.backends.probe import Rows
 from octavo.model.bundle_tokenizer import ModelInput
 from octavo.model.errors import InputTooLongError, quoted
+from octavo.model.token_windows import Tokens
 from octavo.server import limits
 from octavo.server.errors import CallError, invalid
 from octavo.server.models.served_model import ServedModel
@@ -60,14 +61,7 @@ class Classify(TextsTask[list[list[tuple[str, float]]]]):
             return super().tokenize()
         tokenizer, room = self.model.tokenizer, self.model.manifest.max_source_tokens
         added, pairs, total = tokenizer.input.num_special_tokens_to_add(True), [], 0
-        hypotheses = [
-            tokenizer.split(f"labels[{number}]", text, room, added=added + 1)
-            for number, text in enumerate(self._hypotheses())
-        ]
-        for number, label in enumerate(self._asked.labels):
-            for lost in self.model.vocabulary.warn_of_losses([label], 0):  # it is in no input
-                message = f"labels[{number}]: {lost.message}"
-                self.warnings.append(lost._replace(message=message, start=0, end=0))
+        hypotheses = self._tokenize_hypotheses(room - added - 1)
         longest = 0 if self._truncate else max(map(len, hypotheses))
         for number, text in enumerate(self.inputs):
             field = self.field_of(number)
@@ -116,7 +110,7 @@ class Classify(TextsTask[list[list[tuple[str, float]]]]):
             "labels",
         )
 
-    def _hypotheses(self) -> list[str]:
+    def _tokenize_hypotheses(self, room: int) -> list[Tokens]:
         labels, template, _ = self._asked
         if (template := _TEMPLATE if template is None else template).count("{}") != 1:
             raise invalid("hypothesis_template", "must have one {}, where a label goes")
@@ -124,4 +118,17 @@ class Classify(TextsTask[list[list[tuple[str, float]]]]):
             raise invalid("hypothesis_template", f"must have at most {most} characters")
         if len(set(labels)) < len(labels) or not all(map(str.strip, labels)):
             raise invalid("labels", "must all differ, and none may be empty")
-        return [template.replace("{}", label) for label in labels]
+        hypotheses = []
+        for number, label in enumerate(labels):
+            field, text = f"labels[{number}]", template.replace("{}", label)
+            try:
+                hypotheses.append(self.model.tokenizer.split(field, text, room))
+            except InputTooLongError:  # its own remedy is to truncate, which spares labels
+                raise InputTooLongError(
+                    field, f"has more than {room} tokens. Shorten it."
+                ) from None
+            for lost in self.model.vocabulary.warn_of_losses([label], 0):  # it is in no input
+                self.warnings.append(
+                    lost._replace(message=f"{field}: {lost.message}", start=0, end=0)
+                )
+        return hypotheses

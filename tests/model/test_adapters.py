@@ -7,10 +7,12 @@ import peft
 import pytest
 import torch
 import transformers
+from safetensors.torch import load_file, save_file
 
 from octavo.export.bundle import write_bundle
 from octavo.export.plan import Customization
 from octavo.model.errors import CheckpointError
+from octavo.model.manifest import read_manifest
 from octavo.model.opening import open_checkpoint
 from support.checkpoints import SMOL, T5_SMALL, edit_json
 from support.models import LocalEncoder, LocalModel
@@ -129,6 +131,38 @@ def test_a_change_that_would_be_lost_is_refused(checkpoint, tmp_path, name, sett
     trained(Oracle(checkpoint(name)).model, tmp_path / "adapter", **settings)
     with pytest.raises(CheckpointError, match=cause):
         merged(tmp_path / "adapter")
+
+
+def test_an_adapter_that_lacks_its_tensors_is_refused(adapter):
+    edit_json(adapter / "adapter_config.json", use_dora=True)
+    with pytest.raises(CheckpointError, match="q_proj is incomplete"):
+        merged(adapter)
+    save_file({}, adapter / "adapter_model.safetensors")
+    with pytest.raises(CheckpointError, match="is empty"):
+        merged(adapter)
+
+
+def test_its_own_template_and_end_token_win(adapter):
+    (adapter / "chat_template.jinja").write_text("mine")
+    (adapter / "tokenizer_config.json").write_text('{"eos_token": "<unk>"}')
+    manifest = read_manifest(merged(adapter))
+    assert (manifest.chat_template, manifest.generation.end_tokens) == ("mine", (1, 3))
+
+
+def test_names_that_transformers_has_moved_find_their_weights(checkpoint, tmp_path):
+    """As for Gemma 3 with its vision tower."""
+    base, reference = (
+        shutil.copytree(checkpoint("gemma3"), tmp_path / "base"),
+        Oracle(checkpoint("gemma3")),
+    )
+    trained(reference.model, folder := tmp_path / "adapter", target_modules=["q_proj"])
+    for path, old, new in (
+        (base / "model.safetensors", "model.", "language_model.model."),
+        (folder / "adapter_model.safetensors", ".layers.", ".language_model.layers."),
+    ):
+        save_file({n.replace(old, new): each.clone() for n, each in load_file(path).items()}, path)
+    actual = LocalModel(merged(folder, base)).logprobs([], IDS)
+    np.testing.assert_allclose(actual, reference.logprobs([], IDS), atol=1e-4)
 
 
 def test_another_models_adapter_is_refused(adapter, checkpoint):

@@ -150,6 +150,29 @@ def test_settings_win_over_the_tokenizers_own_file(tmp_path, model, family, sett
     assert [before.encode(text).ids for text in texts] != expected
 
 
+@pytest.mark.parametrize(
+    ("model", "family", "file", "settings"),
+    [
+        (checkpoints.MINILM, "bert", "vocab.txt", {"tokenizer_class": "BertJapaneseTokenizer"}),
+        (checkpoints.MINILM, "bert", "tokenizer.json", {"split_special_tokens": True}),
+        (checkpoints.SMOL, "llama", "tokenizer.json", {"add_prefix_space": True}),
+        slow(
+            "FacebookAI/xlm-roberta-base",
+            "xlm-roberta",
+            "tokenizer.json",
+            {"add_prefix_space": False},
+        ),
+    ],
+)
+def test_a_tokenizer_setting_that_cannot_be_followed_is_refused(
+    tmp_path, model, family, file, settings
+):
+    only(locate(model, weights=False), tmp_path, file)
+    checkpoints.edit_json(tmp_path / "tokenizer_config.json", **settings)
+    with pytest.raises(CheckpointError, match="BertJapanese|" + next(iter(settings))):
+        TokenizerFiles(tmp_path, family)
+
+
 @pytest.mark.parametrize("name", ["llama", "mistral", "phi3"])
 @pytest.mark.parametrize("legacy", [False, True])
 def test_a_space_follows_a_special_token_where_it_does_in_transformers(

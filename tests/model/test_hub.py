@@ -85,3 +85,5 @@ def test_a_cache_that_may_lack_the_modules_gives_no_other_vectors(export, tmp_pa
     assert_fails(export("us/sentence-cls", HF_HUB_OFFLINE="1"), "modules.json")
     shutil.rmtree(cache / "trees")  # as transformers leaves it
     assert_fails(export("us/sentence-cls", HF_HUB_OFFLINE="1"), "whether it has a modules.json")
+    edit_json(next(cache.glob("snapshots/*/config.json")), architectures=None)
+    assert_fails(export("us/sentence-cls", HF_HUB_OFFLINE="1"), "whether it has a modules.json")

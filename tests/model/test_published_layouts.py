@@ -177,6 +177,7 @@ def test_a_call_chooses_any_pair_of_languages(tmp_path, make):
             expected = LocalModel(out).tokenizer.output.decode(written)
             assert found.text.replace("\ufffd", "").split() == (expected or text).split()
         assert "lacks 'tlh'" in refusal(client.translate, text, source="tlh", target="en")[2]
+        assert "source: must be named" in refusal(client.translate, text, target="en")[2]
         assert "target: must be named" in refusal(client.translate, text)[2]
 
 

@@ -29,6 +29,7 @@ def assert_refused(folder, message):
     [
         ({"model_type": "mamba"}, "'mamba' is not supported. Known: .*llama.*t5"),
         ({"rope_parameters": {"rope_type": "longrope"}}, "rope_type 'longrope'.*Known: .*yarn"),
+        ({"rope_scaling": {"type": "yarn", "factor": 0}}, "factor must be above 0"),
         ({"is_causal": False}, "is_causal"),
         ({"rope_parameters": None, "rope_scaling": {"type": "dynamic"}}, "type 'dynamic'"),
         ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),

@@ -59,8 +59,9 @@ def test_every_type_and_view_has_pytorchs_values(tmp_path, zipped):
     tensors |= {"transposed": whole.T, "slice": whole[2:, 1::2], "repeated": whole[1].expand(3, 5)}
     tensors |= {"scalar": whole[3, 3], "empty": whole[:0], "parameter": torch.nn.Parameter(whole)}
     others = {"steps": torch.arange(3), "milestones": Counter([3]), "kind": torch.half, "seen": {1}}
+    others |= {"turns": torch.ones(2, dtype=torch.cfloat), "sparse": whole.to_sparse()}
     found = list_tensors(saved({"model": tensors, **others}, tmp_path / "weights.bin", zipped))
-    assert not found.pop("steps").is_float
+    assert not any(found.pop(name).is_float for name in ("steps", "turns"))
     assert len(found) == len(tensors)
     for name, tensor in tensors.items():
         np.testing.assert_array_equal(found[f"model.{name}"].read(), tensor.detach().float())

@@ -185,7 +185,7 @@ _GEMMA3_ROPE = {
     "sliding_attention": {"rope_type": "default", "rope_theta": 1e3},
 }
 GEMMA3 = {"rope_parameters": _GEMMA3_ROPE, "sliding_window_pattern": 2}
-_YARN = {"rope_type": "yarn", "factor": 16.0, "original_max_position_embeddings": 20}
+_YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 20}
 _LONGROPE = {
     "rope_type": "longrope",
     "partial_rotary_factor": 0.75,

@@ -43,8 +43,6 @@ def body_of(message: Descriptor) -> type[Body]:
         """For what the message itself would silently lose."""
         if getattr(body, "choices", None) == []:
             raise ValueError("choices must have at least one")
-        if message.name == "ClassifyRequest" and getattr(body, "labels", None) == []:
-            raise ValueError("labels must have at least one")
         for oneof in message.oneofs:
             given = [each.name for each in oneof.fields if getattr(body, each.name) is not None]
             if len(given) > 1:
@@ -54,6 +52,11 @@ def body_of(message: Descriptor) -> type[Body]:
     fields: Any = {field.name: (_kind_of(field) | None, None) for field in message.fields}
     if message.name.endswith("Request"):
         fields |= {each.name: _kind_of(each) for each in message.fields if each.name in _REQUIRED}
+    if message.name == "ClassifyRequest":  # the message cannot tell none from unset
+        fields["labels"] = (
+            _kind_of(message.fields_by_name["labels"]) | None,
+            Field(None, min_length=1),
+        )
     checks: Any = {"check": model_validator(mode="after")(check)}
     return create_model(message.name, __base__=Body, __validators__=checks, **fields)
 

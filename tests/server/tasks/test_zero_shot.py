@@ -36,7 +36,7 @@ def test_the_json_route_takes_labels(server, client):
     best = server.ask("/api/classify", body)[1]["classifications"][0]["labels"][0]
     expected = client.classify(TEXTS[:1], labels=LABELS, multi_label=True, model="nli")[0][0]
     assert best == vars(expected)
-    assert server.ask("/api/classify", body | {"labels": []})[0] == 400
+    assert "labels" in server.ask("/api/classify", body | {"labels": []})[1]["error"]["message"]
 
 
 @pytest.mark.parametrize(
