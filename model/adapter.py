@@ -161,10 +161,8 @@ class AdaptedCheckpoint(Checkpoint):
         if weight.name not in self._updates:
             return values
         module, parts = self._updates[weight.name]
-        rank, is_dora = (
-            parts["A"].shape[0] if "A" in parts else 0,
-            self._settings.flag("use_dora", False),
-        )
+        rank = parts["A"].shape[0] if "A" in parts else 0
+        is_dora = self._settings.flag("use_dora", False)
         shapes = {"A": (rank, values.shape[-1]), "B": (len(values), rank)}
         expected = shapes | ({"magnitude_vector": (len(values),)} if is_dora else {})
         if not rank or {part: tensor.shape for part, tensor in parts.items()} != expected:

@@ -1,4 +1,4 @@
-"""BART, and its near copies: mBART norms first, and Marian has sinusoidal positions."""
+"""BART, which may also classify, and its near copies: mBART norms first, Marian has sinusoids."""
 
 from dataclasses import replace
 

@@ -28,8 +28,12 @@ class Reference:
         self.half = deepcopy(exact).to(TORCH_TYPES[precision])
         # Loading keeps these in fp32. Rounded, they would spoil long contexts and hide our faults.
         for wide, narrow in zip(exact.modules(), self.half.modules(), strict=True):
-            if hasattr(wide, "inv_freq"):
-                narrow.inv_freq = wide.inv_freq
+            for name, values in wide.named_buffers(recurse=False):
+                if name.endswith("inv_freq"):
+                    setattr(narrow, name, values)
+            if type(wide).__name__ == "M2M100SinusoidalPositionalEmbedding":
+                for each in (wide, narrow):
+                    each.create_position_ids_from_input_ids = _counting_padding_too
         self._known = {}  # execution modes mostly choose the same tokens
 
     @classmethod
@@ -59,6 +63,11 @@ class Reference:
             for job, out in outputs.items()
         ]
         return verdict(*np.concatenate(errors, axis=1))
+
+
+def _counting_padding_too(ids, padding, past=0):
+    """Random tokens include it, as no real text does."""
+    return torch.ones_like(ids).cumsum(1) + past + padding
 
 
 @torch.no_grad()

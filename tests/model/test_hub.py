@@ -41,12 +41,13 @@ def export(hub, tmp_path):
         (404, "Check the name"),
         (502, "answered 502"),
         ("page", "a proxy's page"),
+        slow("stalls", "did not answer in time"),
         ("cut", "a download was cut"),
     ],
 )
 def test_a_failure_names_its_cause(hub, export, fault, cause):
     hub.fault = fault
-    assert_fails(process := export("us/llama"), cause)
+    assert_fails(process := export("us/llama", HF_HUB_DOWNLOAD_TIMEOUT="1"), cause)
     assert ("Check the name" in process.stderr) == (fault == 404)
 
 

@@ -181,6 +181,18 @@ def test_a_call_chooses_any_pair_of_languages(tmp_path, make):
         assert "target: must be named" in refusal(client.translate, text)[2]
 
 
+def test_the_playground_chooses_each_side_by_itself(tmp_path, page):
+    mbart_50(folder := tmp_path / "model")
+    with Server(export(folder), "--http-api") as server:
+        page.goto(server.http)
+        for name, value in {"task": "translate", "source": "fr_XX", "target": "en_XX"}.items():
+            page.select_option(f"[name={name}]", value)
+        page.fill("[name=text]", "le port")
+        with page.expect_response("**/api/translate") as reply:
+            page.click("[name=run]")
+        assert [reply.value.json()[side] for side in ("source", "target")] == ["fr_XX", "en_XX"]
+
+
 def t5_pieces(folder, size, **options):
     ids = {"pad_id": 0, "eos_id": 1, "unk_id": 2, "bos_id": -1}
     train_pieces(folder / "spiece.model", size=size, **ids, **options)

@@ -9,7 +9,7 @@ COMMIT = "c0ffee" + "0" * 34
 
 
 class Hub(ThreadingHTTPServer):
-    """`fault` is a status, "silent", "page" for a proxy's, or "cut" for half of the weights."""
+    """`fault` is a status, "silent", "stalls" later, a proxy's "page", or "cut" weights."""
 
     def __init__(self, repositories):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -27,7 +27,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub, path = self.server, self.path.partition("?")[0].removeprefix("/api/models")
         name = "/".join(path.split("/")[1:3])
-        if hub.fault == "silent":
+        if hub.fault == "silent" or (hub.fault == "stalls" and "/tree/" in path):
             hub.closing.wait()
         elif hub.fault == "page":
             self._reply(200, b"<html>Sign in to use this network</html>")
