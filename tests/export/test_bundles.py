@@ -4,7 +4,10 @@ import pytest
 import torch
 from transformers.models.t5.modeling_t5 import T5Attention
 
+from octavo.export.bundle import write_bundle
 from octavo.export.graphs.positions import bias_by_distance
+from octavo.export.plan import Customization
+from octavo.model.checkpoint import Checkpoint
 from support.checkpoints import ENCODERS, GENERATORS, SMOL, T5_SMALL
 from support.models import LocalModel
 from support.oracle import oracle
@@ -60,11 +63,15 @@ def test_int4_stays_within_its_gate_on_tokens_that_export_never_saw(checkpoint, 
 
 
 @pytest.mark.parametrize(
-    "name", slow_except([*GENERATORS, *ENCODERS, "sentence-mean"], "t5", "llama", "gpt2", "bert")
+    "name",
+    slow_except(
+        [*GENERATORS, *ENCODERS, "sentence-mean", "sentence-qwen3"], "t5", "llama", "gpt2", "bert"
+    ),
 )
 @pytest.mark.parametrize("precision", ["fp32", "int8", "int4", "fp16"])
-def test_every_graph_passes_the_checker(bundle, name, precision):
-    graphs = list(bundle(name, precision).glob("*.onnx"))
+def test_every_graph_passes_the_checker(checkpoint, tmp_path, name, precision):
+    write_bundle(Checkpoint(checkpoint(name)), tmp_path / "out", precision, Customization(name))
+    graphs = list(tmp_path.glob("out/*.onnx"))
     assert graphs
     for graph in graphs:
         onnx.checker.check_model(graph, full_check=True)

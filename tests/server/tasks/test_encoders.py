@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from sentence_transformers import SentenceTransformer
 
+from octavo.export.verify.distances import measure_distance
 from octavo.server.tasks.tag import group_entities
 from octavo.server.text.words import Word, words_of
 from support.checkpoints import ENCODERS, MINILM, SENTENCE_MODELS, T5_SMALL
@@ -32,6 +33,16 @@ def test_every_family_gives_the_rows_of_transformers(
         np.testing.assert_allclose(
             rows, oracle(checkpoint(name)).encode(given.ids, given.types), atol=error
         )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["bert", "bert-tag", "mpnet", "modernbert", "bart-nli"])
+def test_int4_stays_within_its_gate_on_texts_that_export_never_saw(checkpoint, bundle, name):
+    model = LocalEncoder(bundle(name, "int4"))
+    inputs = model.inputs([*TEXTS, PAIR, "x" * 300])
+    expected = [oracle(checkpoint(name)).encode(given.ids, given.types) for given in inputs]
+    distance = measure_distance(model.manifest, zip(expected, model.encode(inputs), strict=True))
+    assert distance.is_close and distance.value > 0
 
 
 @pytest.mark.parametrize("name", [*SENTENCE_MODELS, MINILM])

@@ -86,6 +86,8 @@ def attention_case(kind):
                 arrays["slots"] = np.arange(-len(arrays["slots"]), 0, dtype=np.int32) + PAGES * 16
             return run_in_place, write(heads, dtype), arrays
         causal = data.draw(st.booleans())
+        if kind == "packed":  # damage to the others would never reach it
+            arrays = {name: arrays[name] for name in ("projected", "offsets", *extras)}
         return (
             run,
             packed if kind == "packed" else paged(heads, causal=causal, window=window),
