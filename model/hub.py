@@ -10,7 +10,7 @@ from typing import Any
 import huggingface_hub as hub
 from huggingface_hub import constants, errors
 
-from octavo.model.checkpoint import SMALL_FILES, WEIGHT_FILES, weight_files
+from octavo.model.checkpoint import ADAPTER_CONFIG, SMALL_FILES, WEIGHT_FILES, weight_files
 from octavo.model.errors import CheckpointError
 
 logger = logging.getLogger(__name__)
@@ -78,9 +78,10 @@ class Source:
     def _try_hub(self) -> None:
         """The library would wait for ever, and it falls back to its cache without a word."""
         hooks = hub.get_session().event_hooks["request"]
-        hooks += [_limit_time] * (_limit_time not in hooks)
+        if _limit_time not in hooks:
+            hooks.append(_limit_time)
         try:
-            is_cached = any(map(self._cached, ("config.json", "adapter_config.json")))
+            is_cached = any(map(self._cached, ("config.json", ADAPTER_CONFIG)))
             seconds = _SECONDS_IF_CACHED if is_cached else _SECONDS
             hub.model_info(self.model, revision=self._revision, timeout=seconds)
         except errors.HFValidationError as error:

@@ -24,7 +24,7 @@ def open_checkpoint(
     """`vet` may refuse it from its small files, before any weights are downloaded."""
     source = Source(model, revision)
     adapter = None
-    if _is_adapter(source, model, base_model):
+    if _is_adapter(source, base_model):
         adapter, source = source, _base_of(source.folder, base_model)
     folders = [each.folder for each in (adapter, source) if each]
     if not source.is_local and not source.has_weights():
@@ -55,10 +55,10 @@ def _embeds_by_default(checkpoint: Checkpoint) -> bool:
     )
 
 
-def _is_adapter(source: Source, model: str, base_model: str | None) -> bool:
+def _is_adapter(source: Source, base_model: str | None) -> bool:
     if not (source.folder / ADAPTER_CONFIG).is_file():
         if base_model:
-            raise CheckpointError(f"--base-model applies to adapters, and {model} is none")
+            raise CheckpointError(f"--base-model applies to adapters, and {source.model} is none")
         return False
     if base_model or not (source.folder / "config.json").is_file():
         return True
@@ -67,8 +67,8 @@ def _is_adapter(source: Source, model: str, base_model: str | None) -> bool:
         logger.warning(
             "%s has whole weights, so the adapter beside them is taken to be merged already. If it "
             "is not, export with --base-model %s.",
-            model,
-            model,
+            source.model,
+            source.model,
         )
     return not source.has_weights()
 

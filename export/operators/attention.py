@@ -39,9 +39,8 @@ def paged_attention(
     inputs |= {"rotation": rotation, "bias": bias}
     if not heads.score_cap:
         return g.call("PagedAttentionV1", _paged, inputs, attributes)[0]
-    return g.call("PagedAttentionV2", _paged, inputs, attributes | {"score_cap": heads.score_cap})[
-        0
-    ]
+    attributes["score_cap"] = heads.score_cap
+    return g.call("PagedAttentionV2", _paged, inputs, attributes)[0]
 
 
 def packed_attention(

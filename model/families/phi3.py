@@ -7,7 +7,7 @@ import numpy as np
 from octavo.model.checkpoint import Checkpoint
 from octavo.model.families.config import ACTIVATIONS, Config
 from octavo.model.families.heads import output_head
-from octavo.model.families.rotary import rope_settings, unscaled
+from octavo.model.families.rotary import rope_settings, scaling_setting, unscaled
 from octavo.model.spec import (
     Attention,
     FeedForward,
@@ -82,7 +82,7 @@ def _contexts(config: Config, head_size: int) -> list[tuple[int, Rotary]]:
     frequencies = unscaled(rope, int(head_size * rope.number("partial_rotary_factor")))
     longest = config.size("max_position_embeddings")
     kinds = {"default": False, "longrope": True, "su": True, "yarn": True}  # all three name it
-    if not rope.choice("rope_type" if "rope_type" in rope else "type", kinds, "default"):
+    if not rope.choice(scaling_setting(rope), kinds, "default"):
         return [(longest, Rotary(tuple(frequencies.tolist())))]
     factor = max(1, rope.number("factor", longest / trained))
     amplitude = rope.number("attention_factor", math.sqrt(1 + math.log(factor, trained)))

@@ -43,8 +43,9 @@ def _completed(rope: Config, config: Config, theta: float) -> Config:
     )
 
 
-def scaling_name(rope: Config) -> str:
-    return rope.text("rope_type", rope.text("type", "default"))
+def scaling_setting(rope: Config) -> str:
+    """The setting that names the scaling, which older configs call `type`."""
+    return "rope_type" if "rope_type" in rope else "type"
 
 
 def read_rotary(rope: Config, head_size: int) -> Rotary:
@@ -55,7 +56,7 @@ def read_rotary(rope: Config, head_size: int) -> Rotary:
         "llama3": _llama3,
         "yarn": _yarn,
     }
-    scale = rope.choice("rope_type" if "rope_type" in rope else "type", scalings, "default")
+    scale = rope.choice(scaling_setting(rope), scalings, "default")
     frequencies, amplitude = scale(unscaled(rope, head_size), rope)
     return Rotary(tuple(frequencies.tolist()), amplitude)
 
@@ -63,7 +64,7 @@ def read_rotary(rope: Config, head_size: int) -> Rotary:
 def context_length(rope: Config) -> int:
     """YaRN lengthens the context, and those who turn it on often leave the stated length alone."""
     length = rope.size("max_position_embeddings")
-    if scaling_name(rope) != "yarn":
+    if rope.text(scaling_setting(rope), "default") != "yarn":
         return length
     return max(length, int(stretch(rope) * rope.size("original_max_position_embeddings")))
 

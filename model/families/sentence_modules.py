@@ -63,9 +63,11 @@ def as_embedder(encoder: Stack, checkpoint: Checkpoint) -> Transformer:
 
 def default_prompt(checkpoint: Checkpoint) -> str:
     name = checkpoint.json(_MODEL_FILE).get("default_prompt_name")
-    if name is not None and name not in _prompts(checkpoint):
+    if name is None:
+        return ""
+    if name not in (prompts := _prompts(checkpoint)):
         raise CheckpointError(f"{_MODEL_FILE}: default_prompt_name {name!r} is not among prompts")
-    return "" if name is None else _prompts(checkpoint)[name]
+    return prompts[name]
 
 
 def _prompts(checkpoint: Checkpoint) -> dict[str, str]:
