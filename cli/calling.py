@@ -17,8 +17,9 @@ if TYPE_CHECKING:
 _CLIENTS_ONLY = {
     *("num_return_sequences", "logprobs", "top_logprobs"),
     *("early_stopping", "ignore_eos", "skip_special_tokens"),
+    *("logit_bias", "stop_token_ids", "echo"),
 }
-_NOT_FOR_SENTENCES = {"stop", "json_schema", "regex", "choices", "truncate"}
+_NOT_FOR_SENTENCES = {"stop", "json_schema", "regex", "choices", "truncate", "target_prefix"}
 _FLAGS = {name: each for name, each in OPTION_FIELDS.items() if name not in _CLIENTS_ONLY}
 _SINGULARS = {"choices": "choice"}
 _METAVARS: dict[object, str] = {

@@ -67,13 +67,19 @@ def main(descriptors: Path, output: Path) -> None:
         number,
         DescriptorProto.FIELD_FIELD_NUMBER,
     )
+    entries = {entry.name: entry for entry in file.message_type[number].nested_type}  # of maps
     arguments, fields, table = [], [], []
     for index, field in enumerate(file.message_type[number].field):
         name, about = field.name, " ".join(comments[*within, index].split())
-        if not about or field.type not in _KINDS:
+        entry = entries.get(field.type_name.rpartition(".")[2])
+        if not about or not (entry or field.type in _KINDS):
             sys.exit(f"GenerationOptions.{name} needs a comment, and a type that is in {__file__}")
-        kind, is_repeated = _KINDS[field.type], field.label == field.LABEL_REPEATED
-        annotation = f"Sequence[{kind}]" if is_repeated else kind
+        if entry:
+            kind, is_repeated = "dict", False
+            annotation = f"Mapping[{', '.join(_KINDS[part.type] for part in entry.field)}]"
+        else:
+            kind, is_repeated = _KINDS[field.type], field.label == field.LABEL_REPEATED
+            annotation = f"Sequence[{kind}]" if is_repeated else kind
         arguments.append(f"    {name}: {_OTHER_FORMS.get(name, '')}{annotation} | None")
         fields.append(f"    {name}: {annotation}{' = ()' if is_repeated else ' | None = None'}")
         table.append(f"    {name!r}: OptionField({kind}, {is_repeated}, {about!r}),")

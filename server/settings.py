@@ -72,6 +72,9 @@ class Settings(BaseSettings):
         validation_alias=AliasChoices(*variables_of("speculative_decoding")),
         description="on an idle CPU, check n-gram drafts in spare rows; answers stay the same",
     )
+    truncate: bool = Field(
+        False, description="cut input that is too long, with a warning, unless its call says not to"
+    )
     max_queue: int = Field(
         1024, ge=1, description="the most requests that may be waiting or running, per model"
     )

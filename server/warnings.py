@@ -4,6 +4,7 @@ from typing import Literal, NamedTuple
 
 WarningKind = Literal[
     "lost_character",
+    "cut_input",
     "last_resort",
     "cut_sentence",
     "empty_sentence",

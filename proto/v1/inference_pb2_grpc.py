@@ -56,6 +56,11 @@ class InferenceServiceStub:
                 request_serializer=octavo_dot_proto_dot_v1_dot_inference__pb2.TranslateRequest.SerializeToString,
                 response_deserializer=octavo_dot_proto_dot_v1_dot_inference__pb2.TranslateResponse.FromString,
                 _registered_method=True)
+        self.Score = channel.unary_unary(
+                '/octavo.v1.InferenceService/Score',
+                request_serializer=octavo_dot_proto_dot_v1_dot_inference__pb2.ScoreRequest.SerializeToString,
+                response_deserializer=octavo_dot_proto_dot_v1_dot_inference__pb2.ScoreResponse.FromString,
+                _registered_method=True)
         self.Attention = channel.unary_unary(
                 '/octavo.v1.InferenceService/Attention',
                 request_serializer=octavo_dot_proto_dot_v1_dot_inference__pb2.AttentionRequest.SerializeToString,
@@ -70,6 +75,11 @@ class InferenceServiceStub:
                 '/octavo.v1.InferenceService/Classify',
                 request_serializer=octavo_dot_proto_dot_v1_dot_inference__pb2.ClassifyRequest.SerializeToString,
                 response_deserializer=octavo_dot_proto_dot_v1_dot_inference__pb2.ClassifyResponse.FromString,
+                _registered_method=True)
+        self.Rerank = channel.unary_unary(
+                '/octavo.v1.InferenceService/Rerank',
+                request_serializer=octavo_dot_proto_dot_v1_dot_inference__pb2.RerankRequest.SerializeToString,
+                response_deserializer=octavo_dot_proto_dot_v1_dot_inference__pb2.RerankResponse.FromString,
                 _registered_method=True)
         self.Tag = channel.unary_unary(
                 '/octavo.v1.InferenceService/Tag',
@@ -129,6 +139,13 @@ class InferenceServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Score(self, request, context):
+        """Gives the log-probability of a target after a prompt, or of a text by itself.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Attention(self, request, context):
         """Gives the attention weights of chosen layers and heads.
         """
@@ -145,6 +162,13 @@ class InferenceServiceServicer:
     def Classify(self, request, context):
         """Scores every label for a text, or for a pair: sentiment, entailment, reranking. An entailment
         model also scores labels that the call gives.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Rerank(self, request, context):
+        """Orders documents by how well each answers a query.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -202,6 +226,11 @@ def add_InferenceServiceServicer_to_server(servicer, server):
                     request_deserializer=octavo_dot_proto_dot_v1_dot_inference__pb2.TranslateRequest.FromString,
                     response_serializer=octavo_dot_proto_dot_v1_dot_inference__pb2.TranslateResponse.SerializeToString,
             ),
+            'Score': grpc.unary_unary_rpc_method_handler(
+                    servicer.Score,
+                    request_deserializer=octavo_dot_proto_dot_v1_dot_inference__pb2.ScoreRequest.FromString,
+                    response_serializer=octavo_dot_proto_dot_v1_dot_inference__pb2.ScoreResponse.SerializeToString,
+            ),
             'Attention': grpc.unary_unary_rpc_method_handler(
                     servicer.Attention,
                     request_deserializer=octavo_dot_proto_dot_v1_dot_inference__pb2.AttentionRequest.FromString,
@@ -216,6 +245,11 @@ def add_InferenceServiceServicer_to_server(servicer, server):
                     servicer.Classify,
                     request_deserializer=octavo_dot_proto_dot_v1_dot_inference__pb2.ClassifyRequest.FromString,
                     response_serializer=octavo_dot_proto_dot_v1_dot_inference__pb2.ClassifyResponse.SerializeToString,
+            ),
+            'Rerank': grpc.unary_unary_rpc_method_handler(
+                    servicer.Rerank,
+                    request_deserializer=octavo_dot_proto_dot_v1_dot_inference__pb2.RerankRequest.FromString,
+                    response_serializer=octavo_dot_proto_dot_v1_dot_inference__pb2.RerankResponse.SerializeToString,
             ),
             'Tag': grpc.unary_unary_rpc_method_handler(
                     servicer.Tag,
@@ -342,6 +376,33 @@ class InferenceService:
             _registered_method=True)
 
     @staticmethod
+    def Score(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/octavo.v1.InferenceService/Score',
+            octavo_dot_proto_dot_v1_dot_inference__pb2.ScoreRequest.SerializeToString,
+            octavo_dot_proto_dot_v1_dot_inference__pb2.ScoreResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def Attention(request,
             target,
             options=(),
@@ -412,6 +473,33 @@ class InferenceService:
             '/octavo.v1.InferenceService/Classify',
             octavo_dot_proto_dot_v1_dot_inference__pb2.ClassifyRequest.SerializeToString,
             octavo_dot_proto_dot_v1_dot_inference__pb2.ClassifyResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Rerank(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/octavo.v1.InferenceService/Rerank',
+            octavo_dot_proto_dot_v1_dot_inference__pb2.RerankRequest.SerializeToString,
+            octavo_dot_proto_dot_v1_dot_inference__pb2.RerankResponse.FromString,
             options,
             channel_credentials,
             insecure,

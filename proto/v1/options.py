@@ -30,6 +30,13 @@ class OptionArguments(TypedDict, total=False):
     json_schema: Mapping[str, Any] | str | None
     regex: str | None
     choices: Sequence[str] | None
+    min_p: float | None
+    frequency_penalty: float | None
+    presence_penalty: float | None
+    logit_bias: Mapping[int, float] | None
+    stop_token_ids: Sequence[int] | None
+    echo: bool | None
+    target_prefix: str | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +64,13 @@ class Options:
     json_schema: str | None = None
     regex: str | None = None
     choices: Sequence[str] = ()
+    min_p: float | None = None
+    frequency_penalty: float | None = None
+    presence_penalty: float | None = None
+    logit_bias: Mapping[int, float] | None = None
+    stop_token_ids: Sequence[int] = ()
+    echo: bool | None = None
+    target_prefix: str | None = None
 
 
 class OptionField(NamedTuple):
@@ -87,4 +101,11 @@ OPTION_FIELDS = {
     'json_schema': OptionField(str, False, 'Writes JSON that fits this schema. Give at most one of json_schema, regex and choices. A sequence that reaches max_tokens may be unfinished.'),
     'regex': OptionField(str, False, 'Writes text that matches all of this regular expression.'),
     'choices': OptionField(str, True, 'Writes one of these texts.'),
+    'min_p': OptionField(float, False, "Samples only from tokens that have this share of the best one's probability. It applies after temperature, top_k and top_p."),
+    'frequency_penalty': OptionField(float, False, "Is taken from a token's logit for each time that the answer already has it. From -2 to 2."),
+    'presence_penalty': OptionField(float, False, 'Is taken from the logit of each token that the answer already has. From -2 to 2.'),
+    'logit_bias': OptionField(dict, False, 'Is added to the logits of these token ids. From -100 to 100.'),
+    'stop_token_ids': OptionField(int, True, 'The text ends before the first of these tokens.'),
+    'echo': OptionField(bool, False, "Puts the prompt before the text. With logprobs, it also returns those of the prompt's tokens."),
+    'target_prefix': OptionField(str, False, 'The answer starts with this text, and the model goes on from there.'),
 }

@@ -31,12 +31,13 @@ class ServedModel:
 
     @cached_property
     def tasks(self) -> list[str]:
-        manifest = self.manifest
+        manifest, task = self.manifest, self.manifest.task
         others = {
-            "chat": manifest.chat_template and not manifest.task,
+            "chat": manifest.chat_template and not task,
             "translate": manifest.languages,
+            "rerank": task and task.name == "classify" and task.size == 1,
             "fill_mask": manifest.mask_token is not None,
             "attention": manifest.attention,
         }
-        main = manifest.task.name if manifest.task else "generate"
-        return [main, *(task for task, is_offered in others.items() if is_offered)]
+        main = task.name if task else "generate"
+        return [main, *(name for name, is_offered in others.items() if is_offered)]

@@ -58,6 +58,7 @@ class Generate(Task[list[Piece]]):
         *,
         stream_to: Callable[[Piece], Awaitable[None]] | None = None,
         adjust: Callable[[Decoding, list[int]], Decoding] | None = None,  # for each source
+        runs_to_end: bool = False,  # without max_tokens, as far as the context and the cache allow
     ) -> None:
         super().__init__(model, prompts)
         self.jobs: dict[Job, int] = {}  # with the index of its first sequence

@@ -13,6 +13,7 @@ from octavo.server.tasks.encoder_task import Span
 from octavo.server.tasks.fill_mask import Fill
 from octavo.server.tasks.generate import Piece
 from octavo.server.tasks.options import INHERITED, default_max_tokens, input_room
+from octavo.server.tasks.rerank import RankedDocument
 from octavo.server.tasks.translate import Asked, Translated
 from octavo.server.text.chat import Conversation
 from octavo.server.text.prompts import Prompt
@@ -60,6 +61,10 @@ def read_classification(
 
     asked = ZeroShot(request.labels, _given(request, "hypothesis_template"), request.multi_label)
     return Converted(request.inputs, read), request.truncate, asked
+
+
+def read_reranking(request: pb.RerankRequest) -> tuple[str, Sequence[str], int | None, bool | None]:
+    return request.query, request.documents, _given(request, "top_n"), _given(request, "truncate")
 
 
 def read_masked(request: pb.FillMaskRequest) -> tuple[str, int | None]:
@@ -163,6 +168,10 @@ def write_embeddings(vectors: list[list[float]]) -> pb.EmbedResponse:
 def write_classifications(results: list[list[tuple[str, float]]]) -> pb.ClassifyResponse:
     each = ([pb.Label(label=label, score=score) for label, score in row] for row in results)
     return pb.ClassifyResponse(classifications=[pb.Classification(labels=row) for row in each])
+
+
+def write_ranking(ranked: list[RankedDocument]) -> pb.RerankResponse:
+    return pb.RerankResponse(results=[{"index": index, "score": score} for index, score in ranked])
 
 
 def write_taggings(results: list[list[Span]]) -> pb.TagResponse:

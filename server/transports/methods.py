@@ -15,6 +15,7 @@ from octavo.server.tasks.classify import Classify
 from octavo.server.tasks.embed import Embed
 from octavo.server.tasks.fill_mask import FillMask
 from octavo.server.tasks.generate import Generate, Piece
+from octavo.server.tasks.rerank import Rerank
 from octavo.server.tasks.tag import Tag
 from octavo.server.tasks.task import Task
 from octavo.server.tasks.tokenize import Tokenize
@@ -62,6 +63,12 @@ METHODS = {
         messages.read_classification,
         messages.write_classifications,
         "Scores every label for a text, or for a pair. An entailment model takes your labels.",
+    ),
+    "Rerank": Method(
+        Rerank,
+        messages.read_reranking,
+        messages.write_ranking,
+        "Orders documents by how well each answers a query.",
     ),
     "Tag": Method(Tag, messages.read_texts, messages.write_taggings, "Finds entities."),
     "Answer": Method(

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from google.protobuf.descriptor import Descriptor, EnumDescriptor, FieldDescriptor
 from google.protobuf.message import Message
-from pydantic import AfterValidator, Field, PlainSerializer, create_model, model_validator
+from pydantic import AfterValidator, Field, PlainSerializer, Strict, create_model, model_validator
 from pydantic.alias_generators import to_snake
 from pydantic_core import to_json
 
@@ -18,7 +18,17 @@ from octavo.server.transports.http.bodies import Body
 
 M = TypeVar("M", bound=Message)
 
-_REQUIRED = ("prompt", "prompts", "text", "texts", "inputs", "question", "context")  # of requests
+_REQUIRED = (
+    "prompt",
+    "prompts",
+    "text",
+    "texts",
+    "inputs",
+    "question",
+    "context",
+    "query",
+    "documents",
+)  # of requests
 _SCALARS: dict[int, Any] = {
     FieldDescriptor.CPPTYPE_STRING: str,
     FieldDescriptor.CPPTYPE_BOOL: bool,
@@ -70,6 +80,8 @@ def as_json(message: Message) -> bytes:
         value = getattr(message, field.name)
         if field.has_presence and not message.HasField(field.name):
             return b"null"
+        if field.message_type and field.message_type.GetOptions().map_entry:
+            return to_json(dict(value))
         if field.message_type:
             return b"[%b]" % b",".join(map(as_json, value)) if field.is_repeated else as_json(value)
         if field.enum_type or field.type == FieldDescriptor.TYPE_BYTES:
@@ -84,7 +96,9 @@ def as_json(message: Message) -> bytes:
 def _kind_of(field: Any) -> Any:
     kind: Any
     if field.message_type and field.message_type.GetOptions().map_entry:
-        return dict[str, str]
+        key, value = map(_kind_of, field.message_type.fields)
+        spelled: Any = Annotated[key, Strict(False)]  # JSON has only texts as keys
+        return dict[spelled, value]  # type: ignore[valid-type]
     if field.message_type:
         kind = body_of(field.message_type)
     elif field.enum_type:

@@ -1,0 +1,54 @@
+"""Reranking: a cross-encoder scores a query with each document."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from octavo.engine.backends.probe import Rows
+from octavo.model.bundle_tokenizer import ModelInput
+from octavo.server.errors import invalid
+from octavo.server.models.served_model import ServedModel
+from octavo.server.tasks.encoder_task import TextsTask, scores_of
+from octavo.server.tasks.task import Lane
+
+
+class RankedDocument(NamedTuple):
+    number: int  # among the call's documents
+    score: float  # from 0 to 1
+
+
+class Rerank(TextsTask[list[RankedDocument]]):
+    name, field = "rerank", "documents"
+
+    def __init__(
+        self,
+        model: ServedModel,
+        query: str,
+        documents: Sequence[str],
+        top_n: int | None,
+        truncate: bool | None,
+    ) -> None:
+        super().__init__(model, documents, bool(truncate))
+        if not query.strip():
+            raise invalid("query", "is empty")
+        if top_n is not None and top_n < 1:
+            raise invalid("top_n", f"must be at least 1, not {top_n}")
+        self._query, self._top_n = query, top_n
+
+    @property
+    def input_lane(self) -> Lane:
+        return "worker"
+
+    def tokenize(self) -> list[ModelInput]:
+        encode = self.model.tokenizer.encode_texts
+        return [
+            encode(self.field_of(number), [self._query, document], self._truncate)
+            for number, document in enumerate(self.inputs)
+        ]
+
+    def read(self, encoded: list[Rows]) -> list[RankedDocument]:
+        """By logit, since the best documents' scores may all round to 1."""
+        logits = np.concatenate(encoded)[:, 0]
+        best = np.argsort(-logits, kind="stable")[: self._top_n]
+        return [*map(RankedDocument, best.tolist(), scores_of(logits[best], "sigmoid").tolist())]
