@@ -15,7 +15,9 @@ from octavo.client._results import (
     Fill,
     Label,
     ModelInfo,
+    RankedDocument,
     Result,
+    Score,
     Sequence,
     Span,
     Translation,
@@ -135,6 +137,35 @@ class AsyncClient:
         )
         return _results.read_translation(await self._stub.Translate(request, timeout=timeout))
 
+    async def score(
+        self,
+        prompt: Prompt | None = None,
+        *,
+        messages: Messages | None = None,
+        target: str | None = None,
+        model: str | None = None,
+        timeout: float | None = None,
+        priority: Priority | None = None,
+    ) -> Score:
+        """How likely the target is after the prompt. With no target, how likely the prompt is."""
+        request = _requests.scoring(
+            _requests.one_prompt(prompt, messages), [target], model, priority
+        )
+        return _results.read_scores(await self._stub.Score(request, timeout=timeout))[0]
+
+    async def score_batch(
+        self,
+        prompts: abc.Sequence[Prompt],
+        *,
+        targets: abc.Sequence[str] | None = None,
+        model: str | None = None,
+        timeout: float | None = None,
+        priority: Priority | None = None,
+    ) -> list[Score]:
+        """A score for each prompt, or for the target that goes with it, from one call."""
+        request = _requests.scoring(prompts, targets, model, priority)
+        return _results.read_scores(await self._stub.Score(request, timeout=timeout))
+
     async def attention(
         self,
         prompt: Prompt | None = None,
@@ -158,7 +189,7 @@ class AsyncClient:
         self,
         texts: abc.Sequence[str],
         *,
-        truncate: bool = False,
+        truncate: bool | None = None,
         prompt_name: str | None = None,
         dimensions: int | None = None,
         model: str | None = None,
@@ -180,7 +211,7 @@ class AsyncClient:
         self,
         inputs: abc.Sequence[str | tuple[str, str]],
         *,
-        truncate: bool = False,
+        truncate: bool | None = None,
         labels: abc.Sequence[str] | None = None,
         hypothesis_template: str | None = None,
         multi_label: bool = False,
@@ -203,11 +234,33 @@ class AsyncClient:
         )
         return _results.read_labels(await self._stub.Classify(request, timeout=timeout))
 
+    async def rerank(
+        self,
+        query: str,
+        documents: abc.Sequence[str],
+        *,
+        top_n: int | None = None,
+        truncate: bool | None = None,
+        model: str | None = None,
+        timeout: float | None = None,
+        priority: Priority | None = None,
+    ) -> list[RankedDocument]:
+        """The documents that best answer the query, best first: all of them, or `top_n`."""
+        request = pb.RerankRequest(
+            model=model,
+            query=query,
+            documents=_requests.several(documents),
+            top_n=top_n,
+            truncate=truncate,
+            priority=priority,
+        )
+        return _results.read_ranking(await self._stub.Rerank(request, timeout=timeout))
+
     async def tag(
         self,
         texts: abc.Sequence[str],
         *,
-        truncate: bool = False,
+        truncate: bool | None = None,
         model: str | None = None,
         timeout: float | None = None,
         priority: Priority | None = None,

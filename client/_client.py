@@ -15,7 +15,9 @@ from octavo.client._results import (
     Fill,
     Label,
     ModelInfo,
+    RankedDocument,
     Result,
+    Score,
     Sequence,
     Span,
     Translation,
@@ -137,6 +139,35 @@ class Client:
         )
         return _results.read_translation(self._stub.Translate(request, timeout=timeout))
 
+    def score(
+        self,
+        prompt: Prompt | None = None,
+        *,
+        messages: Messages | None = None,
+        target: str | None = None,
+        model: str | None = None,
+        timeout: float | None = None,
+        priority: Priority | None = None,
+    ) -> Score:
+        """How likely the target is after the prompt. With no target, how likely the prompt is."""
+        request = _requests.scoring(
+            _requests.one_prompt(prompt, messages), [target], model, priority
+        )
+        return _results.read_scores(self._stub.Score(request, timeout=timeout))[0]
+
+    def score_batch(
+        self,
+        prompts: abc.Sequence[Prompt],
+        *,
+        targets: abc.Sequence[str] | None = None,
+        model: str | None = None,
+        timeout: float | None = None,
+        priority: Priority | None = None,
+    ) -> list[Score]:
+        """A score for each prompt, or for the target that goes with it, from one call."""
+        request = _requests.scoring(prompts, targets, model, priority)
+        return _results.read_scores(self._stub.Score(request, timeout=timeout))
+
     def attention(
         self,
         prompt: Prompt | None = None,
@@ -160,7 +191,7 @@ class Client:
         self,
         texts: abc.Sequence[str],
         *,
-        truncate: bool = False,
+        truncate: bool | None = None,
         prompt_name: str | None = None,
         dimensions: int | None = None,
         model: str | None = None,
@@ -182,7 +213,7 @@ class Client:
         self,
         inputs: abc.Sequence[str | tuple[str, str]],
         *,
-        truncate: bool = False,
+        truncate: bool | None = None,
         labels: abc.Sequence[str] | None = None,
         hypothesis_template: str | None = None,
         multi_label: bool = False,
@@ -205,11 +236,33 @@ class Client:
         )
         return _results.read_labels(self._stub.Classify(request, timeout=timeout))
 
+    def rerank(
+        self,
+        query: str,
+        documents: abc.Sequence[str],
+        *,
+        top_n: int | None = None,
+        truncate: bool | None = None,
+        model: str | None = None,
+        timeout: float | None = None,
+        priority: Priority | None = None,
+    ) -> list[RankedDocument]:
+        """The documents that best answer the query, best first: all of them, or `top_n`."""
+        request = pb.RerankRequest(
+            model=model,
+            query=query,
+            documents=_requests.several(documents),
+            top_n=top_n,
+            truncate=truncate,
+            priority=priority,
+        )
+        return _results.read_ranking(self._stub.Rerank(request, timeout=timeout))
+
     def tag(
         self,
         texts: abc.Sequence[str],
         *,
-        truncate: bool = False,
+        truncate: bool | None = None,
         model: str | None = None,
         timeout: float | None = None,
         priority: Priority | None = None,

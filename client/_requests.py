@@ -43,6 +43,22 @@ def translation(
     return pb.TranslateRequest(options=_write_options(options), start=start, end=end, **fields)
 
 
+def scoring(
+    prompts: Sequence[Prompt],
+    targets: Sequence[str | None] | None,
+    model: str | None,
+    priority: Priority | None,
+) -> pb.ScoreRequest:
+    written = write_prompts(prompts)
+    targets = [None] * len(written) if targets is None else several(targets)
+    if len(targets) != len(written):
+        raise ValueError(
+            f"targets: give one for each of the {len(written)} prompts, not {len(targets)}"
+        )
+    inputs = [pb.ScoreInput(prompt=p, target=t) for p, t in zip(written, targets, strict=True)]
+    return pb.ScoreRequest(model=model, inputs=inputs, priority=priority)
+
+
 def attention(
     prompt: Prompt | None,
     messages: Messages | None,

@@ -52,6 +52,8 @@ class Sequence:
     prompt_tokens: int
     cached_tokens: int
     warnings: list[CallWarning] = field(default_factory=list)  # about its prompt's sequences
+    prompt_token_ids: list[int] = field(default_factory=list)  # with `echo`, in the first chunk
+    prompt_logprobs: list[TokenLogprobs] = field(default_factory=list)  # of all those but the first
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +63,18 @@ class Result(Sequence):
     sequences: list[Sequence]
     model: str
     digest: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Score:
+    """The log-probability of a text, in nats, and that of each token that was scored."""
+
+    logprob: float
+    token_ids: list[int]
+    token_logprobs: list[float]
+    model: str
+    digest: str
+    warnings: list[CallWarning] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,6 +101,12 @@ class ModelInfo:
 class Label:
     label: str
     score: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class RankedDocument:
+    index: int  # among the caller's documents
+    score: float  # from 0 to 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -180,6 +200,13 @@ def _read_warnings(warnings: Iterable[pb.Warning]) -> list[CallWarning]:
     return [_copied(CallWarning, each) for each in warnings]
 
 
+def _warnings_by_input(response: Any) -> defaultdict[int, list[pb.Warning]]:
+    warnings = defaultdict(list)
+    for each in response.warnings:
+        warnings[each.input_index].append(each)
+    return warnings
+
+
 def _log_warnings(response: Any) -> None:
     """For a result that is a plain list or array, and so has no place for them."""
     if warnings := response.warnings:
@@ -231,6 +258,26 @@ def read_labels(response: pb.ClassifyResponse) -> list[list[Label]]:
     ]
 
 
+def read_ranking(response: pb.RerankResponse) -> list[RankedDocument]:
+    _log_warnings(response)
+    return [_copied(RankedDocument, each) for each in response.results]
+
+
+def read_scores(response: pb.ScoreResponse) -> list[Score]:
+    warnings = _warnings_by_input(response)
+    return [
+        Score(
+            logprob=each.logprob,
+            token_ids=list(each.token_ids),
+            token_logprobs=list(each.token_logprobs),
+            model=response.model,
+            digest=response.digest,
+            warnings=_read_warnings(warnings[index]),
+        )
+        for index, each in enumerate(response.scores)
+    ]
+
+
 def read_answer(response: pb.AnswerResponse) -> Span:
     _log_warnings(response)
     return _copied(Span, response.answer)
@@ -257,22 +304,26 @@ def read_sequence(message: pb.Sequence, warnings: Iterable[pb.Warning]) -> Seque
         text=message.text,
         token_ids=list(message.token_ids),
         finish_reason=_FINISH_REASONS.get(message.finish_reason),
-        logprobs=[
-            TokenLogprobs(logprob=entry.logprob, top={c.token_id: c.logprob for c in entry.top})
-            for entry in message.logprobs
-        ],
+        logprobs=_read_logprobs(message.logprobs),
         score=message.score if message.HasField("score") else None,
         prompt_tokens=message.prompt_tokens,
         cached_tokens=message.cached_tokens,
         warnings=_read_warnings(warnings),
+        prompt_token_ids=list(message.prompt_token_ids),
+        prompt_logprobs=_read_logprobs(message.prompt_logprobs),
     )
+
+
+def _read_logprobs(entries: Iterable[pb.TokenLogprobs]) -> list[TokenLogprobs]:
+    return [
+        TokenLogprobs(logprob=entry.logprob, top={c.token_id: c.logprob for c in entry.top})
+        for entry in entries
+    ]
 
 
 def read_results(response: pb.GenerateResponse) -> list[Result]:
     by_prompt = groupby(response.sequences, lambda message: message.prompt_index)
-    warnings = defaultdict(list)
-    for each in response.warnings:
-        warnings[each.input_index].append(each)
+    warnings = _warnings_by_input(response)
     groups = [
         [read_sequence(each, warnings[index]) for each in group] for index, group in by_prompt
     ]
