@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from octavo.client import _requests, _results
+from octavo.client._arguments import message_of, one_text, several
 from octavo.client._connection import DEFAULT_RETRIES, DEFAULT_SERVER, Tls, open_channel, open_stub
 from octavo.client._requests import Format, Messages, Priority, Prompt
 from octavo.client._results import (
@@ -59,12 +60,9 @@ class AsyncClient:
         priority: Priority | None = None,
         **options: Unpack[OptionArguments],
     ) -> Result:
-        prompts = _requests.one_prompt(prompt, messages)
-        return (
-            await self.generate_batch(
-                prompts, model=model, timeout=timeout, priority=priority, **options
-            )
-        )[0]
+        written = _requests.one_prompt(prompt, messages, "generate_batch")
+        request = _requests.generation([written], options, model=model, priority=priority)
+        return _results.read_results(await self._stub.Generate(request, timeout=timeout))[0]
 
     async def generate_batch(
         self,
@@ -76,9 +74,8 @@ class AsyncClient:
         **options: Unpack[OptionArguments],
     ) -> list[Result]:
         """A result for each prompt, from one call."""
-        request = pb.GenerateRequest(
-            **_requests.generation_fields(prompts, model, options, priority)
-        )
+        written = _requests.write_prompts(prompts)
+        request = _requests.generation(written, options, model=model, priority=priority)
         return _results.read_results(await self._stub.Generate(request, timeout=timeout))
 
     async def stream(
@@ -92,10 +89,9 @@ class AsyncClient:
         **options: Unpack[OptionArguments],
     ) -> abc.AsyncGenerator[Sequence, None]:
         """Chunks as they are made. Closing the generator stops the server's work."""
-        fields = _requests.generation_fields(
-            _requests.one_prompt(prompt, messages), model, options, priority
-        )
-        call = self._stub.GenerateStream(pb.GenerateStreamRequest(**fields), timeout=timeout)
+        written = _requests.one_prompt(prompt, messages)
+        request = _requests.stream(written, options, model=model, priority=priority)
+        call = self._stub.GenerateStream(request, timeout=timeout)
         try:
             async for response in call:
                 yield _results.read_sequence(response.chunk, response.warnings)
@@ -148,9 +144,8 @@ class AsyncClient:
         priority: Priority | None = None,
     ) -> Score:
         """How likely the target is after the prompt. With no target, how likely the prompt is."""
-        request = _requests.scoring(
-            _requests.one_prompt(prompt, messages), [target], model, priority
-        )
+        written = _requests.one_prompt(prompt, messages, "score_batch")
+        request = _requests.score(written, target, model=model, priority=priority)
         return _results.read_scores(await self._stub.Score(request, timeout=timeout))[0]
 
     async def score_batch(
@@ -163,7 +158,7 @@ class AsyncClient:
         priority: Priority | None = None,
     ) -> list[Score]:
         """A score for each prompt, or for the target that goes with it, from one call."""
-        request = _requests.scoring(prompts, targets, model, priority)
+        request = _requests.scoring(prompts, targets, model=model, priority=priority)
         return _results.read_scores(await self._stub.Score(request, timeout=timeout))
 
     async def attention(
@@ -180,8 +175,15 @@ class AsyncClient:
         priority: Priority | None = None,
     ) -> Attention:
         """A map for each kind, layer and head that is chosen. No choice means all."""
-        request = _requests.attention(
-            prompt, messages, target, kinds, layers, heads, model, priority
+        request = message_of(
+            pb.AttentionRequest,
+            prompt=_requests.one_prompt(prompt, messages),
+            target=target,
+            kinds=kinds,
+            layers=layers,
+            heads=heads,
+            model=model,
+            priority=priority,
         )
         return _results.read_attention(await self._stub.Attention(request, timeout=timeout))
 
@@ -197,9 +199,10 @@ class AsyncClient:
         priority: Priority | None = None,
     ) -> NDArray[np.float32]:
         """A row for each text. `dimensions` keeps so many of its first numbers."""
-        request = pb.EmbedRequest(
+        request = message_of(
+            pb.EmbedRequest,
             model=model,
-            texts=_requests.several(texts),
+            texts=several("texts", texts),
             truncate=truncate,
             prompt_name=prompt_name,
             dimensions=dimensions,
@@ -223,13 +226,13 @@ class AsyncClient:
 
         An entailment model takes any `labels`, and scores those in place of its own.
         """
-        request = pb.ClassifyRequest(
-            model=model,
-            inputs=_requests.write_inputs(inputs),
+        request = _requests.classification(
+            inputs,
+            labels,
             truncate=truncate,
-            labels=_requests.write_labels(labels),
             hypothesis_template=hypothesis_template,
             multi_label=multi_label,
+            model=model,
             priority=priority,
         )
         return _results.read_labels(await self._stub.Classify(request, timeout=timeout))
@@ -246,10 +249,11 @@ class AsyncClient:
         priority: Priority | None = None,
     ) -> list[RankedDocument]:
         """The documents that best answer the query, best first: all of them, or `top_n`."""
-        request = pb.RerankRequest(
+        request = message_of(
+            pb.RerankRequest,
             model=model,
-            query=query,
-            documents=_requests.several(documents),
+            query=one_text("query", query),
+            documents=several("documents", documents),
             top_n=top_n,
             truncate=truncate,
             priority=priority,
@@ -266,8 +270,12 @@ class AsyncClient:
         priority: Priority | None = None,
     ) -> list[list[Span]]:
         """The entities of each text, in order."""
-        request = pb.TagRequest(
-            model=model, texts=_requests.several(texts), truncate=truncate, priority=priority
+        request = message_of(
+            pb.TagRequest,
+            model=model,
+            texts=several("texts", texts),
+            truncate=truncate,
+            priority=priority,
         )
         return _results.read_spans(await self._stub.Tag(request, timeout=timeout))
 
@@ -281,8 +289,12 @@ class AsyncClient:
         priority: Priority | None = None,
     ) -> Span:
         """The part of the context that best answers the question."""
-        request = pb.AnswerRequest(
-            model=model, question=question, context=context, priority=priority
+        request = message_of(
+            pb.AnswerRequest,
+            model=model,
+            question=one_text("question", question),
+            context=one_text("context", context),
+            priority=priority,
         )
         response = await self._stub.Answer(request, timeout=timeout)
         return _results.read_answer(response)
@@ -297,7 +309,13 @@ class AsyncClient:
         priority: Priority | None = None,
     ) -> list[Fill]:
         """The likeliest tokens for the text's one [MASK], best first: five, or `top_k`."""
-        request = pb.FillMaskRequest(model=model, text=text, top_k=top_k, priority=priority)
+        request = message_of(
+            pb.FillMaskRequest,
+            model=model,
+            text=one_text("text", text),
+            top_k=top_k,
+            priority=priority,
+        )
         return _results.read_fills(await self._stub.FillMask(request, timeout=timeout))
 
     async def tokenize(
@@ -310,11 +328,9 @@ class AsyncClient:
         priority: Priority | None = None,
     ) -> list[int]:
         """The token ids that the model would be fed."""
-        prompts = _requests.write_prompts(_requests.one_prompt(prompt, messages))
-        response = await self._stub.Tokenize(
-            pb.TokenizeRequest(model=model, prompts=prompts, priority=priority), timeout=timeout
-        )
-        return _results.read_token_ids(response)
+        written = _requests.one_prompt(prompt, messages)
+        request = message_of(pb.TokenizeRequest, prompts=[written], model=model, priority=priority)
+        return _results.read_token_ids(await self._stub.Tokenize(request, timeout=timeout))
 
     async def list_models(self, *, timeout: float | None = None) -> list[ModelInfo]:
         return _results.read_models(

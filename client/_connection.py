@@ -1,9 +1,11 @@
 """How a client reaches a server: TLS, its key, and retries."""
 
 import json
+import math
 import re
 from dataclasses import dataclass
 from functools import partial
+from numbers import Real
 from os import PathLike
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,6 +13,7 @@ from typing import Any
 
 import grpc
 
+from octavo.client._arguments import misfit
 from octavo.proto.v1 import MESSAGE_SIZE_OPTIONS, SIZE_HEADER
 from octavo.proto.v1.inference_pb2_grpc import InferenceServiceStub
 
@@ -72,7 +75,10 @@ def open_stub(channel: Any, api_key: str | None) -> Any:
         raise ValueError("An API key has only ASCII letters, digits and signs")
     key = [("authorization", f"Bearer {api_key}")] if api_key else []
 
-    def call(method: Any, request: Any, **how: Any) -> Any:
-        return method(request, metadata=(*key, (SIZE_HEADER, str(request.ByteSize()))), **how)
+    def call(method: Any, request: Any, timeout: float | None = None, **how: Any) -> Any:
+        if timeout is not None and not (isinstance(timeout, Real) and not math.isnan(timeout)):
+            raise misfit("timeout", "a number of seconds", timeout)
+        metadata = *key, (SIZE_HEADER, str(request.ByteSize()))
+        return method(request, timeout=timeout, metadata=metadata, **how)
 
     return SimpleNamespace(**{name: partial(call, method) for name, method in vars(stub).items()})

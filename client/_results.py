@@ -247,7 +247,10 @@ def read_attention(response: pb.AttentionResponse) -> Attention:
 
 def read_embeddings(response: pb.EmbedResponse) -> NDArray[np.float32]:
     _log_warnings(response)
-    return np.array([list(embedding.values) for embedding in response.embeddings], np.float32)
+    # A row at a time, since as Python's floats they take eight times the memory.
+    return np.array(
+        [np.array(list(each.values), np.float32) for each in response.embeddings], np.float32
+    )
 
 
 def read_labels(response: pb.ClassifyResponse) -> list[list[Label]]:
