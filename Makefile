@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 GPU_VENV := .venv-gpu
 LOWEST_VENV := build/lowest
-PACKAGES := cli client engine export model proto server
+PACKAGES := cli client engine export local model proto server
 KERNELS := engine/backends/cpu/_kernels.abi3.so
 KERNEL_SOURCES := $(wildcard engine/backends/cpu/kernels/*)
 SANITIZED := build/sanitized/kernels.so
@@ -14,7 +14,7 @@ PARALLEL := --numprocesses auto --dist loadgroup
 export OCTAVO_REQUIRE_KERNELS := 1
 
 .PHONY: run test test-slow test-models test-deploy test-deploy-quick soak sanitize bench bench-load
-.PHONY: bench-translation bench-host bench-size gpu-kit
+.PHONY: bench-translation bench-host bench-size bench-local gpu-kit
 .PHONY: test-lowest record-release gpu-check gpu-trace test-arm bench-against profile lint format stubs check-ort-api dev browser-and-curl
 
 run: $(VENV)/cpu.installed $(KERNELS) ## Serve the default model and show a first translation
@@ -75,6 +75,9 @@ bench: dev ## Measure against the peers: make bench SOURCE=english.txt REFERENCE
 bench-against: dev ## Measure against another Octavo: the same files, and OTHER=path/to/bin/octavo
 	$(BIN)/python -m benchmarks.against --source "$(SOURCE)" --reference "$(REFERENCE)" \
 		--other "$(OTHER)" $(ARGS)
+
+bench-local: dev ## Measure LocalClient against a server. It takes the same files
+	$(BIN)/python -m benchmarks.local --source "$(SOURCE)" --reference "$(REFERENCE)" $(ARGS)
 
 profile: dev ## Split each workload's time into its parts. It takes the same files
 	$(BIN)/python -m benchmarks.profile --source "$(SOURCE)" --reference "$(REFERENCE)" $(ARGS)

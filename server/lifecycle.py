@@ -2,24 +2,23 @@
 
 import asyncio
 import logging
-import os
 import signal
 import threading
 import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack
-from typing import Any, NoReturn
+from typing import Any
 
 import uvloop
 
-from octavo.engine.backends.cpu.library import library_path, resolve_kernels
 from octavo.engine.backends.opening import open_backend
 from octavo.export.store import BundleStore
 from octavo.server.errors import EngineError, StartError
-from octavo.server.models.finding import find_bundles
+from octavo.server.logs import exit_at_once
 from octavo.server.models.heap import collect_seldom, keep_heap_small
 from octavo.server.models.loading import OpenBackend
 from octavo.server.models.registry import Registry
+from octavo.server.models.starting import load_models
 from octavo.server.service.keys import ApiKeys
 from octavo.server.service.service import Service
 from octavo.server.settings import Settings
@@ -93,23 +92,14 @@ async def _serve(settings: Settings, open_backend: OpenBackend) -> None:
 async def _load_unless_signalled(
     registry: Registry, settings: Settings, signals: list[int]
 ) -> None:
-    async def load() -> None:
-        await registry.load(await asyncio.to_thread(find_bundles, settings, store))
-
-    resolve_kernels(settings.kernels)  # fails before anything is downloaded
-    if not library_path():
-        logger.warning(
-            "The operator library was not built, so models run several times slower. "
-            "Install a C++ compiler and reinstall Octavo."
-        )
     store = BundleStore()
-    loading = asyncio.ensure_future(load())
+    loading = asyncio.ensure_future(load_models(registry, settings, store))
     await _wait_for(loading, unless=lambda: bool(signals))
     if signals:
         logger.info("Stopping, once any download has ended. A second signal does not wait.")
         closing = asyncio.ensure_future(asyncio.to_thread(store.close))
         await _wait_for(closing, unless=lambda: len(signals) > 1)
-        _exit_at_once(128 + signals[0])
+        exit_at_once(128 + signals[0])
     loading.result()
 
 
@@ -148,13 +138,7 @@ async def _watch(service: Service, grpc_server: GrpcServer, until: Callable[[], 
 def _close(registry: Registry) -> None:
     if not registry.close():
         logger.error("A step is stuck, so the server exits without it")
-        _exit_at_once(1)
-
-
-def _exit_at_once(status: int) -> NoReturn:
-    """A normal exit would wait for threads that cannot be interrupted."""
-    logging.shutdown()
-    os._exit(status)
+        exit_at_once(1)
 
 
 def _read_keys(settings: Settings) -> ApiKeys | None:

@@ -11,7 +11,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, NoReturn
 
 from octavo.server.settings import LogFormat
 
@@ -30,6 +30,12 @@ def start_logging(form: LogFormat, level: str) -> None:
     logging.getLogger("octavo").setLevel(level.upper())
     logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False  # never shown
     logging.captureWarnings(True)
+
+
+def exit_at_once(status: int) -> NoReturn:
+    """With the log written. A normal exit would wait for threads that cannot be interrupted."""
+    logging.shutdown()
+    os._exit(status)
 
 
 class _TextFormatter(logging.Formatter):

@@ -16,6 +16,7 @@ from google.rpc import error_details_pb2, status_pb2
 
 from octavo.proto.v1 import SIZE_HEADER
 from octavo.proto.v1 import inference_pb2 as pb
+from octavo.proto.v1.status import DETAILS_TRAILER, status_details
 from octavo.server.errors import CallError
 from octavo.server.service.calls import ID_HEADER, Call
 from octavo.server.service.service import Service
@@ -23,6 +24,7 @@ from octavo.server.transports import methods
 from octavo.server.transports.client_waits import ClientWaits
 from octavo.server.transports.failures import let_go, spread
 from octavo.server.transports.gathering import Gathering
+from octavo.server.transports.responding import respond
 
 Context = grpc.aio.ServicerContext[bytes, bytes]
 
@@ -34,6 +36,8 @@ _DRAINING_PUSHBACK_MS = (450, 550)
 _PUSHBACK_MS = (50, 250)  # spread, so that refused clients do not return together
 _NO_RETRY = -1
 _USABLE_SHARE = 0.9  # of a call's remaining time: gRPC rounds a timeout up, and a retry must travel
+
+_details = lru_cache(64)(status_details)  # an overloaded server says the same many times
 
 
 @dataclass(slots=True)
@@ -103,14 +107,7 @@ def add_methods(server: grpc.aio.Server, service: Service, client_timeout: float
             with service.serving(exchange.call):
                 if turn := gathering.turn(exchange.call.arrival, service.open_calls):
                     await turn
-                request = exchange.receive(kind)
-                if name == methods.STREAM:
-                    await methods.stream(service, exchange.call, request, exchange.send)
-                elif name == methods.LIST_MODELS:
-                    await request
-                    await exchange.send(methods.list_models(service))
-                else:
-                    await exchange.send(await methods.answer(service, exchange.call, request))
+                await respond(service, exchange.call, exchange.receive(kind), exchange.send)
 
         async def handle(_: object, context: Context) -> None:
             timeout, peer = context.time_remaining(), context.peer()
@@ -144,7 +141,7 @@ def _host_of(peer: str) -> str:
 
 async def abort(context: Context, error: CallError, call: Call | None = None) -> NoReturn:
     code, message = grpc.StatusCode[error.status], str(error)
-    details = _details(code, error.reason, message, error.field)
+    details = _details(error.status, error.reason, message, error.field)
     trailers: list[tuple[str, str | bytes]] = [(ID_HEADER, call.id)] if call else []
     if code is grpc.StatusCode.UNAVAILABLE:
         wait = _pushback_ms(error)
@@ -152,16 +149,7 @@ async def abort(context: Context, error: CallError, call: Call | None = None) ->
         if call and wait > 1000 * (call.deadline - time.monotonic()) * _USABLE_SHARE:
             details, wait = details + _retry_info(wait), _NO_RETRY  # joined messages are merged
         trailers.append(("grpc-retry-pushback-ms", str(wait)))
-    await context.abort(code, message, (*trailers, ("grpc-status-details-bin", details)))
-
-
-@lru_cache(64)  # an overloaded server says the same many times
-def _details(code: grpc.StatusCode, reason: str, message: str, field: str | None) -> bytes:
-    status = status_pb2.Status(code=code.value[0], message=message)
-    about = {"field": field} if field else {}
-    info = error_details_pb2.ErrorInfo(reason=reason, domain="octavo", metadata=about)
-    status.details.add().Pack(info)
-    return bytes(status.SerializeToString())
+    await context.abort(code, message, (*trailers, (DETAILS_TRAILER, details)))
 
 
 def _retry_info(milliseconds: int) -> bytes:
