@@ -14,11 +14,30 @@ DEFAULT_MODEL = "google-t5/t5-small"
 Port = Annotated[int, Field(ge=0, le=65535)]
 LogFormat = Literal["text", "json"]
 _DAY = 86_400
+_ORIGIN = re.compile(
+    r"([a-z][a-z\d+.-]*)://([\w-]+(?:\.[\w-]+)*|\[[\da-f:]+\])(?::([1-9]\d{0,4}))?/?", re.ASCII
+)
+_IMPLIED_PORTS = {"http": "80", "https": "443"}
 OLD_NAMES = {"speculative_decoding": "guess"}  # which still work, as flags and as variables
 
 
 def variables_of(name: str) -> list[str]:
     return [f"OCTAVO_{each.upper()}" for each in (name, OLD_NAMES.get(name)) if each]
+
+
+def _as_browsers_send(origin: str) -> str:
+    if origin == "*":
+        return origin
+    match = _ORIGIN.fullmatch(origin.lower())
+    if not match or int(match[3] or 0) > 65535:
+        raise ValueError(
+            f"{origin!r} is not an origin. Give a scheme, a host in ASCII and perhaps a port, "
+            "with no path or wildcard, as in https://app.example:8443"
+        )
+    scheme, host, port = match.groups()
+    return f"{scheme}://{host}" + (
+        f":{port}" if port not in (None, _IMPLIED_PORTS.get(scheme)) else ""
+    )
 
 
 class Settings(BaseSettings):
@@ -35,6 +54,11 @@ class Settings(BaseSettings):
     http_port: Port = Field(8000, description="the port of /metrics, /health and /ready")
     http_api: bool = Field(
         False, description="also serve OpenAI's API, JSON routes and a playground on the HTTP port"
+    )
+    cors_origins: Annotated[list[str] | None, NoDecode] = Field(
+        None,
+        description="the origins whose pages may call that API from a browser, with commas between "
+        "them, such as https://app.example; * is any (default: none)",
     )
     device: str = Field(
         "auto",
@@ -136,6 +160,12 @@ class Settings(BaseSettings):
         if len(set(numbers)) < len(numbers):
             raise ValueError("name each GPU once")
         return value
+
+    @field_validator("cors_origins", mode="before")
+    @classmethod
+    def _read_origins(cls, value: str | list[str] | None) -> list[str] | None:
+        listed = value.replace(",", " ").split() if isinstance(value, str) else value
+        return listed and [*map(_as_browsers_send, listed)]
 
     @field_validator("models", mode="before")
     @classmethod

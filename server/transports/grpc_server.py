@@ -2,20 +2,18 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
-from typing import Any
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
 
 from octavo.proto.v1 import MESSAGE_SIZE_OPTIONS, SMALL_MESSAGE_BYTES
-from octavo.server.errors import CallError, StartError
+from octavo.server.errors import StartError
 from octavo.server.service.service import Service
 from octavo.server.settings import Settings
 from octavo.server.transports import join_address
-from octavo.server.transports.grpc_calls import SERVICE, Context, abort, add_methods, headers_of
+from octavo.server.transports.grpc_calls import SERVICE, add_methods
 from octavo.server.transports.open_files import files_for_connections
+from octavo.server.transports.reflection import add_reflection
 
 _OPTIONS = (
     *MESSAGE_SIZE_OPTIONS,
@@ -65,9 +63,7 @@ class GrpcServer:
     async def start(self, service: Service) -> None:
         add_methods(self._server, service, self._client_timeout)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
-        reflection_pb2_grpc.add_ServerReflectionServicer_to_server(
-            _Reflection(service), self._server
-        )
+        add_reflection(self._server, service)
         await self.report(serving=True)
         await self._server.start()
 
@@ -86,23 +82,6 @@ class GrpcServer:
         await self._server.stop(grace=1)
         if self._closing:
             await self._closing
-
-
-class _Reflection:
-    """The standard service, for callers that have a key."""
-
-    def __init__(self, service: Service) -> None:
-        self._service = service
-        names = SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME
-        self._standard = reflection.aio.ReflectionServicer(names)
-
-    async def ServerReflectionInfo(self, requests: Any, context: Context) -> AsyncIterator[Any]:
-        try:
-            self._service.authenticate(headers_of(context))
-        except CallError as error:
-            await abort(context, error)
-        async for response in self._standard.ServerReflectionInfo(requests, context):
-            yield response
 
 
 def _is_our_fault(record: logging.LogRecord) -> bool:

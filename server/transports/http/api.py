@@ -14,7 +14,8 @@ from octavo.server.service.calls import Call
 from octavo.server.service.service import Service
 from octavo.server.settings import Settings
 from octavo.server.transports.failures import let_go
-from octavo.server.transports.http import openai_routes, openapi
+from octavo.server.transports.http import cohere_routes, openai_routes, openapi
+from octavo.server.transports.http.cors import allow_origins
 from octavo.server.transports.http.deadlines import by_deadline
 from octavo.server.transports.http.exchange import JSON, Exchange, Route, error_reply
 from octavo.server.transports.http.plain_routes import plain_routes
@@ -27,8 +28,10 @@ _PAGE_HEADERS = {
 
 
 def add_api(app: web.Application, find_service: Callable[[], Service], settings: Settings) -> None:
-    routes = [*openai_routes.ROUTES, *plain_routes()]
+    routes = [*openai_routes.ROUTES, *cohere_routes.ROUTES, *plain_routes()]
     app.middlewares.append(_explaining_misses)
+    if settings.cors_origins:
+        allow_origins(app, settings.cors_origins)
     for route in routes:
         path = route.path.replace("{model}", "{model:.+}")  # a model's name may have a slash
         handler = _calling(find_service, route, settings)
@@ -50,7 +53,8 @@ def _calling(find_service: Callable[[], Service], route: Route, settings: Settin
                 await by_deadline(call, lambda: route.respond(exchange))
         except CallError as error:
             let_go(error)
-            return await exchange.fail(error, route.names)
+            failure = await exchange.fail(error, route.names)
+            return cohere_routes.with_message(failure) if route in cohere_routes.ROUTES else failure
         except asyncio.CancelledError as error:
             let_go(error)
             raise

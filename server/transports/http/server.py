@@ -28,6 +28,8 @@ class HttpServer:
     """Answers from the start, while the models load: alive at once, and ready with a service."""
 
     def __init__(self, settings: Settings, tls: ssl.SSLContext | None, metrics: Metrics) -> None:
+        if settings.cors_origins and not settings.http_api:
+            raise StartError("--cors-origins needs --http-api, which adds the routes to call.")
         self.service: Service | None = None
         tls, self._metrics = tls if settings.http_api else None, metrics
         listener = _listen(settings.host, settings.http_port)

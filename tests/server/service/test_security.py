@@ -6,7 +6,7 @@ from urllib.request import Request, urlopen
 import grpc
 import pytest
 import trustme
-from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
+from grpc_reflection.v1alpha import reflection_pb2
 
 from octavo.client import Tls
 from octavo.server.errors import StartError
@@ -36,21 +36,30 @@ def test_every_method_needs_a_key_and_tells_nothing_without(keyed, key):
             lambda: client.tokenize("a", model="llama"),
             lambda: client.embed(["a"]),
             lambda: client.classify(["a"]),
+            lambda: client.rerank("a", ["b"]),
             lambda: client.tag(["a"]),
             lambda: client.answer("a", context="b"),
         ):
             assert refusal(call)[:2] == ("UNAUTHENTICATED", "INVALID_KEY")
 
 
-def test_reflection_needs_a_key_and_health_does_not(keyed):
+@pytest.mark.parametrize("version", ["v1", "v1alpha"])
+def test_reflection_needs_a_key_and_health_does_not(keyed, version):
     assert (keyed.health(), keyed.get("/ready")[0]) == ("SERVING", 200)
+    name, key = f"grpc.reflection.{version}.ServerReflection", [("authorization", f"bearer {WEB}")]
+    question = reflection_pb2.ServerReflectionRequest
     with grpc.insecure_channel(keyed.address) as channel:
-        ask = reflection_pb2_grpc.ServerReflectionStub(channel).ServerReflectionInfo
-        question = [reflection_pb2.ServerReflectionRequest(list_services="")]
-        assert refusal(list, ask(iter(question)))[0] == "UNAUTHENTICATED"
-        assert SERVICE in str(
-            next(ask(iter(question), metadata=[("authorization", f"bearer {WEB}")]))
+        ask = channel.stream_stream(
+            f"/{name}/ServerReflectionInfo",
+            question.SerializeToString,
+            reflection_pb2.ServerReflectionResponse.FromString,
         )
+        assert refusal(list, ask(iter([question(list_services="")])))[0] == "UNAUTHENTICATED"
+        (reply,) = ask(iter([question(list_services="")]), metadata=key)
+        listed = [each.name for each in reply.list_services_response.service]
+        assert {SERVICE, name} <= set(listed)
+        replies = ask((question(file_containing_symbol=each) for each in listed), metadata=key)
+        assert [each.HasField("file_descriptor_response") for each in replies] == [True] * 4
 
 
 def test_the_log_names_the_key_and_never_shows_it(keyed):
