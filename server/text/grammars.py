@@ -4,6 +4,7 @@ import json
 import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from copy import copy
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -13,6 +14,7 @@ from octavo.engine.jobs import ConstraintError
 from octavo.model.bundle import Bundle
 from octavo.server.errors import invalid
 from octavo.server.limits import MAX_GRAMMAR_CHARACTERS, MAX_PATTERN_CHARACTERS, MAX_SCHEMA_OBJECTS
+from octavo.server.text.forced_text import END, Scout, UsualTokens
 from octavo.server.text.spelling import Spelling
 
 _LIMITS = LLParserLimits(verbose_errors=False, max_lexer_states=50_000)
@@ -25,6 +27,7 @@ _JSON_OPTIONS: Any = {
     "coerce_one_of": False,
 }
 _SPECIAL = b"\xff"  # llguidance never allows a token that starts with this
+_ANY_TEXT = "start: /(?s:.*)/"  # which forces nothing
 _STACK_BYTES = 2**28  # compiling recurses through every $ref. Only what it touches takes memory.
 
 Recipe = tuple[str, str | tuple[str, ...], bool]  # the arguments of `Grammars.compile`
@@ -42,15 +45,31 @@ def start_compiler() -> ThreadPoolExecutor:
 class Grammar:
     """One sequence's place in a grammar."""
 
-    def __init__(self, recipe: Recipe, matcher: LLMatcher, mask: bytes) -> None:
-        self.recipe, self._field, self._matcher, self.mask = recipe, recipe[0], matcher, mask
+    def __init__(
+        self, recipe: Recipe, matcher: LLMatcher, scout: Scout, usual: UsualTokens
+    ) -> None:
+        self.recipe, self._matcher, self._scout, self._usual = recipe, matcher, scout, usual
+        self.mask = self._next_mask()
 
     def accept(self, token: int) -> None:
         self._matcher.consume_token(token)  # a fault stays in the matcher
-        self.mask = _next_mask(self._field, self._matcher)
+        self._scout.accept(self._usual.spell(token))
+        self.mask = self._next_mask()
 
     def fork(self) -> Self:
-        return type(self)(self.recipe, self._matcher.deep_copy(), self.mask)
+        other = copy(self)
+        other._matcher, other._scout = self._matcher.deep_copy(), self._scout.fork()
+        return other
+
+    def _next_mask(self) -> bytes:
+        allowed = _allowed_tokens(self.recipe[0], self._matcher)
+        usual = [token for token in self._usual.next_tokens(self._scout) if allowed[token]]
+        if not usual:
+            return allowed
+        mask = bytearray(len(allowed))
+        for token in usual:
+            mask[token] = allowed[token]
+        return bytes(mask)
 
 
 class Grammars:
@@ -65,6 +84,11 @@ class Grammars:
             ]
             wrapper = TokenizerWrapper(_Vocabulary(tokens, end_tokens[0]))
             self._vocabulary = LLTokenizer(wrapper, eos_token=[*end_tokens])
+            self._usual = UsualTokens(bundle.tokenizer.output, tokens)
+            # Such a bundle, as Marian's, may know only how its sources are split.
+            self._knows_usual = not bundle.manifest.source_shares_ids
+            single = [*(bytes([byte]) for byte in range(END)), _SPECIAL + b"end"]
+            self._bytes = LLTokenizer(TokenizerWrapper(_Vocabulary(single, END)), slices=[])
             spaced = next((n for n, each in enumerate(tokens) if each[:1] == b" " != each), 0)
             self._drops_first_space = not bundle.tokenizer.output.decode([spaced]).startswith(" ")
 
@@ -73,13 +97,15 @@ class Grammars:
         if not self._vocabulary:
             raise invalid(field, "needs a model with an end token, and a BPE or unigram tokenizer")
         space = '" "' if starts_text and self._drops_first_space else ""
-        # Forcing would scan all of a long fixed text at once, on the engine's thread.
+        # Its forcing would scan all of a long fixed text at once. A `Scout` goes a little way.
         top = {"lark_grammar": f'%llguidance {{"no_forcing": true}}\nstart: {space} @body'}
         try:
             whole = json.dumps({"grammars": [top, _body(field, given) | {"name": "body"}]})
             matcher = LLMatcher(self._vocabulary, whole, log_level=0, limits=_LIMITS)
+            scouted = whole if self._knows_usual else _ANY_TEXT
+            scout = Scout(LLMatcher(self._bytes, scouted, log_level=0, limits=_LIMITS))
             recipe = field, given if isinstance(given, str) else tuple(given), starts_text
-            return Grammar(recipe, matcher, _next_mask(field, matcher))
+            return Grammar(recipe, matcher, scout, self._usual)
         except ConstraintError as error:
             raise invalid(field, error.cause) from error
         except (ValueError, RecursionError) as error:
@@ -124,7 +150,7 @@ def _check_size(count: int, limit: int, unit: str) -> None:
         raise ValueError(f"has {count} {unit}, and the limit is {limit}. Make it smaller.")
 
 
-def _next_mask(field: str, matcher: LLMatcher) -> bytes:
+def _allowed_tokens(field: str, matcher: LLMatcher) -> bytes:
     mask = matcher.compute_logit_bias()
     if not matcher.is_error():
         return mask
@@ -138,7 +164,7 @@ def _next_mask(field: str, matcher: LLMatcher) -> bytes:
 
 @dataclass
 class _Vocabulary:
-    """What llguidance asks of a tokenizer. It encodes text only to force tokens."""
+    """What llguidance asks of a tokenizer. It would encode text only to force tokens."""
 
     tokens: list[bytes]
     eos_token_id: int

@@ -7,7 +7,7 @@ import pytest
 
 from support.models import LocalModel
 from support.schemas import SCHEMAS
-from support.servers import FaultyServer, octavo, refusal, wait_until
+from support.servers import FaultyServer, Server, octavo, refusal, wait_until
 
 
 def nested(definitions, depth):
@@ -63,6 +63,21 @@ def test_the_model_makes_the_choice(client):
     for english, german in (("Good morning.", choices[0]), ("Thank you.", choices[1])):
         prompt = f"translate English to German: {english}"
         assert client.generate(prompt, model="t5", choices=choices).text == german
+
+
+@pytest.mark.parametrize("model", ["t5", "smol"])
+def test_forced_text_takes_its_usual_tokens(client, model):
+    text = "The quick brown fox jumps over the lazy dog."
+    result = client.generate("Say:", model=model, choices=[text], temperature=100, seed=0)
+    usual = client.tokenize(text, model=model)  # T5's has the end token
+    assert (result.text, result.token_ids[: len(usual)]) == (text, usual)
+
+
+def test_it_does_so_in_a_replicas_process_too(bundle):
+    text = " far from four foxes"
+    with Server(bundle("llama"), "--replicas", 2) as server, server.client() as client:
+        result = client.generate("a", choices=[text], temperature=100, seed=0)
+        assert result.token_ids[:-1] == client.tokenize(f"a{text}")[len(client.tokenize("a")) :]
 
 
 def test_a_chat_answer_has_no_space_that_its_tokenizer_would_drop(client):
