@@ -1,10 +1,12 @@
 """Writes the stub that declares the generation options in Python: DESCRIPTOR_SET OUTPUT.
 
 The .proto file is their one declaration. The clients, the command line, OpenAI's routes and the
-server all take their names, types and help from this stub.
+server all take their names, types and help from this stub. A second stub, beside it, has the
+comments of all messages and fields, which protoc's own stubs leave out.
 """
 
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 from google.protobuf.descriptor_pb2 import (
@@ -56,24 +58,48 @@ OPTION_FIELDS = {{
 {table}
 }}
 '''
+_COMMENTS_STUB = '''# Generated from inference.proto by `make stubs`. Do not edit.
+"""The first paragraph of each message's and field's comment, by its full name."""
+
+COMMENTS = {{
+{table}
+}}
+'''
 
 
 def main(descriptors: Path, output: Path) -> None:
     (file,) = FileDescriptorSet.FromString(descriptors.read_bytes()).file
-    number = [message.name for message in file.message_type].index("GenerationOptions")
-    comments = {tuple(at.path): at.leading_comments for at in file.source_code_info.location}
-    within = (
-        FileDescriptorProto.MESSAGE_TYPE_FIELD_NUMBER,
-        number,
-        DescriptorProto.FIELD_FIELD_NUMBER,
+    comments = dict(_comments_of(file))
+    table = "\n".join(f"    {name!r}: {about!r}," for name, about in comments.items() if about)
+    output.with_name("inference_pb2_comments.py").write_text(
+        _COMMENTS_STUB.format(table=table), encoding="utf-8"
     )
-    entries = {entry.name: entry for entry in file.message_type[number].nested_type}  # of maps
+    output.write_text(_options_stub(file, comments), encoding="utf-8")
+
+
+def _comments_of(file: FileDescriptorProto) -> Iterator[tuple[str, str]]:
+    by_path = {
+        tuple(at.path): " ".join(at.leading_comments.partition("\n\n")[0].split())
+        for at in file.source_code_info.location
+    }
+    for number, message in enumerate(file.message_type):
+        path = FileDescriptorProto.MESSAGE_TYPE_FIELD_NUMBER, number
+        yield f"{file.package}.{message.name}", by_path[path]
+        for index, field in enumerate(message.field):
+            if not (about := by_path[*path, DescriptorProto.FIELD_FIELD_NUMBER, index]):
+                sys.exit(f"{message.name}.{field.name} needs a comment, which /docs shows")
+            yield f"{file.package}.{message.name}.{field.name}", about
+
+
+def _options_stub(file: FileDescriptorProto, comments: dict[str, str]) -> str:
+    (options,) = (each for each in file.message_type if each.name == "GenerationOptions")
+    entries = {entry.name: entry for entry in options.nested_type}  # of maps
     arguments, fields, table = [], [], []
-    for index, field in enumerate(file.message_type[number].field):
-        name, about = field.name, " ".join(comments[*within, index].split())
+    for field in options.field:
+        name, about = field.name, comments[f"{file.package}.{options.name}.{field.name}"]
         entry = entries.get(field.type_name.rpartition(".")[2])
-        if not about or not (entry or field.type in _KINDS):
-            sys.exit(f"GenerationOptions.{name} needs a comment, and a type that is in {__file__}")
+        if not (entry or field.type in _KINDS):
+            sys.exit(f"GenerationOptions.{name} needs a type that is in {__file__}")
         if entry:
             kind, is_repeated = "dict", False
             annotation = f"Mapping[{', '.join(_KINDS[part.type] for part in entry.field)}]"
@@ -84,8 +110,7 @@ def main(descriptors: Path, output: Path) -> None:
         fields.append(f"    {name}: {annotation}{' = ()' if is_repeated else ' | None = None'}")
         table.append(f"    {name!r}: OptionField({kind}, {is_repeated}, {about!r}),")
     parts = {"arguments": arguments, "fields": fields, "table": table}
-    text = _STUB.format(**{name: "\n".join(lines) for name, lines in parts.items()})
-    output.write_text(text, encoding="utf-8")
+    return _STUB.format(**{name: "\n".join(lines) for name, lines in parts.items()})
 
 
 if __name__ == "__main__":
