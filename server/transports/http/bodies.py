@@ -10,6 +10,7 @@ from pydantic_core import PydanticCustomError, from_json
 from octavo.model.errors import quoted
 from octavo.server.errors import CallError, invalid
 from octavo.server.limits import MAX_JSON_FIELDS, MAX_JSON_VALUES
+from octavo.server.transports.http.field_names import advice_on, shape_at
 
 
 class Body(BaseModel):
@@ -44,7 +45,7 @@ def parse(kind: type[B], data: bytes) -> B:
     try:
         return kind.model_validate(from_json(data, allow_inf_nan=False))
     except ValidationError as error:
-        raise _explain(error) from None
+        raise _explain(error, kind) from None
     except ValueError as error:
         raise CallError("INVALID_FIELD", f"The body must be a JSON object: {error}") from None
 
@@ -64,19 +65,30 @@ def _check_counts(data: bytes) -> None:
         )
 
 
-def _explain(error: ValidationError) -> CallError:
+def _explain(error: ValidationError, kind: type[Body]) -> CallError:
     # Of a union's faults, the deepest is that of the form which was meant.
-    fault = max(error.errors(include_input=False), key=lambda each: len(each["loc"]))
+    # An unknown field is inside its location, and may be the one that is missing elsewhere.
+    faults = error.errors(include_input=False)
+    fault = max(faults, key=lambda each: len(each["loc"]) + (each["type"] == "unknown"))
+    location = _without_forms(fault["loc"])
+    names = tuple(part for part in location if isinstance(part, str))
     if fault["type"] == "unknown":
-        return invalid(_path(fault["loc"], fault["ctx"]["name"]), "is not supported. Leave it out.")
+        name = fault["ctx"]["name"]
+        return invalid(_path(*location, name), f"is not supported. {advice_on(name, names, kind)}")
     if not fault["loc"]:
         return CallError("INVALID_FIELD", "The body must be a JSON object")
-    return invalid(_path(fault["loc"]), fault["msg"].removeprefix("Value error, "))
+    if fault["type"] in ("model_type", "list_type") and (shape := shape_at(names, kind)):
+        wanted = "a list" if fault["type"] == "list_type" else "an object"
+        return invalid(_path(*location), f'must be {wanted}, as in "{names[-1]}": {shape}')
+    return invalid(_path(*location), fault["msg"].removeprefix("Value error, "))
 
 
-def _path(location: tuple[int | str, ...], *more: str) -> str:
+def _without_forms(location: tuple[int | str, ...]) -> list[int | str]:
     """Without the names that pydantic gives to a union's forms."""
-    kept = (
+    return [
         p for p in location if isinstance(p, int) or (p.isidentifier() and p not in ("str", "int"))
-    )
-    return "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in (*kept, *more))[1:]
+    ]
+
+
+def _path(*location: int | str) -> str:
+    return "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in location)[1:]

@@ -14,21 +14,16 @@ from pydantic import AfterValidator, Field, PlainSerializer, Strict, create_mode
 from pydantic.alias_generators import to_snake
 from pydantic_core import to_json
 
+from octavo.proto.v1.inference_pb2_comments import COMMENTS
 from octavo.server.transports.http.bodies import Body
 
 M = TypeVar("M", bound=Message)
 
-_REQUIRED = (
-    "prompt",
-    "prompts",
-    "text",
-    "texts",
-    "inputs",
-    "question",
-    "context",
-    "query",
-    "documents",
-)  # of requests
+# What a request, or an object in one, is nothing without. A message would read it as empty.
+_REQUIRED = {
+    *("prompt", "prompts", "text", "texts", "inputs", "question", "context", "query", "documents"),
+    *("ids", "messages", "role", "content"),
+}
 _SCALARS: dict[int, Any] = {
     FieldDescriptor.CPPTYPE_STRING: str,
     FieldDescriptor.CPPTYPE_BOOL: bool,
@@ -53,22 +48,39 @@ def body_of(message: Descriptor) -> type[Body]:
         """For what the message itself would silently lose."""
         if getattr(body, "choices", None) == []:
             raise ValueError("choices must have at least one")
-        for oneof in message.oneofs:
-            given = [each.name for each in oneof.fields if getattr(body, each.name) is not None]
+        for forms in alternatives:
+            given = [name for name in forms if getattr(body, name) is not None]
             if len(given) > 1:
                 raise ValueError(f"takes only one of {' and '.join(given)}")
+            if not given:
+                raise ValueError(f"needs one of {', '.join(forms)}")
         return body
 
-    fields: Any = {field.name: (_kind_of(field) | None, None) for field in message.fields}
-    if message.name.endswith("Request"):
-        fields |= {each.name: _kind_of(each) for each in message.fields if each.name in _REQUIRED}
-    if message.name == "ClassifyRequest":  # the message cannot tell none from unset
-        fields["labels"] = (
-            _kind_of(message.fields_by_name["labels"]) | None,
-            Field(None, min_length=1),
-        )
+    # An optional field is in a oneof of its own.
+    alternatives = [[f.name for f in each.fields] for each in message.oneofs if each.fields[1:]]
+    fields: Any = {field.name: _declare(field) for field in message.fields}
     checks: Any = {"check": model_validator(mode="after")(check)}
-    return create_model(message.name, __base__=Body, __validators__=checks, **fields)
+    about = COMMENTS.get(message.full_name)
+    return create_model(message.name, __base__=Body, __doc__=about, __validators__=checks, **fields)
+
+
+def _declare(field: Any) -> tuple[Any, Any]:
+    about, holder = COMMENTS.get(field.full_name), field.containing_type
+    if field.name in _REQUIRED and not field.containing_oneof and _is_input(holder):
+        return _kind_of(field), Field(description=about)
+    # The message cannot tell no labels from unset.
+    least = 1 if (holder.name, field.name) == ("ClassifyRequest", "labels") else None
+    return _kind_of(field) | None, Field(None, min_length=least, description=about)
+
+
+@cache
+def _is_input(message: Any) -> bool:
+    """Whether it is a request, or a part of one."""
+    return message.name.endswith("Request") or any(
+        _is_input(other)
+        for other in message.file.message_types_by_name.values()
+        if other is not message and any(field.message_type is message for field in other.fields)
+    )
 
 
 def as_message(kind: type[M], body: Body | None) -> M:

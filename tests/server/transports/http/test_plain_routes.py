@@ -54,7 +54,7 @@ def test_each_task_gives_what_grpc_gives(server, client):
         ("/api/tag", b"[", 400, "must be a JSON object"),
         ("/api/tag", b'{"texts": ["\\ud800"]}', 400, "must be a JSON object"),
         ("/api/tag", {"model": "tiny", "texts": ["a"]}, 400, "has no task 'tag'"),
-        ("/api/generate", {"prompts": [{"text": "a", "token_ids": {}}]}, 400, "only one of"),
+        ("/api/generate", {"prompts": [{"text": "a", "token_ids": {"ids": [1]}}]}, 400, "only"),
         ("/api/generate", {"prompts": [], "options": {"top_k": 2**40}}, 400, "options.top_k: "),
         ("/v1/embeddings", {"model": "embed", "input": [[1]]}, 400, "input"),
         ("/v1/responses", {}, 404, "/docs lists them"),
@@ -64,6 +64,50 @@ def test_each_task_gives_what_grpc_gives(server, client):
 def test_a_bad_request_gets_its_cause(server, path, body, status, phrase):
     found, reply = server.ask(path, body)
     assert found == status and phrase in reply["error"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "message"),
+    [
+        ("/api/classify", {"inputs": [{}]}, "inputs[0].text: Field required"),
+        ("/api/classify", {"inputs": [{"text": "a"}, {"text_pair": "b"}]}, "inputs[1].text: Field"),
+        ("/api/classify", {"inputs": [{"text": None}]}, "inputs[0].text: Field required"),
+        ("/api/classify", {"inputs": ["a"]}, 'inputs[0]: must be an object, as in "inputs": [{"te'),
+        ("/api/classify", {"inputs": "a"}, 'inputs: must be a list, as in "inputs": [{"text": "'),
+        ("/api/embed", {"texts": "a"}, 'texts: must be a list, as in "texts": ["..."]'),
+        ("/api/attention", {"prompt": "a"}, 'prompt: must be an object, as in "prompt": {"text"'),
+        ("/api/attention", {"prompt": {}}, "prompt: needs one of text, token_ids, conversation"),
+        ("/api/tokenize", {"prompts": [{"token_ids": {}}]}, "prompts[0].token_ids.ids: Field"),
+        ("/api/generate", {"prompts": [{"conversation": {}}]}, "prompts[0].conversation.messages"),
+        (
+            "/api/generate",
+            {"prompts": [{"conversation": {"messages": [{"role": "user"}]}}]},
+            "prompts[0].conversation.messages[0].content: Field required",
+        ),
+    ],
+)
+def test_an_input_that_lacks_its_content_or_shape_is_refused(server, path, body, message):
+    status, reply = server.ask(path, body)
+    assert status == 400 and reply["error"]["message"].startswith(message)
+
+
+def test_an_empty_text_that_is_written_out_is_still_an_input(server, client):
+    status, reply = server.ask("/api/classify", {"model": "bert", "inputs": [{"text": ""}]})
+    expected = client.classify([""], model="bert")[0]
+    assert (status, reply["classifications"][0]["labels"]) == (200, [*map(asdict, expected)])
+
+
+@pytest.mark.parametrize(
+    ("body", "phrase"),
+    [
+        ({"model": "tiny", "text": "a"}, "no maps of a translation"),
+        ({"model": "t5", "text": "a", "target": "tlh"}, "target: the model lacks 'tlh'"),
+        ({"model": "t5", "text": "a b " * 600, "target": "de"}, "text: is too long"),
+    ],
+)
+def test_maps_of_a_translation_that_cannot_be_made_are_refused(server, body, phrase):
+    status, reply = server.ask("/playground/attention", body)
+    assert status == 400 and phrase in reply["error"]["message"]
 
 
 def test_a_form_from_another_site_is_refused(server):

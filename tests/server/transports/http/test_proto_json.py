@@ -5,6 +5,7 @@ import json
 import pytest
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
 
+from octavo.proto.v1 import inference_pb2 as pb
 from octavo.server.errors import CallError
 from octavo.server.transports.http.bodies import parse
 from octavo.server.transports.http.proto_json import as_json, as_message, body_of
@@ -57,3 +58,28 @@ def test_a_value_that_its_field_cannot_hold_is_refused_by_name(field, value):
     with pytest.raises(CallError) as caught:
         read({field: value})
     assert caught.value.field == field
+
+
+@pytest.mark.parametrize("given", [{}, {"target": "a"}, {"prompt": {}, "target": "a"}])
+def test_an_input_to_score_needs_its_prompt(given):
+    with pytest.raises(CallError) as caught:
+        parse(body_of(pb.ScoreRequest.DESCRIPTOR), json.dumps({"inputs": [given]}).encode())
+    assert caught.value.field == "inputs[0].prompt"
+
+
+def test_no_object_in_a_request_may_be_empty_but_its_options():
+    def objects_in(message):
+        for inner in filter(None, (field.message_type for field in message.fields)):
+            if not inner.GetOptions().map_entry:
+                yield from (inner, *objects_in(inner))
+
+    def may_be_empty(message):
+        try:
+            parse(body_of(message), b"{}")
+        except CallError:
+            return False
+        return True
+
+    (service,) = pb.DESCRIPTOR.services_by_name.values()
+    objects = {each for method in service.methods for each in objects_in(method.input_type)}
+    assert [each.name for each in objects if may_be_empty(each)] == ["GenerationOptions"]
