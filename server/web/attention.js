@@ -1,4 +1,5 @@
 // Draws the reply of an Attention call. A token's text is only ever set as textContent.
+// `octavo attention` copies this file and page.css into a page of its own, so it imports nothing.
 "use strict";
 
 function element(tag, properties = {}, ...children) {
@@ -37,7 +38,7 @@ function labelledMap(map, [rowNames, columnNames]) {
   const canvas = heatmap(map);
   const readout = element("p", { className: "readout", textContent: "Each row shows where one token looks." });
   canvas.style.width = `calc(${map.columns} * var(--cell))`;
-  canvas.onpointermove = ({ offsetX, offsetY }) => {
+  canvas.onpointerdown = canvas.onpointermove = ({ offsetX, offsetY }) => {
     const row = Math.floor((offsetY / canvas.clientHeight) * map.rows);
     const column = Math.floor((offsetX / canvas.clientWidth) * map.columns);
     if (!rowNames[row] || !columnNames[column]) return;

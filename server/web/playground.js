@@ -1,128 +1,58 @@
-// The playground. What a user or a model wrote is only ever added as text.
-"use strict";
+// The playground's form: which model and task are chosen, and one run at a time.
+import { ask } from "./calls.js";
+import { watchHealth } from "./health.js";
+import { TASKS, facts, fields } from "./tasks.js";
+import { clearTranscript, showTranscriptOf } from "./transcripts.js";
+import { byId } from "./views.js";
 
-const form = document.querySelector("form");
-const fields = form.elements;
-const byId = (id) => document.getElementById(id);
+const form = byId("work");
 let models = [];
-let running = new AbortController();
+let shown = {}; // the model and the task that the form is laid out for
+let running = { stop: new AbortController(), ended: Promise.resolve() };
 
-async function call(path, body) {
-  const headers = { "Content-Type": "application/json" };
-  if (fields.key.value) headers.Authorization = `Bearer ${fields.key.value}`;
-  const post = { method: "POST", body: JSON.stringify({ model: fields.model.value, ...body }), signal: running.signal };
-  const response = await fetch(path, { headers, ...(body && post) });
-  if (response.status === 401) byId("key").hidden = false;
-  if (!response.ok) throw new Error((await response.json()).error.message);
-  return response;
-}
-
-const ask = async (task, body) => (await call(`api/${task}`, body)).json();
-
-async function* events(response) {
-  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  for (let rest = ""; ; ) {
-    const { value, done } = await reader.read();
-    if (done) throw new Error("The server hung up.");
-    const parts = (rest + value).split("\n\n");
-    rest = parts.pop();
-    for (const data of parts.map((part) => part.slice("data: ".length))) {
-      if (data === "[DONE]") return;
-      const event = JSON.parse(data);
-      if (event.error) throw new Error(event.error.message);
-      yield event;
-    }
-  }
-}
-
-const number = (field) => (field.value ? field.valueAsNumber : null);
-const showScores = (rows, name) => byId("answer").append(rows.map((each) => `${each.score.toFixed(3)}  ${each[name]}`).join("\n"));
-
-async function stream(path, prompt) {
-  const options = { max_tokens: number(fields.max_tokens), temperature: number(fields.temperature) };
-  const response = await call(path, { ...prompt, ...options, stream: true, stream_options: { include_usage: true } });
-  for await (const { choices, usage } of events(response)) {
-    if (usage) return `${usage.completion_tokens} tokens`;
-    byId("answer").append(choices[0].text ?? choices[0].delta.content);
-  }
-}
-
-// The text with its spans marked. Their offsets count code points.
-function showSpans(text, spans) {
-  const characters = [...text];
-  let end = 0;
-  for (const span of spans) {
-    const mark = element("mark", { title: span.score.toFixed(3) }, span.text, element("small", {}, span.label));
-    byId("answer").append(characters.slice(end, span.start).join(""), mark);
-    end = span.end;
-  }
-  byId("answer").append(characters.slice(end).join(""));
-}
-
-// Each shows its result, and may return a few words on it.
-const TASKS = {
-  generate: (text) => stream("v1/completions", { prompt: text }),
-  chat: (content) => stream("v1/chat/completions", { messages: [{ role: "user", content }] }),
-  async translate(text) {
-    const pair = { source: fields.source.value, target: fields.target.value };
-    const direction = offers().pairs ? pair : chosenModel().languages[fields.languages.selectedIndex];
-    const reply = await ask("translate", { text, ...direction });
-    byId("answer").append(reply.text);
-    return `${reply.output_tokens} tokens`;
-  },
-  async embed(text) {
-    const options = { prompt_name: fields.prompt_name.value || null, dimensions: number(fields.dimensions) };
-    const { values } = (await ask("embed", { texts: [text], ...options })).embeddings[0];
-    byId("answer").append(values.map((value) => value.toFixed(3)).join(" "));
-    return `${values.length} numbers`;
-  },
-  async classify(text) {
-    const labels = fields.labels.value.split(",").map((label) => label.trim()).filter(Boolean);
-    const own = { labels, hypothesis_template: fields.hypothesis_template.value || null, multi_label: fields.multi_label.checked };
-    const inputs = [{ text, text_pair: fields.pair.value || null }];
-    const reply = await ask("classify", { inputs, ...(offers().entailment && labels.length ? own : {}) });
-    showScores(reply.classifications[0].labels, "label");
-  },
-  async fill_mask(text) {
-    showScores((await ask("fill_mask", { text })).fills, "text");
-  },
-  async tag(text) {
-    showSpans(text, (await ask("tag", { texts: [text] })).taggings[0].spans);
-  },
-  async answer(context) {
-    showSpans(context, [(await ask("answer", { context, question: fields.question.value })).answer]);
-  },
-  async attention(text) {
-    const reply = await ask("attention", { prompt: { text } });
-    showAttention(byId("attention"), reply);
-    return `${reply.maps.length} maps`;
-  },
-};
-
-const chosenModel = () => models[fields.model.selectedIndex];
+const chosenModel = () => models.find(({ name }) => name === fields.model.value);
 const fill = (select, names) => select.replaceChildren(...names.map((name) => new Option(name, name)));
 
-// What the chosen model has, of the things that some fields are for.
-function offers() {
-  const { any_pair_of = [], prompt_names = [], labels = [] } = chosenModel() ?? {};
-  return {
-    pairs: any_pair_of.length > 0,
-    directions: !any_pair_of.length,
-    prompts: prompt_names.length > 0,
-    entailment: labels.some((label) => /^entail/i.test(label)),
-  };
+function clearResult() {
+  for (const id of ["answer", "notes", "attention", "status", "error"]) byId(id).replaceChildren();
+}
+
+// A run tidies up after itself, so the page changes only once it has ended.
+async function interrupt() {
+  running.stop.abort();
+  await running.ended;
+}
+
+function showFields() {
+  const holds = facts(chosenModel());
+  for (const part of form.querySelectorAll("[data-tasks]")) {
+    const [tasks, needs] = [part.dataset.tasks.split(" "), part.dataset.needs?.split(" ") ?? []];
+    part.hidden = !tasks.includes(fields.task.value) || !needs.every((need) => holds[need]);
+    // A value that is out of sight must not keep the form from being sent.
+    for (const input of part.querySelectorAll("input")) input.disabled = part.hidden;
+  }
 }
 
 function showTask() {
-  for (const part of form.querySelectorAll("[data-tasks]")) {
-    const { tasks, needs } = part.dataset;
-    part.hidden = !tasks.split(" ").includes(fields.task.value) || Boolean(needs && !offers()[needs]);
-  }
+  const name = fields.task.value;
+  const { label = "Text", sample } = TASKS.get(name) ?? {};
+  const isUntouched = !fields.text.value || [...TASKS.values()].some((task) => task.sample === fields.text.value);
+  if (isUntouched && sample !== undefined) fields.text.value = sample;
+  if (name === "attention") fields.translating.checked = shown.task === "translate";
+  byId("text-label").textContent = label;
+  fields.run.textContent = name === "chat" ? "Send" : "Run";
+  fields.scored.placeholder = chosenModel()?.kind === "decoder-only" ? "optional: without it, the text is scored" : "";
+  shown.task = name;
+  showFields();
 }
 
 function showModel() {
-  const { tasks, languages, any_pair_of, prompt_names } = chosenModel();
-  fill(fields.task, tasks);
+  const model = chosenModel();
+  const { name, family, kind, precision, device, tasks, languages, any_pair_of, prompt_names } = model;
+  fill(fields.task, [...TASKS.keys()].filter((task) => tasks.includes(task)));
+  for (const task of tasks.filter((each) => !TASKS.has(each))) {
+    fields.task.append(Object.assign(new Option(`${task} (API only)`, task), { disabled: true }));
+  }
   fill(fields.languages, languages.map(({ source, target }) => `${source || "any"} → ${target}`));
   for (const side of ["source", "target"]) {
     fill(fields[side], any_pair_of);
@@ -130,7 +60,19 @@ function showModel() {
   }
   fill(fields.prompt_name, prompt_names);
   fields.prompt_name.prepend(new Option("default", "", true, true));
+  byId("about").textContent = `${family} (${kind}), ${precision}\u00a0on\u00a0${device}`;
+  showTranscriptOf(name);
+  shown = { model };
   showTask();
+}
+
+// What was chosen stays, as long as its model is the same.
+async function loadModels() {
+  const chosen = fields.model.value;
+  ({ models } = await ask("api/models"));
+  fill(fields.model, models.map(({ name }) => name));
+  if (models.some(({ name }) => name === chosen)) fields.model.value = chosen;
+  if (models.length && JSON.stringify(chosenModel()) !== JSON.stringify(shown.model)) showModel();
 }
 
 async function reporting(work) {
@@ -138,51 +80,45 @@ async function reporting(work) {
   try {
     await work();
   } catch (error) {
-    if (error.name !== "AbortError") byId("error").textContent = error.message;
+    if (error.name === "AbortError") byId("status").textContent = "Stopped";
+    else [byId("status").textContent, byId("error").textContent] = ["", error.message];
   }
 }
 
-async function loadModels() {
-  ({ models } = await (await call("api/models")).json());
-  fill(fields.model, models.map(({ name }) => name));
-  showModel();
-}
-
-async function run() {
-  for (const id of ["answer", "attention", "status"]) byId(id).replaceChildren();
+async function run(signal) {
+  byId("status").textContent = "Running…";
   if (!models.length) await loadModels();
-  const started = performance.now();
-  const summary = (await TASKS[fields.task.value](fields.text.value)) ?? "Done";
+  const [task, started] = [TASKS.get(fields.task.value), performance.now()];
+  if (!task) throw new Error("This page has no form for the model's tasks. The API has their routes.");
+  const summary = (await task.perform({ text: fields.text.value, model: chosenModel(), signal })) ?? "Done";
   byId("status").textContent = `${summary} in ${((performance.now() - started) / 1000).toFixed(2)} s`;
 }
 
-async function watchGauges() {
-  const lines = await fetch("metrics").then((reply) => reply.text(), () => "");
-  const read = (name) => {
-    const start = `octavo_${name}{model=${JSON.stringify(fields.model.value)}} `;
-    return Number(lines.split("\n").find((line) => line.startsWith(start))?.slice(start.length) ?? 0);
-  };
-  const show = (id, value, max, text) => {
-    Object.assign(byId(id), { max: max || 1, value });
-    byId(`${id}-text`).textContent = max ? text : "none";
-  };
-  const [used, size] = [read("kv_cache_used_bytes"), read("kv_cache_capacity_bytes")];
-  const counts = `${read("requests_running")} running, ${read("requests_waiting")} waiting`;
-  show("queue", read("queue_used_requests"), read("queue_capacity_requests"), counts);
-  show("cache", used, size, `${(used / 2 ** 20).toFixed(1)} of ${(size / 2 ** 20).toFixed(0)} MiB`);
-  setTimeout(watchGauges, document.hidden ? 5000 : 500);
-}
+const showBusy = (isBusy) => ([fields.run.disabled, fields.stop.disabled] = [isBusy, !isBusy]);
+const afresh = (change) => () => interrupt().then(clearResult).then(change);
 
-form.onsubmit = async (event) => {
+form.onsubmit = (event) => {
   event.preventDefault();
-  running = new AbortController();
-  [fields.run.disabled, fields.stop.disabled] = [true, false];
-  await reporting(run);
-  [fields.run.disabled, fields.stop.disabled] = [false, true];
+  const stop = new AbortController();
+  clearResult();
+  showBusy(true);
+  running = { stop, ended: reporting(() => run(stop.signal)).then(() => showBusy(false)) };
 };
-fields.stop.onclick = () => running.abort();
-fields.model.onchange = showModel;
-fields.task.onchange = showTask;
-fields.key.onchange = () => reporting(loadModels);
-showTask();
-reporting(loadModels).then(watchGauges);
+fields.text.onkeydown = (event) => {
+  const sends = event.ctrlKey || event.metaKey || (fields.task.value === "chat" && !event.shiftKey);
+  if (event.key !== "Enter" || event.isComposing || !sends) return;
+  event.preventDefault();
+  fields.run.click(); // which does nothing while one runs
+};
+fields.stop.onclick = interrupt;
+fields.clear.onclick = afresh(clearTranscript);
+fields.model.onchange = afresh(showModel);
+fields.task.onchange = afresh(showTask);
+fields.translating.onchange = showFields;
+byId("key").onchange = byId("key").onsubmit = (event) => {
+  event.preventDefault();
+  reporting(loadModels);
+};
+
+showFields();
+reporting(loadModels).then(() => watchHealth(() => fields.model.value, () => reporting(loadModels)));
