@@ -70,7 +70,11 @@ def plain(value: Any) -> Any:
 
 
 def misfit(name: str, wanted: str, value: object, remedy: str = "") -> TypeError:
-    found = "None" if value is None else f"{type(value).__name__} {reprlib.repr(value)}"
+    found = type(value).__name__
+    if value is None:
+        found = "None"
+    elif "\n" not in (shown := reprlib.repr(value)):  # a table's would hide the remedy
+        found += f" {shown}"
     return TypeError(f"{name}: must be {wanted}, not {found}. {remedy}".rstrip())
 
 

@@ -155,3 +155,12 @@ def test_it_works_where_an_event_loop_is_running(local):
         return here.text, (await asyncio.to_thread(local.generate, PROMPT, model="t5")).text
 
     assert asyncio.run(cell()) == (TRANSLATION, TRANSLATION)
+
+
+def test_a_high_priority_call_overtakes_a_low_one_that_began_first(local):
+    job = {"model": "tiny", "max_tokens": 30, "ignore_eos": True}
+    with ThreadPoolExecutor(2) as pool:
+        low = pool.submit(local.generate_batch, [[2, 7]] * 1500, priority="low", **job)
+        wait_until(lambda: local._channel._calls._open)
+        local.generate_batch([[2, 9]] * 1500, priority="high", **job)
+        assert not low.done()

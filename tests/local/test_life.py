@@ -16,7 +16,7 @@ import psutil
 import pytest
 
 from octavo.local import LoadError, LocalClient
-from support.checkpoints import SMOL
+from support.checkpoints import SMOL, T5_SMALL
 from support.servers import refusal, wait_until
 
 LONG = "generate_batch([[2, 7]] * 30000, max_tokens=60, ignore_eos=True)"
@@ -108,13 +108,15 @@ def test_it_works_after_ctrl_c_and_its_process_dies_with_the_script(bundle, tmp_
 
 
 def test_closing_one_frees_all_that_it_held_and_leaves_another(bundle):
+    chat = bundle(SMOL, "auto")
     with LocalClient(bundle("llama")) as other:
         processes, threads = subprocesses(), set(threading.enumerate())
         files = psutil.Process().num_fds()
-        client = LocalClient(bundle(SMOL, "auto"), replicas=1, threads=1)
+        client = LocalClient(chat, replicas=1, threads=1)
         stream = client.stream(messages=[{"role": "user", "content": "Hi."}], min_tokens=200)
         next(stream)
-        assert len(own := subprocesses(processes)) == 3  # with a replica's, and the template's
+        own = subprocesses(processes)
+        assert len(own) == 3  # with a replica's, and the template's
         client.close()
         wait_until(lambda: have_ended(own), seconds=2)
         assert set(threading.enumerate()) <= threads and psutil.Process().num_fds() <= files
@@ -173,3 +175,26 @@ def test_a_model_that_cannot_be_exported_raises_the_cause(checkpoint, tmp_path, 
 def test_a_mistaken_argument_is_named(models, settings, kind, message):
     with pytest.raises(kind, match=message):
         LocalClient(*models, **settings)
+
+
+@pytest.mark.slow
+def test_ctrl_c_during_an_export_leaves_no_process_and_no_part(checkpoint, tmp_path):
+    code = """
+        from octavo.local import LocalClient
+
+        try:
+            LocalClient(sys.argv[1])
+        except KeyboardInterrupt:
+            print("interrupted")
+        input()
+    """
+    cache = tmp_path / "cache"
+    with script(tmp_path, code, checkpoint(T5_SMALL), OCTAVO_CACHE_DIR=str(cache)) as process:
+        wait_until(lambda: any(path.is_dir() for path in cache.glob("*")))
+        started = psutil.Process(process.pid).children(recursive=True)
+        assert len(started) == 2
+        os.killpg(process.pid, signal.SIGINT)
+        assert process.stdout.readline() == "interrupted\n"
+        wait_until(lambda: have_ended(started))
+        assert not [path for path in cache.glob("*") if path.is_dir()]
+        assert process.communicate("\n") == ("", "")
