@@ -1,43 +1,48 @@
 """Load-test a running server, or find the highest rate that it holds."""
 
 import argparse
-from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 
-from octavo.cli.calling import add_call_arguments, explaining_failures
+from octavo.cli.calling import (
+    add_call_arguments,
+    add_language_arguments,
+    explaining_failures,
+    up_to,
+)
 from octavo.cli.errors import CommandError
 
-_TASKS = ["generate", "chat", "embed", "classify", "tag", "answer"]
+_TASKS = ["generate", "chat", "translate", "embed", "classify", "tag", "answer"]
 _MOST_CALLS = 10_000_000
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("what to send").add_argument
-    add("file", nargs="?", type=Path, help="text, .jsonl, .csv or .tsv (default: random words)")
+    add("file", nargs="?", type=Path, help="text, JSON, CSV or TSV (default: random words)")
     add("--task", choices=_TASKS, help="default: the model's first")
+    add_language_arguments(add)
     add("--column", action="append", metavar="NAME", help="a column or field; twice for a pair")
     add("--prefix", default="", metavar="TEXT", help="put this before every text")
     add("--input-tokens", type=_lengths, metavar="N[-M]", help="of random prompts (default: 128)")
-    add("--batch-size", type=_up_to(1024, int), default=1, metavar="N", help="prompts in a call")
+    add("--batch-size", type=up_to(1024, int), default=1, metavar="N", help="prompts in a call")
     add("--ignore-eos", action="store_true", help="always generate --max-tokens")
     add("--no-stream", action="store_true", help="call Generate, which gives only total times")
 
     group = parser.add_argument_group("how much")
     add = group.add_mutually_exclusive_group().add_argument
-    add("--concurrency", type=_up_to(10_000, int), metavar="N", help="open calls (default: 8)")
-    add("--rate", type=_up_to(100_000), metavar="X", help="Poisson arrivals a second")
+    add("--concurrency", type=up_to(10_000, int), metavar="N", help="open calls (default: 8)")
+    add("--rate", type=up_to(100_000), metavar="X", help="Poisson arrivals a second")
     add("--sweep", action="store_true", help="find the highest rate that meets the targets")
-    add, seconds = group.add_argument, _up_to(86_400)
+    add, seconds = group.add_argument, up_to(86_400)
     add("--duration", type=seconds, metavar="SECONDS", help="of a run or a trial (default: 20)")
-    add("--calls", type=_up_to(_MOST_CALLS, int), metavar="N", help="stop after this many")
+    add("--calls", type=up_to(_MOST_CALLS, int), metavar="N", help="stop after this many")
 
     add = parser.add_argument_group("targets and reports").add_argument
     add("--target-first-token", type=seconds, metavar="SECONDS", help="to a call's first token")
     add("--target-token-gap", type=seconds, metavar="SECONDS", help="a call's mean gap")
     add("--target-total", type=seconds, metavar="SECONDS", help="to a call's end")
     about = "of the calls must meet them (default: 99)"
-    add("--target-percent", type=_up_to(100), default=99.0, metavar="X", help=about)
+    add("--target-percent", type=up_to(100), default=99.0, metavar="X", help=about)
     add("--json", type=Path, metavar="FILE", help="write the figures here")
     add("--plot", type=Path, metavar="FILE", help="draw a sweep as .png, .svg or .pdf")
     add_call_arguments(parser)
@@ -74,15 +79,6 @@ def _check(arguments: argparse.Namespace) -> None:
     for message, holds in faults.items():
         if holds:
             raise CommandError(message)
-
-
-def _up_to(most: int, kind: Callable[[str], float] = float) -> Callable[[str], float]:
-    def number(text: str) -> float:
-        if not 0 < (value := kind(text)) <= most:
-            raise argparse.ArgumentTypeError(f"must be above 0 and at most {most}")
-        return value
-
-    return number
 
 
 def _lengths(text: str) -> range:

@@ -3,7 +3,7 @@
 import argparse
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -36,20 +36,42 @@ def add_call_arguments(parser: argparse.ArgumentParser) -> None:
     add_option_arguments(parser)
 
 
-def add_server_arguments(parser: argparse.ArgumentParser) -> None:
+def add_server_arguments(
+    parser: argparse.ArgumentParser, priority: str | None = None, runs_a_model: bool = True
+) -> None:
     add = parser.add_argument_group("the server").add_argument
     server = os.environ.get("OCTAVO_SERVER") or "127.0.0.1:50051"
     add("--server", default=server, help="its address (default: OCTAVO_SERVER or 127.0.0.1:50051)")
-    add("--model", help="needed where the server has several")
     add("--timeout", type=float, metavar="SECONDS", help="for each call")
-    about = "its share of a busy server (default: normal)"
-    add("--priority", choices=["low", "normal", "high"], help=about)
+    if runs_a_model:
+        add("--model", help="needed where the server has several")
+        about = f"its share of a busy server (default: {priority or 'normal'})"
+        add("--priority", choices=["low", "normal", "high"], default=priority, help=about)
     key = os.environ.get("OCTAVO_API_KEY")
     add("--api-key", default=key, metavar="KEY", help="default: OCTAVO_API_KEY, which is safer")
     add("--tls", action="store_true", help="use TLS, as the next three also do")
     add("--tls-ca", metavar="FILE", help="trust the authorities in this PEM file")
     add("--tls-cert", metavar="FILE", help="this client's certificate, for mutual TLS")
     add("--tls-key", metavar="FILE", help="the key of that certificate")
+
+
+def add_wait_argument(parser: argparse.ArgumentParser) -> None:
+    about = "how long to wait for a server that goes away (default: 300)"
+    parser.add_argument("--wait", type=float, default=300, metavar="SECONDS", help=about)
+
+
+def add_language_arguments(add: Callable[..., object]) -> None:
+    add("--target", metavar="LANGUAGE", help="such as de; needed where the model has several")
+    add("--source", metavar="LANGUAGE", help="needed where several lead to that target")
+
+
+def up_to(most: int, kind: Callable[[str], float] = float) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not 0 < (value := kind(text)) <= most:
+            raise argparse.ArgumentTypeError(f"must be above 0 and at most {most}")
+        return value
+
+    return number
 
 
 def add_option_arguments(parser: argparse.ArgumentParser, for_sentences: bool = False) -> None:

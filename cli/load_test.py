@@ -130,13 +130,16 @@ def _choose_model(models: list[pb.Model], name: str | None) -> pb.Model:
 
 
 def _describe_workload(arguments: argparse.Namespace, model: pb.Model) -> Workload:
-    task = arguments.task or model.tasks[0]
+    translates = arguments.target or arguments.source
+    task = arguments.task or ("translate" if translates else model.tasks[0])
+    if translates and task != "translate":
+        raise CommandError(f"--target and --source are languages, and do not apply to {task}")
     if task not in model.tasks:
         raise CommandError(
             printable(f"{model.name} has no task {task!r}. It has {', '.join(model.tasks)}.")
         )
-    if task == "answer" and arguments.batch_size > 1:
-        raise CommandError("A call to answer has one question, so --batch-size does not apply")
+    if (one := {"answer": "question", "translate": "text"}.get(task)) and arguments.batch_size > 1:
+        raise CommandError(f"A call to {task} has one {one}, so --batch-size does not apply")
     given = call_options(arguments) | {"model": None, "timeout": None, "priority": None}
     given["ignore_eos"] = arguments.ignore_eos
     options: Any = {k: v for k, v in given.items() if v is not None and v is not False}
@@ -151,6 +154,8 @@ def _describe_workload(arguments: argparse.Namespace, model: pb.Model) -> Worklo
         streams,
         arguments.prefix,
         arguments.priority,
+        arguments.source,
+        arguments.target,
     )
 
 
@@ -158,7 +163,7 @@ async def _rows(
     arguments: argparse.Namespace, workload: Workload, model: pb.Model, stub: Any, seed: int
 ) -> Iterator[Row]:
     if arguments.column and not (arguments.file and has_columns(arguments.file)):
-        raise CommandError("--column needs a file that ends in .csv, .tsv or .jsonl")
+        raise CommandError("--column needs a file that ends in .csv, .tsv, .json or .jsonl")
     if arguments.file:
         columns = [arguments.column] if arguments.column else COLUMNS[workload.task]
         workload.check(rows := read_rows(arguments.file, columns))

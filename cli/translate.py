@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from octavo.cli.calling import (
+    add_language_arguments,
     add_option_arguments,
     add_server_arguments,
+    add_wait_argument,
     call_options,
     explaining_failures,
     open_client,
@@ -36,15 +38,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("file", nargs="?", metavar="FILE", default="-", help=about)
     about = "a file, or for a folder, a folder (default: standard output)"
     add("-o", "--output", type=Path, metavar="FILE", help=about)
-    add("--target", metavar="LANGUAGE", help="such as de; needed where the model has several")
-    add("--source", metavar="LANGUAGE", help="needed where several lead to that target")
+    add_language_arguments(add)
     add("--format", choices=_FORMATS, type=str.lower, help="default: by the suffix, or else text")
     add("--unwrap", action="store_true", help="join the lines of each paragraph of plain text")
     about = "a CSV or TSV file of terms, each with the translation to use"
     add("--glossary", type=Path, metavar="FILE", help=about)
     add("--strict", action="store_true", help="exit with 1 if there is any warning")
-    about = "how long to wait for a server that goes away (default: 300)"
-    add("--wait", type=float, default=300, metavar="SECONDS", help=about)
+    add_wait_argument(parser)
     add_server_arguments(parser)
     add_option_arguments(parser, for_sentences=True)
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import logging
 import re
 import time
 from bisect import bisect_right
@@ -13,16 +12,14 @@ import grpc
 
 from octavo.client._client import Client
 from octavo.client._files.journal import Journal
+from octavo.client._files.patience import GONE, PAUSE_SECONDS, Patience
 from octavo.client._requests import Format
 from octavo.client._results import Translation
-
-logger = logging.getLogger(__name__)
 
 _CHARACTERS_A_CALL = 16_000  # about 130 sentences: a full batch, and seconds of work
 _MOST_PARTS = 32  # of a file that each call must send whole, so that its time stays linear
 _LINE_END = re.compile(r"\r\n|[\r\n]")
 _BLANK_LINE = re.compile(r"\n[^\w\n]*\n")
-_GONE = grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED
 _NOT_IN_KEY = "timeout", "priority", "model"
 
 
@@ -81,19 +78,15 @@ class PartTranslator:
             yield Part(end - start, known[0], [LineWarning(*each) for each in known[1]])
 
     def _call(self, text: str, **fields: Any) -> Translation:
-        give_up = 0.0
+        patience = Patience(self._patience)
         while True:
             try:
                 translation = self._client.translate(text, **self.fields, **fields)
                 break
             except grpc.RpcError as error:
-                is_first, give_up = not give_up, give_up or time.monotonic() + self._patience
-                if error.code() not in _GONE or time.monotonic() >= give_up:
+                if error.code() not in GONE or not patience.lasts():
                     raise
-                if is_first:
-                    logger.warning("The server is away or busy. Trying for %g s.", self._patience)
-            time.sleep(1)
-            # A channel waits ever longer between its attempts to connect, and a new one does not.
+            time.sleep(PAUSE_SECONDS)
             self._client.close()
             self._client = self._connect()
         if translation.digest != self._digest:

@@ -174,6 +174,7 @@ async def _follow(
 
 def _count(reply: Any, outcome: Outcome) -> None:
     outcome.input_tokens = getattr(reply, "input_tokens", 0)
+    outcome.output_tokens = getattr(reply, "output_tokens", 0)
     for sequence in getattr(reply, "sequences", ()):
         _count_sequence(sequence, outcome)
 

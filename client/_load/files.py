@@ -1,12 +1,13 @@
-"""Reads a load test's inputs from text, JSON Lines, or the columns of a CSV file."""
+"""Reads a load test's inputs from text, JSON, JSON Lines, or the columns of a CSV file."""
 
 import csv
 import io
-import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
+
+from octavo.client._files.json_lines import decode, read_lines
 
 Row = tuple[Any, ...]  # a prompt, or the two texts of a pair
 
@@ -24,8 +25,10 @@ def read_rows(path: Path, choices: Sequence[Sequence[str]]) -> list[Row]:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8. Save it as that. ({error})") from error
+    if 4 * text.count("\0") > len(text):
+        raise InputError(f"{path} is not UTF-8 text. If it is UTF-16, save it as UTF-8.")
     choices = [[_plain(name) for name in names] for names in choices]
-    read = _READERS.get(path.suffix.lower(), _read_text)
+    read = _READERS.get(path.suffix.lower()) or (_read_json if _is_array(text) else _read_text)
     try:
         rows = read(text, choices)
     except (InputError, csv.Error) as error:
@@ -50,23 +53,52 @@ def _read_text(text: str, choices: Sequence[Sequence[str]]) -> list[Row]:
     return rows
 
 
-def _read_json_lines(text: str, choices: Sequence[Sequence[str]]) -> list[Row]:
+def _read_json(text: str, choices: Sequence[Sequence[str]]) -> list[Row]:
+    """JSON Lines, or one array of what those lines would be."""
     rows = []
-    for number, line in enumerate(text.split("\n"), 1):
-        if not line.strip():
-            continue
-        try:
-            entry = json.loads(line)
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"line {number} is not one JSON value: {error}") from error
+    for place, entry in _json_entries(text):
         if not isinstance(entry, dict):
             rows.append((entry,))
             continue
         fields = {_plain(name): value for name, value in entry.items()}
         if not (names := _first_among(choices, list(fields))):
-            raise InputError(f"line {number} has {_missing(choices, list(entry))}")
+            raise InputError(f"{place} has {_missing(choices, list(entry))}")
         rows.append(tuple(fields[name] for name in names))
     return rows
+
+
+def _json_entries(text: str) -> Iterator[tuple[str, Any]]:
+    try:
+        whole = decode(text)
+    except ValueError as error:
+        if text.lstrip().partition("\n")[0].rstrip() in ("[", "{"):
+            raise InputError(f"it {error}") from error
+    else:
+        if _has_prompts(whole):
+            yield from ((f"entry {number}", each) for number, each in enumerate(whole, 1))
+        else:
+            yield "line 1", whole
+        return
+    for line in read_lines(io.StringIO(text), most=len(text)):
+        try:
+            yield f"line {line.number}", decode(line.text)
+        except ValueError as error:
+            raise InputError(f"line {line.number} {error}") from error
+
+
+def _is_array(text: str) -> bool:
+    try:
+        return _has_prompts(decode(text))
+    except ValueError:
+        return False
+
+
+def _has_prompts(value: Any) -> bool:
+    """Whether it is an array of prompts. One of token ids or of messages is itself a prompt."""
+    return isinstance(value, list) and not any(
+        isinstance(each, int) or (isinstance(each, dict) and each.keys() >= {"role", "content"})
+        for each in value[:1]
+    )
 
 
 def _read_table(text: str, choices: Sequence[Sequence[str]]) -> list[Row]:
@@ -133,7 +165,7 @@ def _plain(name: str) -> str:
 _READERS = {
     ".csv": _read_table,
     ".tsv": _read_table,
-    ".jsonl": _read_json_lines,
-    ".ndjson": _read_json_lines,
-    ".json": _read_json_lines,
+    ".jsonl": _read_json,
+    ".ndjson": _read_json,
+    ".json": _read_json,
 }

@@ -1,5 +1,6 @@
 """What a load test sends: an endless run of requests for one task."""
 
+import json
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ _TEXT = [["text"], ["prompt"], ["input"]]
 COLUMNS = {
     "generate": [["prompt"], ["text"], ["input"], ["messages"]],
     "chat": [["messages"], ["prompt"], ["text"], ["input"]],
+    "translate": _TEXT,
     "embed": _TEXT,
     "classify": [["text", "text_pair"], *_TEXT],
     "tag": _TEXT,
@@ -39,6 +41,8 @@ class Workload:
     streams: bool = True  # for the tasks that generate
     prefix: str = ""
     priority: _requests.Priority | None = None
+    source: str | None = None  # the languages to translate between
+    target: str | None = None
 
     @property
     def generates(self) -> bool:
@@ -60,9 +64,18 @@ class Workload:
             try:
                 if not all(row) or len(row) not in map(len, COLUMNS[self.task]):
                     raise ValueError("it is empty, or has the wrong number of texts")
+                for value in row:
+                    self._check_kind(value)
                 self.request([row])
             except (TypeError, ValueError) as error:
                 raise InputError(f"Prompt {number} does not suit {self.task}: {error}") from error
+
+    def _check_kind(self, value: Any) -> None:
+        """Protobuf's own refusal would not say what was given, or what it takes."""
+        kinds = {*map(type, value)} if isinstance(value, list) else None
+        if not (isinstance(value, str) or (self.generates and kinds in ({int}, {dict}))):
+            wanted = "one text, token ids or messages" if self.generates else "a text"
+            raise ValueError(f"it has {json.dumps(value):.60}, in place of {wanted}")
 
     def request(self, rows: list[Row]) -> Any:
         rows = [(self._prompt(first), *rest) for first, *rest in rows]
@@ -71,6 +84,11 @@ class Workload:
             return kind(
                 **_requests.generation_fields(firsts, self.model, self.options, self.priority)
             )
+        if self.task == "translate":
+            fields = {
+                name: getattr(self, name) for name in ("model", "priority", "source", "target")
+            }
+            return _requests.translation(self.options, None, text=firsts[0], **fields)
         kind = partial(kind, model=self.model, priority=self.priority)
         if self.task == "answer":
             return kind(question=rows[0][0], context=rows[0][1])

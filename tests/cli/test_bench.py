@@ -71,6 +71,7 @@ def bench(tmp_path, *flags):
     [
         ("tiny", "GenerateStream", "--task chat --max-tokens 7 --input-tokens 60-90 --rate 200"),
         ("t5", "Generate", "--max-tokens 4 --num-beams 2 --input-tokens 20"),
+        ("t5", "Translate", "--target de --max-tokens 4 --input-tokens 20"),
         ("embed", "Embed", "--batch-size 3 --input-tokens 20"),
         ("bert", "Classify", "--input-tokens 20"),
         ("bert-tag", "Tag", "--input-tokens 20"),
@@ -91,7 +92,7 @@ def test_its_counts_are_the_servers(server, tmp_path, model, method, flags):
     (run,) = report["runs"]
     assert (process.returncode, run["statuses"]) == (0, {"OK": 12})
     assert (counts() - before).tolist() == [12, run["input_tokens"], run["output_tokens"]]
-    if model in ("t5", "embed"):
+    if method in ("Generate", "Embed"):
         assert run["input_tokens"] == 12 * 20 * report["workload"]["batch_size"]
 
 
