@@ -9,7 +9,19 @@ from importlib.metadata import version
 from io import TextIOWrapper
 from typing import NoReturn
 
-from octavo.cli import attention, bench, chat, doctor, export, generate, serve, train, translate
+from octavo.cli import (
+    attention,
+    batch,
+    bench,
+    chat,
+    doctor,
+    export,
+    generate,
+    models,
+    serve,
+    train,
+    translate,
+)
 from octavo.cli.errors import EXPECTED
 
 # Each imports what it needs when it runs, so that serving never loads the exporter.
@@ -20,6 +32,8 @@ _COMMANDS = {
     "chat": chat,
     "translate": translate,
     "attention": attention,
+    "batch": batch,
+    "models": models,
     "bench": bench,
     "train": train,
     "doctor": doctor,

@@ -1,1 +1,1 @@
-"""Translates files and folders, in calls that are short enough to be made again."""
+"""Long jobs on files, made of calls that are short enough to be made again."""
