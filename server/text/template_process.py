@@ -30,7 +30,7 @@ def main(seconds: float, memory: int, added_characters: int) -> None:
         source, variables = request
         try:
             text = _compile(source).render(variables)
-            if len(text) > len(json.dumps(variables["messages"])) + added_characters:
+            if len(text) > len(json.dumps(variables)) + added_characters:
                 _refuse(f"it adds more than {added_characters} characters")
             answer = {"text": text.encode().decode()}  # fails on half of a surrogate pair
         except MemoryError:
@@ -66,9 +66,17 @@ class _GenerationTag(Extension):
         return parser.parse_statements(("name:endgeneration",), drop_needle=True)
 
 
-def _to_json(value: object, ensure_ascii: bool = False, **style: Any) -> str:
-    """Jinja's own filter escapes for HTML."""
-    return json.dumps(value, ensure_ascii=ensure_ascii, **style)
+def _to_json(
+    value: object,
+    ensure_ascii: bool = False,
+    indent: int | str | None = None,
+    separators: tuple[str, str] | None = None,
+    sort_keys: bool = False,
+) -> str:
+    """Jinja's own filter escapes for HTML, and sorts the keys."""
+    return json.dumps(
+        value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
+    )
 
 
 def _refuse(message: str) -> NoReturn:

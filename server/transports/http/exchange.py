@@ -31,17 +31,6 @@ _SMALL_BYTES = 4096  # so few are converted faster than they reach another threa
 _WRITE_BYTES = 2**18  # at a time, so that a reply that is not taken still holds its place
 
 
-class Problem(BaseModel):
-    message: str
-    type: str
-    param: str | None
-    code: str
-
-
-class Error(BaseModel):
-    error: Problem
-
-
 @dataclass(frozen=True)
 class Route:
     path: str
@@ -150,9 +139,7 @@ class Exchange:
 
 def error_reply(status: int, message: str, reason: str, param: str | None = None) -> web.Response:
     kind = "server_error" if status >= 500 else "invalid_request_error"
-    error = {
-        "error": {"message": message, "type": kind, "param": param, "code": reason}
-    }  # an Error
+    error = {"error": {"message": message, "type": kind, "param": param, "code": reason}}
     reply = web.Response(status=status, body=to_json(error), content_type=JSON)
     if status == 401:
         reply.headers[hdrs.WWW_AUTHENTICATE] = "Bearer"

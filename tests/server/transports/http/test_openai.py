@@ -5,6 +5,11 @@ import openai
 import pydantic
 import pytest
 
+from octavo.proto.v1.options import Options
+from octavo.server.transports.http import openai_routes
+from octavo.server.transports.http.openai_chat_request import ChatRequest
+from octavo.server.transports.http.openai_requests import CompletionRequest, EmbeddingRequest
+
 PROMPT = "translate English to German: The house is wonderful."
 MESSAGES = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Say 🦒 hi."}]
 SAMPLED = {"temperature": 0.9, "top_p": 0.9, "seed": 7, "max_tokens": 12}
@@ -133,9 +138,18 @@ def test_a_pydantic_model_is_parsed(api):
 @pytest.mark.parametrize(
     ("given", "param"),
     [
-        ({"frequency_penalty": 0.5}, "frequency_penalty"),
-        ({"logit_bias": {"5": 1}}, "logit_bias"),
-        ({"tools": [{"type": "function", "function": {"name": "f"}}]}, "tools"),
+        ({"logit_bias": {"five": 1}}, "logit_bias"),
+        ({"modalities": ["text", "audio"]}, "modalities"),
+        ({"functions": [{"name": "f"}]}, "functions"),
+        ({"extra_body": {"echo": True}}, "echo"),
+        (
+            {"extra_body": {"chat_template_kwargs": {"messages": []}}},
+            "chat_template_kwargs.messages",
+        ),
+        (
+            {"extra_body": {"continue_final_message": True, "add_generation_prompt": True}},
+            "add_generation_prompt",
+        ),
         ({"reasoning_effort": "low"}, "reasoning_effort"),
         ({"temperature": -1}, "temperature"),
         ({"n": 2}, "n"),
@@ -143,7 +157,7 @@ def test_a_pydantic_model_is_parsed(api):
             {"messages": [{"role": "user", "content": [{"type": "image_url"}]}]},
             "messages[0].content[0].type",
         ),
-        ({"messages": [{"role": "tool", "content": "x"}]}, "messages[0].role"),
+        ({"messages": [{"role": "function", "content": "x"}]}, "messages[0].role"),
         ({"messages": [{"role": "user", "content": "word " * 9000}]}, "messages"),
         ({"model": "t5", "messages": MESSAGES * 2}, "messages"),
         (
@@ -167,3 +181,147 @@ def test_parameters_that_ask_for_nothing_pass(api):
     assert api.completions.create(
         model="tiny", prompt="a", max_tokens=1, user="u", **harmless
     ).choices
+
+
+HARMLESS = {
+    **{"user": "u", "safety_identifier": "s", "metadata": {"a": "b"}, "store": True},
+    **{"service_tier": "flex", "prompt_cache_key": "k", "prompt_cache_retention": "24h"},
+    "prompt_cache_options": {"mode": "explicit"},
+}
+
+
+def test_fields_that_cannot_change_an_answer_are_accepted_and_do_not(api):
+    part = {"type": "text", "text": "Hi.", "prompt_cache_breakpoint": {"mode": "explicit"}}
+    said = {"role": "assistant", "content": "{}", "parsed": {}, "annotations": [{}], "name": "Bo"}
+    refusal = {"role": "assistant", "content": [{"type": "refusal", "refusal": "No."}]}
+    messages = [{"role": "user", "content": [part], "name": "Ada"}, said, refusal, MESSAGES[1]]
+    more = {"modalities": ["text"], "verbosity": "medium", "reasoning_effort": "none"}
+    more |= {"prediction": {"type": "content", "content": "a"}, "function_call": "none"}
+    more |= {"stream_options": {"include_obfuscation": True}, "tools": [], "logit_bias": []}
+    turns = [("user", "Hi."), ("assistant", "{}"), ("assistant", "No.")]
+    plain = [*({"role": role, "content": text} for role, text in turns), MESSAGES[1]]
+    chat = api.chat.completions.create
+    assert (
+        chat(model="tiny", messages=messages, max_tokens=4, **HARMLESS, **more).choices
+        == chat(model="tiny", messages=plain, max_tokens=4).choices
+    )
+    request = {"model": "tiny", "prompt": "a", "n": 2} | SAMPLED
+    assert (
+        api.completions.create(**request, best_of=2, extra_body=HARMLESS).choices
+        == api.completions.create(**request).choices
+    )
+    assert api.embeddings.create(model="embed", input="a", extra_body=HARMLESS).data
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours", "refused"),
+    [
+        (
+            openai.types.chat.completion_create_params.CompletionCreateParamsBase,
+            ChatRequest,
+            {"audio", "moderation", "web_search_options"},
+        ),
+        (
+            openai.types.completion_create_params.CompletionCreateParamsBase,
+            CompletionRequest,
+            set(),
+        ),
+        (openai.types.EmbeddingCreateParams, EmbeddingRequest, set()),
+    ],
+)
+def test_every_parameter_of_the_openai_package_is_known_or_refused_on_purpose(
+    theirs, ours, refused
+):
+    assert theirs.__annotations__.keys() - ours.model_fields.keys() <= refused
+
+
+def test_a_top_p_of_0_is_greedy(api):
+    request = {"model": "tiny", "prompt": "a", "max_tokens": 8}
+    (greedy,) = api.completions.create(**request, temperature=0).choices
+    sampled = api.completions.create(**request, temperature=2, top_p=0, n=2).choices
+    assert [choice.text for choice in sampled] == [greedy.text] * 2
+
+
+def test_sampling_options_reach_the_service_in_its_own_forms():
+    same = {"min_p": 0.1, "frequency_penalty": 0.5, "presence_penalty": -1, "target_prefix": "a"}
+    same |= {"stop_token_ids": [], "echo": True}
+    body = CompletionRequest.model_validate({"prompt": "a", "logit_bias": {"5": -100}} | same)
+    assert body.options() == Options(**same, logit_bias={5: -100}, logprobs=False)
+
+
+def test_a_last_message_is_continued_or_left_closed(api, client):
+    asked = {"role": "user", "content": "Count to six."}
+    messages = [asked, {"role": "assistant", "content": "One, two, three,"}]
+
+    def chat(**more):
+        return api.chat.completions.create(
+            model="smol", messages=messages, max_tokens=5, extra_body=more
+        )
+
+    assert chat(continue_final_message=True).choices[0].message.content == " four, five, six"
+    opening = len(client.tokenize("<|im_start|>assistant\n", model="smol"))
+    closed = chat(add_generation_prompt=False)
+    assert chat().usage.prompt_tokens - closed.usage.prompt_tokens == opening
+
+
+def test_chat_template_kwargs_reach_the_template(api):
+    def prompt_tokens(**variables):
+        more = {"max_tokens": 1, "extra_body": {"chat_template_kwargs": variables}}
+        return api.chat.completions.create(model="tiny", messages=MESSAGES, **more).usage
+
+    assert prompt_tokens(bos_token="<s>" * 4).prompt_tokens == prompt_tokens().prompt_tokens + 3
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "most"),
+    [
+        ("chat/completions", {"messages": [{"role": "user", "content": "word " * 9000}]}, 8192),
+        ("chat/completions", {"messages": MESSAGES, "max_tokens": 8190, "stream": True}, 8192),
+        ("completions", {"model": "t5", "prompt": "word " * 600}, 512),
+        ("embeddings", {"model": "embed", "input": "word " * 600}, 256),
+    ],
+    ids=["prompt", "max_tokens", "source", "embedding"],
+)
+def test_an_overflow_has_the_words_that_litellm_and_langchain_look_for(server, path, body, most):
+    status, reply = server.ask(f"/v1/{path}", {"model": "smol"} | body)
+    assert (status, reply["error"]["code"]) == (400, "INPUT_TOO_LONG")
+    assert f"This model's maximum context length is {most} tokens" in reply["error"]["message"]
+    assert "context_length_exceeded" in reply["error"]["message"]
+
+
+@pytest.mark.parametrize("ids", [[9906, 13], [[9906, 13], [15339]]])
+def test_token_ids_to_embed_are_refused_with_langchains_remedy(api, ids):
+    with pytest.raises(openai.BadRequestError, match="check_embedding_ctx_length=False") as caught:
+        api.embeddings.create(model="embed", input=ids)
+    assert caught.value.param == "input"
+
+
+@pytest.mark.parametrize(
+    ("stop", "text"), [(None, "a 🦒 é, b, c"), (["b, d"], "a 🦒 é, b, c"), (["é, b"], "a 🦒 ")]
+)
+@pytest.mark.parametrize("model", ["smol", "tiny"])
+def test_text_offsets_index_the_text_streamed_and_not(api, model, stop, text):
+    request = {"model": model, "prompt": "so", "logprobs": 0, "stop": stop, "max_tokens": 40}
+    request["extra_body"] = {"choices": ["a 🦒 é, b, c"]}
+    (whole,) = api.completions.create(**request).choices
+    tokens, offsets = whole.logprobs.tokens, whole.logprobs.text_offset
+    assert whole.text == text and offsets[-1] == len(text)
+    assert offsets.count(text.index("🦒")) > 1
+    for token, offset in zip(tokens[:-1], offsets, strict=False):
+        assert "\\x" in token or token.startswith(text[offset:][: len(token)])
+    parts = [chunk.choices[0].logprobs for chunk in api.completions.create(**request, stream=True)]
+    for column, values in whole.logprobs.to_dict().items():
+        assert [value for part in parts for value in getattr(part, column)] == values
+
+
+def test_every_field_has_a_description():
+    kinds = {
+        k for route in openai_routes.ROUTES for k in (route.body, route.reply, route.event) if k
+    }
+    _, found = pydantic.json_schema.models_json_schema([(kind, "validation") for kind in kinds])
+    fields = {
+        f"{name}.{field}": about.get("description")
+        for name, schema in found["$defs"].items()
+        for field, about in schema["properties"].items()
+    }
+    assert len(fields) > 100 and not [name for name, about in fields.items() if not about]
