@@ -118,13 +118,19 @@ def _in_plain_turns(
 ) -> list[Message]:
     turns = [*map(_plain_turn, _results_in_order(messages))]
     if tools:
-        listed = "\n".join(json.dumps(tool["function"], ensure_ascii=False) for tool in tools)
+        listed = "\n".join(_described(tool["function"]) for tool in tools)
         at = int(turns[0]["role"] == "system")
         turns.insert(at, {"role": "system", "content": _INSTRUCTIONS.format(tools=listed)})
     # Many templates want the user's turns and the assistant's to alternate.
     renamed = {} if has_system else {"system": "user"}
     runs = groupby(turns, lambda turn: renamed.get(turn["role"], turn["role"]))
     return [{"role": role, "content": "\n\n".join(t["content"] for t in run)} for role, run in runs]
+
+
+def _described(function: Mapping[str, Any]) -> str:
+    """A small model copies a schema that starts with "properties", as LangChain's do."""
+    parameters = {"type": "object", **function["parameters"]}
+    return json.dumps({**function, "parameters": parameters}, ensure_ascii=False)
 
 
 def _results_in_order(messages: Sequence[Message]) -> Iterator[Message]:

@@ -8,7 +8,7 @@ from transformers.utils.chat_template_utils import render_jinja_template
 from octavo.server.text.chat import ChatTemplate, Conversation, TemplateError
 from octavo.server.text.tool_prompts import new_call_id
 
-PARAMETERS = {"type": "object", "properties": {"zone": {"type": "string"}, "at": {}}}
+PARAMETERS = {"properties": {"zone": {"type": "string"}, "at": {}}, "type": "object"}
 FUNCTION = {"name": "time", "description": "<b>é</b> & 'so'", "parameters": PARAMETERS}
 TOOLS = [{"type": "function", "function": FUNCTION}]
 ASK = {"role": "user", "content": "When?"}
@@ -114,6 +114,7 @@ def test_any_other_template_gets_tools_calls_and_results_in_plain_turns(render, 
     start, _, rest = render(source, messages, TOOLS).partition("When?|")
     assert start.startswith("(user)Be brief." if source == ALTERNATING else "(system)Be brief.")
     assert start.count(FUNCTION["description"]) == 1 and "<tool_call>" in start
+    assert '"parameters": {"type": "object", "properties": {"zone"' in start
     call = '<tool_call>{{"name": "time", "arguments": {{"zone": "é{}"}}}}</tool_call>'
     assert rest == (
         f"(assistant){call.format(0)}\n{call.format(1)}|"
