@@ -32,7 +32,7 @@ _KERNELS = (
     "PackedAttentionV1",
     "WriteCacheV1",
     "CopyPagesV1",
-    "SelectV1",
+    "SelectV2",
 )
 
 

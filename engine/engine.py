@@ -56,6 +56,7 @@ class Engine(BaseEngine[Job]):
         self._batch = self.scheduler.batch
         self.searches = Searches(self._batch)
         self._rows = Rows()  # of the submitted step
+        self._scoring: Plan | None = None  # that step's, if it scores prompts
         self._ahead: Plan | None = None  # which must run, whatever ends first
         self._selection_ahead: Selection | None = None
         self._packed: Plan | None = None  # while it is being submitted
@@ -84,7 +85,8 @@ class Engine(BaseEngine[Job]):
         return PageCounts(pool.budget, pool.held, pool.idle)
 
     def size_of(self, job: Job) -> JobSize:
-        cached = self.scheduler.tables.count_cached(job.caller.owner, job.source, job.prompt)
+        reusable = job.prompt[: -job.decoding.scored_tokens or None]
+        cached = self.scheduler.tables.count_cached(job.caller.owner, job.source, reusable)
         return JobSize.of(job, *cached)
 
     def add(self, job: Job) -> None:
@@ -121,6 +123,7 @@ class Engine(BaseEngine[Job]):
             if self._unrecorded:
                 self._take_choices(*self._unrecorded)
             self._rows, self._unrecorded = plan.rows, None
+            self._scoring = plan if plan.scored else None
             plan.await_tokens()
 
     def plan_ahead(self) -> None:
@@ -142,7 +145,12 @@ class Engine(BaseEngine[Job]):
             plan.fill_in()
         else:
             plan, selection = self._plan(self._draft(), now), None
-        step, self._packed = plan.pack(selection or self.searches.selector.select(plan.rows)), plan
+        selection = selection or self.searches.selector.select(plan.rows)
+        if plan.scored:
+            searches = filter(None, (self._by_group.get(chunk.group) for chunk in plan.scored))
+            wanted = max((search.decoding.top_logprobs for search in searches), default=0)
+            selection = selection.among(plan.given, wanted)
+        step, self._packed = plan.pack(selection), plan
         self.stats.step_tokens.observe(len(step.sources.tokens) + len(step.targets.tokens))
         return step
 
@@ -176,6 +184,8 @@ class Engine(BaseEngine[Job]):
 
     def _record(self, result: StepResult, may_wait: bool) -> None:
         now, batch, rows, choices = self.clock(), self._batch, self._rows, result.choices
+        if self._scoring:
+            choices = self._take_scores(self._scoring, choices)
         is_ready = self._ahead and self._selection_ahead and len(self._ahead.rows.slots)
         if (
             not (may_wait and is_ready)
@@ -190,12 +200,26 @@ class Engine(BaseEngine[Job]):
         batch.tokens[rows.slots[own], rows.lengths[own]] = kept.tokens[own, 0]
         self._unrecorded = kept, now
 
+    def _take_scores(self, plan: Plan, choices: Choices) -> Choices:
+        """Returns the rows that are left."""
+        scores, end = Choices._make([each[plan.given >= 0] for each in choices]), 0
+        for group, start, tokens, _ in plan.scored:
+            rows = range(end, end := end + len(tokens))
+            if not (search := self._by_group.get(group)):
+                continue
+            if np.isnan(scores.logprobs[rows, 0]).any():
+                self._drop_overflowed([search])
+            else:
+                search.take_scores(start, rows, scores)
+        return Choices._make([each[plan.given < 0] for each in choices])
+
     def _take_choices(self, choices: Choices, now: float) -> None:
         batch, rows = self._batch, self._rows
         is_awaited = batch.awaits(rows.slots)
         has_overflowed = np.isnan(choices.logprobs[: len(rows.slots), 0])
         if np.count_nonzero(has_overflowed):
-            self._drop_overflowed(has_overflowed & is_awaited)
+            found = self.searches.searches_of(rows.slots, has_overflowed & is_awaited)
+            self._drop_overflowed([search for search, _ in found])
             is_awaited &= batch.lengths[rows.slots] > 0
         self._time_tokens(is_awaited, now)
         forks: list[Forks] = []
@@ -253,10 +277,9 @@ class Engine(BaseEngine[Job]):
         self.searches.remove(search)
         self.scheduler.remove(search.group)
 
-    def _drop_overflowed(self, is_dropped: NDArray[np.bool_]) -> None:
+    def _drop_overflowed(self, searches: list[Search]) -> None:
         """What they left in their pages must not be found as a prefix."""
-        found = self.searches.searches_of(self._rows.slots, is_dropped)
-        self._fail([search.job for search, _ in found], FloatingPointError("The model overflowed"))
+        self._fail([search.job for search in searches], FloatingPointError("The model overflowed"))
         self.pool.forget()
 
     @staticmethod
@@ -267,10 +290,12 @@ class Engine(BaseEngine[Job]):
 
     @staticmethod
     def _update(search: Search, outputs: list[Output]) -> Update[Job]:
+        prompt_logprobs, search.prompt_logprobs = search.prompt_logprobs, []
         return Update(
             search.job,
             outputs,
             search.cached_tokens or 0,
             started=search.started,
             first_token=search.first_token_time,
+            prompt_logprobs=prompt_logprobs,
         )

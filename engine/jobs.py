@@ -62,7 +62,11 @@ class Decoding(NamedTuple):
     temperature: float = 0.0
     top_k: int = 0
     top_p: float = 1.0
+    min_p: float = 0.0
     repetition_penalty: float = 1.0
+    frequency_penalty: float = 0.0
+    presence_penalty: float = 0.0
+    logit_bias: tuple[tuple[int, float], ...] = ()  # of distinct tokens
     no_repeat_ngram_size: int = 0
     num_beams: int = 1
     num_results: int = 1  # of a beam search
@@ -71,6 +75,7 @@ class Decoding(NamedTuple):
     renormalizes: bool = False
     logprobs: bool = False
     top_logprobs: int = 0
+    scored_tokens: int = 0  # at the prompt's end, whose log-probabilities are wanted; never all
 
 
 @dataclass(slots=True)
@@ -160,6 +165,7 @@ class Update(NamedTuple, Generic[J]):
     error: Exception | None = None
     started: float = math.inf  # when its first step began
     first_token: float = math.inf
+    prompt_logprobs: Sequence[Logprobs] = ()  # of its scored tokens, in its first update
 
     @property
     def is_last(self) -> bool:

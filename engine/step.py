@@ -1,6 +1,6 @@
 """What passes between an engine and its backend. Nothing writes to a step once it is made."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ def ints(values: Iterable[int]) -> Ints:
 
 NO_INTS = ints(())
 NO_PAIRS, NO_COPIES = NO_INTS.reshape(0, 2), NO_INTS.reshape(0, 3)
+NO_BIASES: Floats = np.empty((0, 2), np.float32)
 
 
 class Packed(NamedTuple):
@@ -75,6 +76,8 @@ class RowSettings(NamedTuple):
     top_k: int = 0
     top_p: float = 1.0
     uniform: float = 0.0
+    min_p: float = 0.0
+    given: int = -1  # a token that the row takes in place of a choice, to learn its log-probability
 
 
 TokensByRow = Sequence[tuple[int, Collection[int]]]
@@ -89,6 +92,8 @@ class Selection(NamedTuple):
     banned: Ints = NO_PAIRS
     masks: Masks = ()  # by row: not 0 for an allowed token
     candidates: int = 1
+    biased: Ints = NO_PAIRS  # no pair repeats
+    biases: Floats = NO_BIASES  # what each of those gains before and after the penalty
 
     @classmethod
     def of(
@@ -98,13 +103,30 @@ class Selection(NamedTuple):
         banned: TokensByRow = (),
         masks: Masks = (),
         candidates: int = 1,
+        biases: Sequence[tuple[int, Mapping[int, tuple[float, float]]]] = (),
     ) -> "Selection":
         def pairs(by_row: TokensByRow) -> Ints:
             each = ((row, token) for row, tokens in by_row for token in tokens)
             return ints(chain.from_iterable(each)).reshape(-1, 2)
 
         table = np.array(settings, np.float32).reshape(-1, len(RowSettings._fields))
-        return cls(table, pairs(penalized), pairs(banned), masks, candidates)
+        gains = np.array([gain for _, own in biases for gain in own.values()], np.float32)
+        edits = pairs(penalized), pairs(banned), masks
+        return cls(table, *edits, candidates, pairs(biases), gains.reshape(-1, 2))
+
+    def among(self, given: Ints, candidates: int) -> "Selection":
+        """For a longer step. `given` has a token for each added row, and -1 for each of these."""
+        (own,) = (given < 0).nonzero()
+        settings = np.tile(np.array(RowSettings(), np.float32), (len(given), 1))
+        settings[:, RowSettings._fields.index("given")] = given
+        settings[own] = self.settings
+        penalized, banned, biased = (
+            np.stack([own[pairs[:, 0]], pairs[:, 1]], axis=1).astype(np.int32)
+            for pairs in (self.penalized, self.banned, self.biased)
+        )
+        masks = tuple((own.item(row), mask) for row, mask in self.masks)
+        most = max(self.candidates, candidates)
+        return Selection(settings, penalized, banned, masks, most, biased, self.biases)
 
 
 class Step(NamedTuple):

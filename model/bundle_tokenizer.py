@@ -28,6 +28,7 @@ class ModelInput(NamedTuple):
     types: list[int]
     last: Tokens  # the last text's own tokens
     last_start: int  # where they are among the ids
+    is_cut: bool = False
 
 
 class BundleTokenizer:
@@ -41,7 +42,7 @@ class BundleTokenizer:
         # From here on, the input tokenizer's ids are of pieces that the model has no id for.
         self.input_size = self.output.get_vocab_size() if manifest.source_shares_ids else math.inf
         # What is continued keeps its end, and what is encoded usually its start.
-        self._keeps_end = manifest.kind == "decoder-only" or manifest.truncation_side == "left"
+        self.keeps_end = manifest.kind == "decoder-only" or manifest.truncation_side == "left"
         self._templates = {count: _template(self.input, count) for count in (1, 2)}
 
     def encode_texts(
@@ -62,8 +63,8 @@ class BundleTokenizer:
             if not truncate or added > room:
                 raise _too_long(field, f"{count} tokens", room)
             shorter, longer = sorted(parts, key=len)
-            shorter.truncate((room - added) // 2, self._keeps_end)
-            longer.truncate(room - added - len(shorter), self._keeps_end)
+            shorter.truncate((room - added) // 2, self.keeps_end)
+            longer.truncate(room - added - len(shorter), self.keeps_end)
         return self.join(field, parts)
 
     def split(
@@ -76,7 +77,7 @@ class BundleTokenizer:
         enough = math.inf if truncate else room + _UNSURE_TOKENS
         while True:  # only as much as overfills the room: the rest would only cost time
             characters = min(characters, most)
-            part = text[-characters:] if self._keeps_end else text[:characters]
+            part = text[-characters:] if self.keeps_end else text[:characters]
             encoding = tokenize(self.input, part, enough)
             if encoding is None:
                 raise _too_long(field, f"more than {room} tokens", room)
@@ -86,19 +87,20 @@ class BundleTokenizer:
             characters *= 4
         if self._manifest.source_shares_ids:
             self._renumber(encoding, part)
-        if self._keeps_end:
+        if self.keeps_end:
             encoding.shift(len(text) - len(part))
         if len(encoding) + added > room:
             if not truncate:
                 count = len(encoding) + added if is_whole else f"more than {room}"
                 raise _too_long(field, f"{count} tokens", room)
-            encoding.truncate(max(0, room - added), self._keeps_end)
+            encoding.truncate(max(0, room - added), self.keeps_end)
         elif not is_whole and not truncate:
             raise _too_long(field, f"{len(text)} characters", most)
+        encoding.is_cut |= not is_whole
         return encoding
 
     def shortened(self, tokens: Tokens, count: int) -> Tokens:
-        (tokens := copy(tokens)).truncate(count, self._keeps_end)
+        (tokens := copy(tokens)).truncate(count, self.keeps_end)
         return tokens
 
     def join(self, field: str, parts: Sequence[Tokens]) -> ModelInput:
@@ -112,12 +114,13 @@ class BundleTokenizer:
                 last_start = len(ids) if own else 0
             ids += own
             types += [kind] * len(own)
-        return ModelInput(self.checked(field, ids), types, parts[-1], last_start)
+        is_cut = any(part.is_cut for part in parts)
+        return ModelInput(self.checked(field, ids), types, parts[-1], last_start, is_cut)
 
     def fit_ids(self, field: str, ids: Sequence[int], room: int, truncate: bool) -> list[int]:
         if len(ids) > room and not truncate:
             raise _too_long(field, f"{len(ids)} tokens", room)
-        return self.checked(field, list(ids[-room:] if self._keeps_end else ids[:room]))
+        return self.checked(field, list(ids[-room:] if self.keeps_end else ids[:room]))
 
     def checked(self, field: str, ids: list[int]) -> list[int]:
         if not ids:

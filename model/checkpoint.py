@@ -20,14 +20,8 @@ from octavo.model.tensor_files import StoredTensor, list_tensors
 SMALL_FILES = (
     *("*config.json", "[0-9]_*/config.json", "modules.json", "config_sentence_transformers.json"),
     *("tokenizer.json", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja"),
-    *(
-        "vocab.txt",
-        "vocab.json",
-        "merges.txt",
-        "spiece.model",
-        "sentencepiece.bpe.model",
-        "source.spm",
-    ),
+    *("vocab.txt", "vocab.json", "merges.txt", "spiece.model", "sentencepiece.bpe.model"),
+    *("source.spm", "target.spm"),
 )
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")  # in order of preference
 ADAPTER_CONFIG = "adapter_config.json"

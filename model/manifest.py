@@ -102,6 +102,7 @@ class GenerationDefaults(_Record):
     temperature: float = Field(default=0.0, ge=0)
     top_k: NonNegativeInt = 0
     top_p: float = Field(default=1.0, gt=0, le=1)
+    min_p: float | None = Field(default=None, ge=0, le=1)
     repetition_penalty: float = Field(default=1.0, gt=0)
     no_repeat_ngram_size: NonNegativeInt = 0
     num_beams: PositiveInt = 1
@@ -176,11 +177,14 @@ class Manifest(_Record):
     source_vocabulary_size: PositiveInt | None = None  # with a source tokenizer
     # The source tokenizer only splits. What it cannot number is looked up in the other one.
     source_shares_ids: bool = False
+    # Marian splits each side in its own way. Without this, a target would be split as a source.
+    has_target_pieces: bool = False
     truncation_side: Literal["left", "right"] = "right"  # where a source is cut
     max_source_tokens: Length  # 0 without an encoder
     context_length: Length  # 0 without a decoder
     cache: CacheLayout | None  # with a decoder
     task: EncoderTask | None = None  # without one
+    selection_version: Literal[1, 2] = 1  # 2 adds min-p, biases and the scoring of given tokens
     generation: GenerationDefaults
     prefix: str = ""  # goes before each text
     language_tags: tuple[str, ...] = ()  # such as >>it<<, with which a source may start

@@ -38,6 +38,7 @@ class Tokens:
 
     def __init__(self, rows: Rows) -> None:
         self._rows = rows
+        self.is_cut = False  # some of the text is left out
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -67,6 +68,7 @@ class Tokens:
 
     def truncate(self, count: int, keep_end: bool = False) -> None:
         first = max(0, len(self) - count) if keep_end else 0
+        self.is_cut |= count < len(self)
         self._rows = self._rows[first : first + count].copy()
 
 

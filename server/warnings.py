@@ -22,3 +22,8 @@ class CallWarning(NamedTuple):
     start: int
     end: int
     input_index: int = 0
+
+
+def cut_warning(field: str, kept: int, keeps_end: bool, input_index: int) -> CallWarning:
+    message = f"{field} was cut to {kept} tokens, and lost its {'start' if keeps_end else 'end'}"
+    return CallWarning("cut_input", message, 0, 0, input_index)

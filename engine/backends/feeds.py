@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from octavo.engine.step import Packed, Selection, Step
+from octavo.engine.step import Packed, RowSettings, Selection, Step
 
 Feeds = dict[str, NDArray[Any]]
 
@@ -58,9 +58,13 @@ def _extents(packed: Packed, prefix: str = "") -> Feeds:
     return {f"{prefix}offsets": offsets, f"{prefix}lengths": packed.lengths}
 
 
-def selection_feeds(selection: Selection) -> Feeds:
-    settings, penalized, banned, *_ = selection
-    return {"settings": settings, "penalized": penalized, "banned": banned}
+def selection_feeds(selection: Selection, version: int = 2) -> Feeds:
+    """For that version of the Select operator."""
+    settings, penalized, banned, _, _, biased, biases = selection
+    feeds: Feeds = {"settings": settings, "penalized": penalized, "banned": banned}
+    if version == 1:
+        return feeds | {"settings": settings[:, : RowSettings._fields.index("min_p")]}
+    return feeds | {"biased": biased, "biases": biases}
 
 
 def masks_by_row(allowed: NDArray[np.uint8], selection: Selection) -> NDArray[np.uint8]:

@@ -60,11 +60,12 @@ class StepCosts:
     def learned(self, learned: Learned) -> None:
         self.rates, self.steps, self.step_seconds, self.batch_seconds, self.pace = learned
 
-    def prefill(self, source: int, start: int, end: int) -> float:
-        """To encode a source of that length, and run a prompt from `start` to `end`."""
+    def prefill(self, source: int, start: int, end: int, rows: int = 0) -> float:
+        """To encode a source of that length, run a prompt from `start` to `end`, and score rows."""
         rates = self.rates
         pairs = source * source + (end - start) * end
-        return source * rates.source_token + (end - start) * rates.token + pairs * rates.pair
+        tokens = source * rates.source_token + (end - start) * rates.token
+        return tokens + pairs * rates.pair + rows * rates.row
 
     def decode(self, width: Amount, length: Amount, source: Amount) -> Amount:
         """What the next token of so many sequences adds to a step. It takes arrays too."""
@@ -78,10 +79,10 @@ class StepCosts:
         step = self.step_seconds * (LONG_STEP if is_long else 1)
         return max(step - self.rates.step - decode_seconds, (WITH_PREFILL - 1) * decode_seconds)
 
-    def tokens_within(self, seconds: float, start: int) -> float:
+    def tokens_within(self, seconds: float, start: int, is_scored: bool = False) -> float:
         """Of a prompt that has come as far as `start`."""
         rates = self.rates
-        linear = rates.token + rates.pair * start
+        linear = rates.token + rates.pair * start + rates.row * is_scored
         return (math.sqrt(linear**2 + 4 * rates.pair * seconds) - linear) / (2 * rates.pair)
 
     def observe(self, step: Step, seconds: float, elapsed: float, now: float) -> None:

@@ -18,6 +18,7 @@ class JobSize(NamedTuple):
     answer: Bounds = Bounds()
     cached_source: int = 0  # in the prefix cache
     cached_prompt: int = 0
+    scored: int = 0  # of the prompt's tokens, each of which takes a row
 
     @classmethod
     def of(
@@ -29,9 +30,8 @@ class JobSize(NamedTuple):
         may_end = decoding.end_tokens or job.stop or job.constraint
         least = max(1, decoding.min_tokens) if may_end else decoding.max_tokens
         answer = Bounds(min(least, decoding.max_tokens), decoding.max_tokens, source)
-        return cls(
-            source, len(job.prompt), decoding.num_beams, answer, cached_source, cached_prompt
-        )
+        cached, scored = (cached_source, cached_prompt), decoding.scored_tokens
+        return cls(source, len(job.prompt), decoding.num_beams, answer, *cached, scored)
 
     @property
     def input_tokens(self) -> int:
@@ -63,7 +63,9 @@ class Forecast:
 
     def estimate(self, size: JobSize, seconds_allowed: float) -> Estimate:
         costs, source, prompt = self.costs, size.source, size.prompt
-        prefill = costs.prefill(source - size.cached_source, size.cached_prompt, prompt)
+        prefill = costs.prefill(
+            source - size.cached_source, size.cached_prompt, prompt, size.scored
+        )
         if not prompt:
             return Estimate(source, 1, 1, prefill, 0, source / self.limits.source_tokens)
         steps, most_steps = self.lengths.mean(size.answer), self.lengths.tokens_left(size.answer)

@@ -32,6 +32,12 @@ class SequenceGroup:
     slots: list[int] = field(default_factory=list)  # one for each beam, best first
     last_token_time: float = math.inf
     counted_input: int = 0  # in its call's progress, which a pre-emption does not set back
+    unscored: int = 0  # the prompt's last tokens whose log-probabilities have yet to come
+
+    @property
+    def first_unscored(self) -> int | None:
+        """Its place in the prompt. The token before it must run, even if it is in the cache."""
+        return self.size.prompt - self.unscored if self.unscored else None
 
     @property
     def uncached(self) -> int:

@@ -96,7 +96,7 @@ class PageTables:
             self.pool.release(found)
         for sequence in group.sequences:
             sequence.key = root
-            for key in self._prefix_keys(root, sequence.tokens):
+            for key in self._prefix_keys(root, sequence.tokens[: group.first_unscored]):
                 if (page := self.pool.find(key)) is None:
                     break
                 sequence.pages.append(page)

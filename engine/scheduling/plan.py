@@ -24,11 +24,24 @@ class Rows(NamedTuple):
     has_drafts: bool = False  # then a sequence has a row for each token of its draft as well
 
 
+class ScoredChunk(NamedTuple):
+    """A part of a prompt, each of whose tokens is given to the row of the token before it."""
+
+    group: SequenceGroup
+    start: int  # in the prompt
+    tokens: list[int]
+    first_row: int  # as a place among the chunks' tokens
+
+
 class Plan:
     def __init__(self, limits: Limits, tables: PageTables, batch: Batch) -> None:
         self.sources = Packer()
         self.admitted: dict[SequenceGroup, int] = {}  # with the tokens that were found in the cache
         self.joined: dict[SequenceGroup, list[int]] = {}  # with their last tokens' places in chunks
+        self.scored: list[ScoredChunk] = []
+        self.scored_rows = 0
+        # With those: for each of the step's rows, its given token. `rows` are the ones with -1.
+        self.given = NO_INTS
         self.preempted = 0  # for want of pages
         self._decoding = self._awaiting = NO_SLOTS
         self._step = Step()
@@ -54,6 +67,8 @@ class Plan:
         """
         size, chunks = self._limits.page_size, self._chunks
         first_token, last_tokens = len(chunks.tokens), []
+        if group.first_unscored:
+            self._score(group, group.first_unscored, most)
         # Beams are compared with each other, so their last tokens wait to run in one step.
         chooses = group.uncached <= most
         for sequence in group.sequences:
@@ -77,6 +92,14 @@ class Plan:
             self.joined[group] = last_tokens
             self._batch.join(group)
 
+    def _score(self, group: SequenceGroup, first_unscored: int, most: int) -> None:
+        (sequence,) = group.sequences
+        start = max(sequence.cached + 1, first_unscored)
+        if tokens := sequence.tokens[start : sequence.cached + 1 + most]:
+            first_row = len(self._chunks.tokens) + start - 1 - sequence.cached
+            self.scored.append(ScoredChunk(group, start, tokens, first_row))
+            self.scored_rows += len(tokens)
+
     def lay_out(self) -> None:
         """A group that ends between this and `pack` keeps its rows, and their choice is dropped."""
         batch = self._batch
@@ -97,6 +120,8 @@ class Plan:
             rows, slots = np.concatenate([rows, places]), np.concatenate([slots, new])
             lengths = np.concatenate([lengths, batch.lengths[new]])
             self._awaiting = np.concatenate([self._decoding, batch.slots_of(self.joined)])
+        if self.scored:
+            rows = self._with_scored(rows, len(targets.tokens))
         if self._chunks.tokens:
             targets = targets.followed_by(self._chunks.packed())
             cross_attention = cross_attention.followed_by(self._cross_attention.packed())
@@ -105,6 +130,15 @@ class Plan:
         sources = self.sources.packed()
         self._step = Step(NO_COPIES, sources, NO_INTS, targets, cross_attention, rows)
         self.rows = Rows(slots, lengths, bool(self._drafts))
+
+    def _with_scored(self, rows: Ints, decoded: int) -> Ints:
+        """A backend takes rows in the order of their tokens."""
+        places = (decoded + c.first_row + n for c in self.scored for n in range(len(c.tokens)))
+        tokens = ints(token for chunk in self.scored for token in chunk.tokens)
+        every = np.concatenate([rows, ints(places)])
+        order = every.argsort()
+        self.given = np.concatenate([np.full_like(rows, -1), tokens])[order]
+        return every[order]
 
     @property
     def has_work(self) -> bool:

@@ -178,7 +178,7 @@ class Scheduler:
     ) -> CallShare[SequenceGroup] | None:
         def is_hopeless(group: SequenceGroup) -> bool:
             # Its prompt may have been cached while it waited.
-            prompt = group.sequences[0].tokens
+            prompt = group.sequences[0].tokens[: group.first_unscored]
             _, cached = self.tables.count_cached(group.caller.owner, group.source, prompt)
             return pacing.is_hopeless(group, group.size._replace(cached_prompt=cached))
 
@@ -203,7 +203,8 @@ class Scheduler:
         group, encoded = call.next, len(plan.sources.tokens)
         size, prefill = group.size, self._prefill_seconds(group)
         decode = self._costs.decode(size.width, len(group.sequences[0].tokens), size.source)
-        if not pacing.allows(call, prefill, decode):
+        is_crowded = plan.scored and self._spare_rows(plan) < size.width  # in this step only
+        if is_crowded or not pacing.allows(call, prefill, decode):
             return None
         most_encoded = max(0, self._limits.source_tokens - encoded) if encoded else math.inf
         has_rows = self._rows + size.width <= self._limits.rows
@@ -223,19 +224,27 @@ class Scheduler:
 
     def _add_chunk(self, group: SequenceGroup, seconds: float, plan: Plan) -> float:
         sequence, size, before = group.sequences[0], group.size, plan.tokens_left
-        start = sequence.cached
-        affordable = max(self._costs.tokens_within(max(0, seconds), start), size.width)
-        plan.add_chunk(group, int(min(before, affordable)))
+        start, scored, first = sequence.cached, plan.scored_rows, group.first_unscored
+        is_scored = first is not None and first <= start + 1
+        most = max(self._costs.tokens_within(max(0, seconds), start, is_scored), size.width)
+        if first:  # its own row, and the spare ones
+            most = min(most, max(0, first - 1 - start) + 1 + self._spare_rows(plan))
+        plan.add_chunk(group, int(min(before, most)))
         if group.slots:
             del self._prefilling[group]
         read = max(group.counted_input, size.source or min(sequence.cached, size.prompt))
         group.caller.progress.input_tokens += read - group.counted_input
         group.counted_input = read
-        return self._costs.prefill(0, start, start + before - plan.tokens_left)
+        end = start + before - plan.tokens_left
+        return self._costs.prefill(0, start, end, plan.scored_rows - scored)
+
+    def _spare_rows(self, plan: Plan) -> int:
+        return max(0, self._limits.rows - self._rows - plan.scored_rows)
 
     def _prefill_seconds(self, group: SequenceGroup) -> float:
         size, length = group.size, len(group.sequences[0].tokens)
-        return self._costs.prefill(size.source - size.cached_source, size.cached_prompt, length)
+        source = size.source - size.cached_source
+        return self._costs.prefill(source, size.cached_prompt, length, group.unscored)
 
     def _make_room(self, blocked: SequenceGroup) -> None:
         """Takes a job from a flow, or else a call, that runs twice the waiting one's share."""

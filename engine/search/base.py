@@ -20,6 +20,8 @@ class Search(ABC):
     ) -> None:
         self.job, self.decoding, self._batch = job, job.decoding, batch
         self.group = SequenceGroup([Sequence(job.prompt)], job.source, size, job.caller)
+        self.group.unscored = size.scored
+        self.prompt_logprobs: list[Logprobs] = []  # that have not been reported
         self.settings, self.candidates = settings, max(candidates, job.decoding.top_logprobs)
         self.started = self.first_token_time = math.inf
         self.cached_tokens: int | None = None  # known once it is admitted
@@ -40,6 +42,14 @@ class Search(ABC):
     @abstractmethod
     def advance(self, rows: range, choices: Choices, forks: list[Forks]) -> list[Output] | None:
         """Takes tokens from its own rows of the step. Returns the outputs if that ends it."""
+
+    def take_scores(self, start: int, rows: range, choices: Choices) -> None:
+        """Of the prompt's tokens from `start` on. After a pre-emption, some may come again."""
+        if first := self.group.first_unscored:
+            assert start <= first
+            new = rows[first - start :]
+            self.prompt_logprobs += [self._logprobs(choices, row, 0) for row in new]
+            self.group.unscored -= len(new)
 
     def _forced_token(self, number: int) -> int | None:
         """What the checkpoint dictates as that token of the answer, counted from 1."""

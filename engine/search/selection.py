@@ -7,13 +7,13 @@ from octavo.engine.scheduling.batch import Batch, Slots, largest, widened
 from octavo.engine.scheduling.plan import Rows
 from octavo.engine.search.base import Search
 from octavo.engine.search.single import SingleSearch
-from octavo.engine.step import NO_PAIRS, Ints, RowSettings, Selection
+from octavo.engine.step import NO_BIASES, NO_PAIRS, Floats, Ints, RowSettings, Selection
 
 _UNIFORM = RowSettings._fields.index("uniform")
-_SAMPLES, _PENALIZES, _HAS_MINIMUM, _BANS_REPEATS, _IS_MASKED, _IS_FORCED = (
-    1 << bit for bit in range(6)
+_SAMPLES, _PENALIZES, _HAS_MINIMUM, _BANS_REPEATS, _IS_MASKED, _IS_FORCED, _COUNTS, _IS_BIASED = (
+    1 << bit for bit in range(8)
 )
-_NEEDS_RECORD = _PENALIZES | _BANS_REPEATS | _IS_MASKED | _IS_FORCED
+_NEEDS_RECORD = _PENALIZES | _COUNTS | _BANS_REPEATS | _IS_MASKED | _IS_FORCED
 _DRAWS = 64  # that are kept ready for a sequence
 _NO_TOKEN = -1
 
@@ -42,6 +42,9 @@ class Selector:
         self._end_tokens: Ints = np.full((slots, 1), _NO_TOKEN, np.int32)
         self._least_lengths = np.zeros(slots, np.int32)
         self._ngram_sizes = np.zeros(slots, np.int32)
+        self._prompt_lengths = np.zeros(slots, np.int32)
+        self._count_penalties = np.zeros((slots, 2))  # for frequency, and for presence
+        self._logit_biases: dict[int, NDArray[np.float64]] = {}  # [tokens, 2]: each with its bias
         self._draws = np.zeros((slots, _DRAWS), np.float32)
         self._drawn_from = np.zeros(slots, np.int32)  # the length that the first draw follows
 
@@ -54,6 +57,8 @@ class Selector:
             + _BANS_REPEATS * bool(decoding.no_repeat_ngram_size)
             + _IS_MASKED * bool(search.job.constraint)
             + _IS_FORCED * (decoding.forced_first_token is not None)
+            + _COUNTS * bool(decoding.frequency_penalty or decoding.presence_penalty)
+            + _IS_BIASED * bool(decoding.logit_bias)
         )
         self._end_tokens = widened(self._end_tokens, len(ends), _NO_TOKEN)
         ends += [_NO_TOKEN] * (self._end_tokens.shape[1] - len(ends))
@@ -64,6 +69,10 @@ class Selector:
             self._least_lengths[slot] = least
             self._ngram_sizes[slot] = decoding.no_repeat_ngram_size
             self._drawn_from[slot] = -_DRAWS
+            if features & (_COUNTS | _IS_BIASED):
+                self._prompt_lengths[slot] = len(search.job.prompt)
+                self._count_penalties[slot] = decoding.frequency_penalty, decoding.presence_penalty
+                self._logit_biases[slot] = np.array(decoding.logit_bias)
 
     def is_end(self, slots: Slots, tokens: Ints) -> NDArray[np.bool_]:
         is_end: NDArray[np.bool_] = (self._end_tokens[slots] == tokens[..., None]).any(axis=-1)
@@ -105,7 +114,29 @@ class Selector:
         banned = np.concatenate([NO_PAIRS, *bans])
         if len(bans) > 1:
             banned = banned[banned[:, 0].argsort(kind="stable")]
-        return Selection(settings, penalized, banned, tuple(masks), candidates)
+        biases = self._biases(rows, features) if wanted & (_COUNTS | _IS_BIASED) else ()
+        return Selection(settings, penalized, banned, tuple(masks), candidates, *biases)
+
+    def _biases(self, rows: Rows, features: Ints) -> tuple[Ints, Floats]:
+        """A caller's bias comes before the repetition penalty, and the other penalties after it."""
+        slots, lengths, _ = rows
+        (own,) = (features & _COUNTS).nonzero()
+        history = self._batch.tokens[slots[own], : largest(lengths[own])]
+        places, starts = np.arange(history.shape[1]), self._prompt_lengths[slots[own], None]
+        keys = ((own[:, None] << 32) + history)[(places >= starts) & (places < lengths[own, None])]
+        counted, counts = np.unique(keys, return_counts=True)  # a key is a row and a token
+        frequency, presence = self._count_penalties[slots[counted >> 32]].T
+
+        (own,) = (features & _IS_BIASED).nonzero()
+        tables = [self._logit_biases[slot] for slot in slots[own].tolist()]
+        tokens, given = np.concatenate([NO_BIASES, *tables]).T
+        biased = (own.repeat([*map(len, tables)]) << 32) + tokens.astype(np.int64)
+
+        keys = np.union1d(counted, biased)
+        biases = np.zeros((len(keys), 2), np.float32)
+        biases[keys.searchsorted(biased), 0] = given
+        biases[keys.searchsorted(counted), 1] = -frequency * counts - presence
+        return _pairs(*np.divmod(keys, 2**32)), biases
 
     def _draw(self, slots: Slots, lengths: Ints) -> NDArray[np.float32]:
         for slot in slots[lengths - self._drawn_from[slots] >= _DRAWS].tolist():

@@ -20,6 +20,7 @@ class SingleSearch(Search):
             temperature=decoding.temperature and max(decoding.temperature, _LEAST_TEMPERATURE),
             top_k=decoding.top_k,
             top_p=decoding.top_p,
+            min_p=decoding.min_p,
         )
         super().__init__(job, size, batch, settings, candidates=1)
         self._random = random.Random(job.seed) if decoding.temperature else None

@@ -1,4 +1,4 @@
-"""What SelectV1 computes, in stock operators that a GPU runs quickly and can replay.
+"""What SelectV2 computes, in stock operators that a GPU runs quickly and can replay.
 
 Nothing sorts the vocabulary, and no node copies from the host, as Concat would.
 Each input of [rows, 1] is one of a row's settings.
@@ -23,7 +23,7 @@ def selection_graph(vocabulary: int, samples: bool) -> Builder:
     logits = g.input("logits", FLOAT, ["rows", vocabulary])
     logprobs = g.LogSoftmax(logits, axis=1)
     scores = g.Where(g.input("normalizes", _BOOL, ["rows", 1]), logprobs, logits)
-    scores = _penalize_and_ban(g, scores, vocabulary)
+    scores = _edit_scores(g, scores, vocabulary)
     is_possible = g.Greater(scores, _least_scores(g, vocabulary))  # a NaN is not
     scores = g.Where(is_possible, scores, _NEVER)
     if samples:  # an infinite score would turn into a rank out of bounds
@@ -35,6 +35,8 @@ def selection_graph(vocabulary: int, samples: bool) -> Builder:
         gaps = g.Sub(g.columns(best_scores, 0, 1), scores)
         drawn = _draw(g, _kept_weights(g, gaps, is_possible), vocabulary)
         tokens = g.Where(g.input("is_drawn", _BOOL, ["rows", "columns"]), drawn, tokens)
+    given = g.input("given", INT64, ["rows", 1])
+    tokens = g.Where(g.input("is_given", _BOOL, ["rows", "columns"]), given, tokens)
 
     chosen, renormalized, own = (
         g.GatherElements(x, tokens, axis=1)
@@ -46,19 +48,31 @@ def selection_graph(vocabulary: int, samples: bool) -> Builder:
     return g
 
 
-def _penalize_and_ban(g: Builder, scores: Value, vocabulary: int) -> Value:
-    """The inputs are places in the flattened scores. ONNX Runtime scatters in place."""
-    penalized, banned = (g.input(name, INT32, [name]) for name in ("penalized", "banned"))
+def _edit_scores(g: Builder, scores: Value, vocabulary: int) -> Value:
+    """Biases, penalties and bans. The inputs are places in the flattened scores.
+
+    ONNX Runtime scatters in place. Values are set and not added, so a place may be listed again.
+    """
+    biased, penalized, banned = (g.input(n, INT32, [n]) for n in ("biased", "penalized", "banned"))
+
+    def pairs_of(places: Value) -> Value:
+        """Of row and token, since a scatter into the flat view would copy the scores."""
+        pairs = g.Div(g.Unsqueeze(g.Cast(places, to=INT64), [1]), [vocabulary, 1])
+        return g.Mod(pairs, [2**31, vocabulary])
+
+    def add_bias(scores: Value, name: str) -> Value:
+        plain = g.Gather(g.Reshape(scores, [-1]), biased)
+        return g.ScatterND(scores, biased_pairs, g.Add(plain, g.input(name, FLOAT, ["biased"])))
+
+    biased_pairs = pairs_of(biased)
+    scores = add_bias(scores, "bias_before")
     rows = g.Div(penalized, np.array(vocabulary, np.int32))
     penalties = g.Gather(g.input("penalty", FLOAT, ["rows"]), rows)
     before = g.Gather(g.Reshape(scores, [-1]), penalized)
     after = g.Where(g.Less(before, 0.0), g.Mul(before, penalties), g.Div(before, penalties))
-    never = g.Min(g.Cast(banned, to=FLOAT), _NEVER)
-    for places, values in ((penalized, g.Min(after, -_NEVER)), (banned, never)):
-        # Pairs of row and token, since a scatter into the flat view would copy the scores.
-        pairs = g.Div(g.Unsqueeze(g.Cast(places, to=INT64), [1]), [vocabulary, 1])
-        scores = g.ScatterND(scores, g.Mod(pairs, [2**31, vocabulary]), values)
-    return scores
+    scores = g.ScatterND(scores, pairs_of(penalized), g.Min(after, -_NEVER))
+    scores = add_bias(scores, "bias_after")
+    return g.ScatterND(scores, pairs_of(banned), g.Min(g.Cast(banned, to=FLOAT), _NEVER))
 
 
 def _least_scores(g: Builder, vocabulary: int) -> Value:
@@ -73,14 +87,14 @@ def _least_scores(g: Builder, vocabulary: int) -> Value:
 
 
 def _kept_weights(g: Builder, gaps: Value, is_possible: Value) -> Value:
-    """Probabilities, not normalized, of what top-k and then top-p keep.
+    """Probabilities, not normalized, of what top-k, then top-p and then min-p keep.
 
-    Each finds its cutoff by radix select: a histogram of the ranks' high digit, and then one of
+    The first two find a cutoff by radix select: a histogram of the ranks' high digit, and one of
     the low digit within the bin where the bound is reached. A rank tells scores apart to 3e-5 at
     10 below the best, which is finer than 16-bit logits. Tokens of one rank stay or go together.
     """
-    temperature, top_k, top_p = (
-        g.input(name, FLOAT, ["rows", 1]) for name in ("temperature", "top_k", "top_p")
+    temperature, top_k, top_p, min_p = (
+        g.input(name, FLOAT, ["rows", 1]) for name in ("temperature", "top_k", "top_p", "min_p")
     )
     bins = np.array(_BINS, np.int32)
     ranks = g.Cast(g.Mul(g.Softsign(gaps), float(_BINS**2 - 1)), to=INT32)
@@ -98,7 +112,8 @@ def _kept_weights(g: Builder, gaps: Value, is_possible: Value) -> Value:
 
     weights = g.Exp(g.Div(gaps, g.Neg(temperature)))
     weights = g.Where(is_dropped(g.Cast(is_possible, to=FLOAT), top_k, False), 0.0, weights)
-    return g.Where(is_dropped(weights, top_p, True), 0.0, weights)
+    is_unlikely = g.Less(weights, min_p)  # the best token weighs 1
+    return g.Where(g.Or(is_dropped(weights, top_p, True), is_unlikely), 0.0, weights)
 
 
 def _draw(g: Builder, weights: Value, vocabulary: int) -> Value:

@@ -1,4 +1,4 @@
-"""SelectV1: from logits to a chosen token and the best few, for each row."""
+"""SelectV2: from logits to a chosen token and the best few, for each row."""
 
 from functools import partial
 
@@ -8,26 +8,30 @@ from octavo.export.operators.builder import FLOAT, INT32, INT64, Builder, Value
 
 _NEVER = float("-inf")
 _BLOCK = 64
+_SETTINGS = 8
 
 
 def add_selection(g: Builder, logits: Value, vocabulary: int) -> None:
     """Adds the operator, with its inputs and outputs, to a graph."""
     inputs = {"logits": logits, **_inputs(g, vocabulary)}
-    declare_outputs(g, *g.call("SelectV1", partial(_body, vocabulary), inputs, {}))
+    declare_outputs(g, *g.call("SelectV2", partial(_body, vocabulary), inputs, {}))
 
 
 def _inputs(g: Builder, vocabulary: int) -> dict[str, Value]:
     return {
         # One row that serves all, or one each.
         "allowed": g.input("allowed", ir.DataType.UINT8, ["masks", vocabulary]),
-        # 1 to take the log-softmax first, or 2 to take it after the bans too;
-        # the repetition penalty; the temperature, or 0 to
-        # choose the best; top-k, or 0; top-p; a uniform random number below 1.
-        "settings": g.input("settings", FLOAT, ["rows", 6]),
+        # 1 to take the log-softmax first, or 2 to take it after the bans too; the repetition
+        # penalty; the temperature, or 0 to choose the best; top-k, or 0; top-p; a uniform random
+        # number below 1; min-p; a token to take in place of any choice, or -1.
+        "settings": g.input("settings", FLOAT, ["rows", _SETTINGS]),
         # Pairs of row and token, ordered by row.
         "penalized": g.input("penalized", INT32, ["penalties", 2]),
         "banned": g.input("banned", INT32, ["bans", 2]),
         "candidates": g.input("candidates", INT64, [1]),
+        # Pairs again, all distinct, and what each gains before and after the repetition penalty.
+        "biased": g.input("biased", INT32, ["bias_count", 2]),
+        "biases": g.input("biases", FLOAT, ["bias_count", 2]),
     }
 
 
@@ -48,16 +52,21 @@ def _body(
     penalized: Value,
     banned: Value,
     candidates: Value,
+    biased: Value,
+    biases: Value,
 ) -> list[Value]:
-    normalize, penalty, temperature, top_k, top_p, uniform = (
-        g.columns(settings, column, column + 1) for column in range(6)
+    normalize, penalty, temperature, top_k, top_p, uniform, min_p, given = (
+        g.columns(settings, column, column + 1) for column in range(_SETTINGS)
     )
     logprobs = g.LogSoftmax(logits, axis=1)
     scores = g.Where(g.Greater(normalize, 0.0), logprobs, logits)
 
-    penalized, banned = g.Cast(penalized, to=INT64), g.Cast(banned, to=INT64)
+    penalized, banned, biased = (g.Cast(pairs, to=INT64) for pairs in (penalized, banned, biased))
+    before, after = (g.Squeeze(g.columns(biases, n, n + 1), [1]) for n in range(2))
+    scores = g.ScatterND(scores, biased, g.Add(g.GatherND(scores, biased), before))
     lowered = g.Where(g.Less(scores, 0.0), g.Mul(scores, penalty), g.Div(scores, penalty))
     scores = g.ScatterND(scores, penalized, g.GatherND(lowered, penalized))
+    scores = g.ScatterND(scores, biased, g.Add(g.GatherND(scores, biased), after))
     scores = g.ScatterND(scores, banned, g.Add(g.GatherND(scores, banned), _NEVER))
     scores = g.Where(g.Cast(allowed, to=ir.DataType.BOOL), scores, _NEVER)
 
@@ -65,8 +74,9 @@ def _body(
 
     _, best = g.node("TopK", [scores, candidates], {}, outputs=2)
     choice = g.columns(best, 0, 1)
-    drawn = _sample(g, vocabulary, scores, g.Max(temperature, 1e-30), top_k, top_p, uniform)
+    drawn = _sample(g, vocabulary, scores, g.Max(temperature, 1e-30), top_k, top_p, min_p, uniform)
     choice = g.Where(g.Greater(temperature, 0.0), drawn, choice)
+    choice = g.Where(g.Less(given, 0.0), choice, g.Cast(given, to=INT64))
     tokens = g.Concat(choice, best, axis=1)
     return [
         g.Cast(tokens, to=INT32),
@@ -82,18 +92,19 @@ def _sample(
     temperature: Value,
     top_k: Value,
     top_p: Value,
+    min_p: Value,
     uniform: Value,
 ) -> Value:
-    """Inverts the distribution function, in vocabulary order, of what top-k and then top-p keep.
+    """Inverts the distribution function, in vocabulary order, of what top-k, top-p and min-p keep.
 
-    Each of them sets a cutoff on the score, so tokens that tie are kept or dropped together.
+    In that order, each sets a cutoff on the score, so tokens that tie stay or go together.
     """
     ordered, _ = g.node("TopK", [scores, [vocabulary]], {}, outputs=2)
     peak = g.columns(ordered, 0, 1)
 
-    def mass_from(values: Value, cutoff: Value) -> Value:
+    def mass_from(values: Value, cutoff: Value, least_weight: Value | float = 0.0) -> Value:
         weights = g.Exp(g.Div(g.Sub(values, peak), temperature))
-        kept = g.Where(g.Less(values, cutoff), 0.0, weights)
+        kept = g.Where(g.Or(g.Less(values, cutoff), g.Less(weights, least_weight)), 0.0, weights)
         return _running_totals(g, g.Cast(kept, to=ir.DataType.DOUBLE), vocabulary)
 
     def first_past(mass: Value, share: Value, compare: str) -> Value:
@@ -105,7 +116,7 @@ def _sample(
     cutoff = g.GatherElements(ordered, last_kept, axis=1)
     last_kept = first_past(mass_from(ordered, cutoff), top_p, "GreaterOrEqual")
     cutoff = g.Where(g.Less(top_p, 1.0), g.GatherElements(ordered, last_kept, axis=1), cutoff)
-    return first_past(mass_from(scores, cutoff), uniform, "Greater")
+    return first_past(mass_from(scores, cutoff, min_p), uniform, "Greater")
 
 
 def _running_totals(g: Builder, x: Value, size: int) -> Value:

@@ -29,6 +29,7 @@ class TokenizerFiles:
         self.settings = read_settings(self._folders, family)
         self.source_tokenizer: Tokenizer | None = None  # where the source has its own
         self.source_shares_ids = False
+        self.has_target_pieces = (folder / "target.spm").is_file()
         self.truncation_side: Literal["left", "right"] = "right"
         self.any_pair: LanguageTags | None = None
         if family == IMPORTED:

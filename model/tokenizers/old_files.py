@@ -166,7 +166,8 @@ def _m2m_100(path: Path, settings: Settings) -> Tokenizer:
 def _marian(path: Path, settings: Settings) -> Tokenizer:
     if settings.get("separate_vocabs"):
         raise CheckpointError("tokenizer_config.json: separate_vocabs is not supported")
-    tokenizer = _numbered_pieces(path)
+    target = path.with_name("target.spm")  # `convert_source` gives the source its own
+    tokenizer = _numbered_pieces(target if target.is_file() else path)
     tokenizer.add_special_tokens(["</s>", "<unk>", "<pad>"])
     tags = (each for each in tokenizer.get_vocab() if each.startswith(">>") and each.endswith("<<"))
     tokenizer.add_tokens([AddedToken(tag, normalized=False) for tag in sorted(tags)])
@@ -174,7 +175,7 @@ def _marian(path: Path, settings: Settings) -> Tokenizer:
 
 
 def _numbered_pieces(path: Path) -> Tokenizer:
-    """vocab.json numbers both languages' pieces. The source's are chosen where they will do."""
+    """vocab.json numbers both languages' pieces. This file's are chosen where they will do."""
     model, ids = read_sentence_pieces(path.read_bytes()), read_json(path.with_name("vocab.json"))
     scores, tokens = dict(model.pieces), {number: token for token, number in ids.items()}
     ordered = [tokens[number] for number in range(len(tokens))]

@@ -51,7 +51,7 @@ class Registry:
             own = [host.replicas[name] for host in self._hosts if name in host.replicas]
             size = own[0].limits, min(replica.pages for replica in own)
             model = await asyncio.to_thread(
-                ServedModel, name, bundle, *size, self._settings.kernels
+                ServedModel, name, bundle, *size, self._settings.kernels, self._settings.truncate
             )
             self.models[name], self.replicas[name] = model, own
 

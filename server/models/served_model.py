@@ -15,9 +15,15 @@ from octavo.server.text.vocabulary import Vocabulary
 
 class ServedModel:
     def __init__(
-        self, name: str, bundle: Bundle, limits: Limits, pages: int, kernels: Kernels
+        self,
+        name: str,
+        bundle: Bundle,
+        limits: Limits,
+        pages: int,
+        kernels: Kernels,
+        truncates: bool = False,  # for a call that does not say
     ) -> None:
-        self.name, self.bundle = name, bundle
+        self.name, self.bundle, self.truncates = name, bundle, truncates
         self.manifest, self.tokenizer = bundle.manifest, bundle.tokenizer
         self.limits, self.pages = limits, pages  # that every replica has
         self.attention_maps = AttentionMaps(bundle, kernels)
@@ -35,6 +41,7 @@ class ServedModel:
         others = {
             "chat": manifest.chat_template and not task,
             "translate": manifest.languages,
+            "score": not task and manifest.selection_version > 1,
             "rerank": task and task.name == "classify" and task.size == 1,
             "fill_mask": manifest.mask_token is not None,
             "attention": manifest.attention,

@@ -116,6 +116,8 @@ class Service:
             message = f"{model.name} has no task {kind.name!r}. It has {', '.join(model.tasks)}."
             if kind.name == "translate" and model.manifest.kind == "encoder-decoder":
                 message += " If it translates, export it with --languages."
+            if kind.name == "score" and not model.manifest.task:
+                message += " Its bundle is from an earlier release. Export the model again."
             raise CallError("UNSUPPORTED_TASK", message, "model")
         self.registry.check_available(model.name)
         if self.draining:

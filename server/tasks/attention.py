@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from octavo.engine.backends.probe import Rows
 from octavo.engine.jobs import Caller
-from octavo.model.errors import InputTooLongError, quoted
+from octavo.model.errors import quoted
 from octavo.model.manifest import MapKind, map_name
 from octavo.proto.v1.options import Options
 from octavo.server import limits
@@ -71,10 +71,7 @@ class Attend(Task[Maps]):
         room = min(
             manifest.max_source_tokens or manifest.context_length, limits.MAX_ATTENTION_TOKENS
         )
-        try:
-            ids = model.prompts.encode("prompt", self.inputs[0], room, False)
-        except InputTooLongError:  # its own remedy is to truncate, which this call cannot
-            raise InputTooLongError("prompt", f"has more than {room} tokens. Shorten it.") from None
+        ids = model.prompts.encode_uncut("prompt", self.inputs[0], room)
         self.warnings = model.prompts.losses(self.inputs[0], 0)
         self._source, self._decoded = (ids, []) if "encoder" in manifest.attention else ([], ids)
         if "cross" in manifest.attention:

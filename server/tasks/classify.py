@@ -35,7 +35,7 @@ class Classify(TextsTask[list[list[tuple[str, float]]]]):
         self,
         model: ServedModel,
         inputs: Sequence[str | tuple[str, str]],
-        truncate: bool,
+        truncate: bool | None,
         asked: ZeroShot,
     ) -> None:
         super().__init__(model, inputs, truncate)
@@ -80,6 +80,8 @@ class Classify(TextsTask[list[list[tuple[str, float]]]]):
                         f"with the texts, come to over {limits.MAX_ZERO_SHOT_TOKENS} tokens. Send "
                         "fewer texts in a call.",
                     )
+            own = pairs[-len(hypotheses) :]
+            self._warn_if_cut(number, max(own, key=lambda pair: pair.is_cut))
         return pairs
 
     def read(self, encoded: list[Rows]) -> list[list[tuple[str, float]]]:

@@ -20,7 +20,7 @@ class Embed(TextsTask[list[list[float]]]):
         self,
         model: ServedModel,
         texts: Sequence[str],
-        truncate: bool,
+        truncate: bool | None,
         prompt_name: str | None = None,
         dimensions: int | None = None,
     ) -> None:

@@ -13,6 +13,7 @@ from octavo.model.manifest import Scoring
 from octavo.server.errors import OVERFLOW, CallError
 from octavo.server.models.served_model import ServedModel
 from octavo.server.tasks.task import Demand, Lease, Result, Task
+from octavo.server.warnings import cut_warning
 
 
 class EncoderTask(Task[Result]):
@@ -51,21 +52,32 @@ class TextsTask(EncoderTask[Result]):
     field = "texts"
 
     def __init__(
-        self, model: ServedModel, inputs: Sequence[str | tuple[str, str]], truncate: bool
+        self, model: ServedModel, inputs: Sequence[str | tuple[str, str]], truncate: bool | None
     ) -> None:
         super().__init__(model, inputs)
-        self._truncate = truncate
+        self._truncate = model.truncates if truncate is None else truncate
         self._prefix = model.manifest.prefix
 
     def tokenize(self) -> list[ModelInput]:
-        encode, encoded = self.model.tokenizer.encode_texts, []
-        for number, each in enumerate(self.inputs):
-            texts = [each] if isinstance(each, str) else each
-            encoded.append(
-                encode(self.field_of(number), texts, self._truncate, prefix=self._prefix)
+        return [
+            self._encode(number, [each] if isinstance(each, str) else each)
+            for number, each in enumerate(self.inputs)
+        ]
+
+    def _encode(self, number: int, texts: Sequence[str]) -> ModelInput:
+        given = self.model.tokenizer.encode_texts(
+            self.field_of(number), texts, self._truncate, prefix=self._prefix
+        )
+        self.warnings += self.model.vocabulary.warn_of_losses(texts, number)
+        self._warn_if_cut(number, given)
+        return given
+
+    def _warn_if_cut(self, number: int, given: ModelInput) -> None:
+        if given.is_cut:
+            keeps_end = self.model.tokenizer.keeps_end
+            self.warnings.append(
+                cut_warning(self.field_of(number), len(given.ids), keeps_end, number)
             )
-            self.warnings += self.model.vocabulary.warn_of_losses(texts, number)
-        return encoded
 
 
 class Span(NamedTuple):

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 
 from octavo.engine.jobs import Caller, Decoding, FinishReason, Job, Logprobs, Output, Update
@@ -10,7 +10,15 @@ from octavo.proto.v1.options import Options
 from octavo.server.errors import CallError, invalid
 from octavo.server.limits import MAX_LOGPROBS
 from octavo.server.models.served_model import ServedModel
-from octavo.server.tasks.options import Strategy, choose_strategy, input_room, resolve, structures
+from octavo.server.tasks.opening import Opening, Openings
+from octavo.server.tasks.options import (
+    DEFAULT_MAX_TOKENS,
+    Strategy,
+    check_against,
+    choose_strategy,
+    resolve,
+    structures,
+)
 from octavo.server.tasks.task import SHORT_INPUT, Demand, Lane, Lease, Task
 from octavo.server.text.chat import Conversation
 from octavo.server.text.prompts import Prompt
@@ -36,11 +44,15 @@ class Piece:
     finish_reason: FinishReason | None = None
     score: float | None = None
     warnings: list[CallWarning] = field(default_factory=list)
+    opening: str = ""  # with which `text` starts: an echoed prompt, and a target prefix
+    prompt_token_ids: Sequence[int] = ()  # with echo
+    prompt_logprobs: Sequence[Logprobs] = ()  # of all but the first of those
 
 
 @dataclass(slots=True)
 class _Progress:
     text: TextStream
+    opening: str | None  # until its first piece
     generated_tokens: int = 0
     has_lost: bool = False  # a character, by writing the unknown token
 
@@ -62,7 +74,10 @@ class Generate(Task[list[Piece]]):
     ) -> None:
         super().__init__(model, prompts)
         self.jobs: dict[Job, int] = {}  # with the index of its first sequence
-        self._options, self._stream_to, self._adjust = options, stream_to, adjust
+        # The engine chooses at least one token, which a call that only echoes does not get.
+        self._only_echoes = bool(options.echo) and options.max_tokens == 0
+        self._options = replace(options, max_tokens=1) if self._only_echoes else options
+        self._stream_to, self._adjust, self._runs_to_end = stream_to, adjust, runs_to_end
         self.is_streamed = stream_to is not None
         self._sequences: list[_Progress] = []
         self._whole: list[Piece] = []
@@ -82,7 +97,8 @@ class Generate(Task[list[Piece]]):
             return "compiler"
         first = self.inputs[0]
         is_one = len(self.inputs) == 1 and not isinstance(first, Conversation)
-        return "loop" if is_one and len(first) <= SHORT_INPUT else "worker"
+        size = is_one and len(first) + len(self._options.target_prefix or "")
+        return "loop" if is_one and size <= SHORT_INPUT else "worker"
 
     @property
     def output_lane(self) -> Lane:
@@ -90,27 +106,23 @@ class Generate(Task[list[Piece]]):
 
     def prepare(self, caller: Caller) -> Demand:
         model, options, strategy = self.model, self._options, self._strategy
-        manifest, start = model.manifest, model.manifest.generation.start_token
-        room = input_room(options, manifest)
+        check_against(options, model.manifest)
         structure = next(iter(structures(options)), None)
         grammar_for = structure and cache(partial(model.grammars.compile, *structure))
-        decodings: dict[int, Decoding] = {}  # by the prompt's length
+        decoding_for = cache(partial(resolve, options, strategy, model.manifest))
+        skips_special = options.skip_special_tokens is not False
+        openings = Openings(model, options)
         for number, prompt in enumerate(self.inputs):
-            ids = model.prompts.encode(self.field_of(number), prompt, room, bool(options.truncate))
-            if losses := model.prompts.losses(prompt, number):
-                self._unsent[number] = losses
-            source, ids = (
-                (ids, [start]) if manifest.max_source_tokens and start is not None else ([], ids)
-            )
-            if not (decoding := decodings.get(len(ids))):
-                decoding = decodings[len(ids)] = resolve(options, strategy, manifest, len(ids))
+            opening = openings.of(self.field_of(number), prompt, number)
+            source, ids = opening.source, opening.tokens
+            if opening.warnings:
+                self._unsent[number] = opening.warnings
+            decoding = decoding_for(len(ids), self._usual_max_tokens(opening))
             decoding = self._adjust(decoding, source) if self._adjust else decoding
-            continued = [] if source or isinstance(prompt, Conversation) else ids
-            skips_special = options.skip_special_tokens is not False
             text = TextStream(
-                model.tokenizer.output, continued, skips_special, options.stop, model.pieces
+                model.tokenizer.output, opening.continued, skips_special, options.stop, model.pieces
             )
-            grammar = grammar_for(starts_text=not continued) if grammar_for else None
+            grammar = grammar_for(starts_text=not opening.continued) if grammar_for else None
             for sample in range(strategy.jobs_per_prompt):
                 job = Job(
                     ids,
@@ -122,11 +134,25 @@ class Generate(Task[list[Piece]]):
                     caller=caller,
                     constraint=grammar and grammar.fork(),
                 )
-                _check_fit(model, job)
+                check_fit(model, job, "max_tokens")
                 self.jobs[job] = len(self._sequences)
-                self._sequences += [_Progress(text.fork()) for _ in range(decoding.num_results)]
+                self._sequences += [
+                    _Progress(text.fork(), opening.text) for _ in range(decoding.num_results)
+                ]
         _check_logprobs(self.jobs)
         return Demand([*self.jobs])
+
+    def _usual_max_tokens(self, opening: Opening) -> int:
+        """To run to its end, it gets all that no limit would refuse."""
+        if not self._runs_to_end:
+            return DEFAULT_MAX_TOKENS
+        limits, options, strategy = self.model.limits, self._options, self._strategy
+        pages = (self.model.pages - limits.pages_for(len(opening.source))) // strategy.num_beams
+        most = pages * limits.page_size - len(opening.tokens) + 1
+        if options.logprobs or options.top_logprobs:
+            sequences = len(self.inputs) * strategy.sequences_per_prompt
+            most = min(most, MAX_LOGPROBS // (sequences * (1 + (options.top_logprobs or 0))))
+        return max(1, most)
 
     async def run(self, lease: Lease) -> None:
         """A slow reader gets fewer and longer pieces, and meanwhile costs only its token ids."""
@@ -164,7 +190,17 @@ class Generate(Task[list[Piece]]):
             counts = update.job.input_tokens, update.cached_tokens
             pieces[index] = Piece(index, index // self._strategy.sequences_per_prompt, *counts)
         piece, progress = pieces[index], self._sequences[index]
-        piece.text += progress.text.extend(output.tokens)
+        if progress.opening is not None:
+            piece.text = piece.opening = progress.opening
+            progress.opening = None
+            if self._options.echo:
+                piece.prompt_token_ids = update.job.prompt
+                piece.prompt_logprobs = update.prompt_logprobs
+        if self._only_echoes:
+            output = Output([], [], "length")
+        stop_ids = self._options.stop_token_ids
+        ends_on_stop_id = output.finish_reason == "stop" and output.tokens[-1] in stop_ids
+        piece.text += progress.text.extend(output.tokens[:-1] if ends_on_stop_id else output.tokens)
         if output.finish_reason:
             piece.text += progress.text.finish()
         progress.generated_tokens += len(output.tokens)
@@ -183,13 +219,16 @@ class Generate(Task[list[Piece]]):
 
 
 def lane_to_write(pieces: Sequence[Piece]) -> Lane:
-    entries = sum(1 + len(piece.logprobs) for piece in pieces)
+    entries = sum(1 + len(piece.logprobs) + len(piece.prompt_logprobs) for piece in pieces)
     return "loop" if entries <= _FEW_ENTRIES else "writer"
 
 
 def _check_logprobs(jobs: Iterable[Job]) -> None:
     asking = (job.decoding for job in jobs if job.decoding.logprobs)
-    count = sum(each.max_tokens * each.num_results * (1 + each.top_logprobs) for each in asking)
+    count = sum(
+        (each.scored_tokens + each.max_tokens) * each.num_results * (1 + each.top_logprobs)
+        for each in asking
+    )
     if count > MAX_LOGPROBS:
         raise invalid(
             "logprobs",
@@ -197,12 +236,12 @@ def _check_logprobs(jobs: Iterable[Job]) -> None:
         )
 
 
-def _check_fit(model: ServedModel, job: Job) -> None:
+def check_fit(model: ServedModel, job: Job, field: str) -> None:
     needed, size = job.worst_case_pages(model.limits), model.limits.page_size
     if needed > model.pages:
         raise CallError(
             "EXCEEDS_CACHE",
             f"the request may need {needed * size} tokens of cache, and the model has "
             f"{model.pages * size}. Ask for less, or raise the server's --kv-cache-size.",
-            "max_tokens",
+            field,
         )

@@ -15,14 +15,19 @@ T = TypeVar("T")
 DEFAULT_MAX_TOKENS = 256
 _INT32 = 2**31 - 1
 STRUCTURES = ("json_schema", "regex", "choices")
-_UNSTRUCTURED = ("min_tokens", "no_repeat_ngram_size", "ignore_eos")
+_UNSTRUCTURED = ("min_tokens", "no_repeat_ngram_size", "ignore_eos", "target_prefix")
+_NEED_SELECT_V2 = ("min_p", "frequency_penalty", "presence_penalty", "logit_bias")
+_MOST_BIAS = 100
 _RANGES: dict[str, tuple[float, float]] = {
     "max_tokens": (1, _INT32),
     "min_tokens": (0, _INT32),
     "temperature": (0, 1000),
     "top_k": (0, _INT32),
     "top_p": (0, 1),
+    "min_p": (0, 1),
     "repetition_penalty": (0.01, 100),
+    "frequency_penalty": (-2, 2),
+    "presence_penalty": (-2, 2),
     "no_repeat_ngram_size": (0, _INT32),
     "num_beams": (1, limits.MAX_BEAMS),
     "length_penalty": (-20, 20),
@@ -67,6 +72,31 @@ def choose_strategy(options: Options, defaults: GenerationDefaults, streams: boo
     return Strategy(temperature, beams, count, count if beams == 1 else 1)
 
 
+def check_against(options: Options, manifest: Manifest) -> None:
+    """For what only some models and bundles can do."""
+    lacking = [name for name in _NEED_SELECT_V2 if getattr(options, name)]
+    if options.echo and manifest.max_source_tokens:
+        raise invalid(
+            "echo", "needs a model that continues its prompt. Score gives log-probabilities."
+        )
+    if options.echo and (options.logprobs or options.top_logprobs):
+        lacking.append("echo")
+    if options.target_prefix:
+        check_splits_targets("target_prefix", manifest)
+    if lacking and manifest.selection_version == 1:
+        raise invalid(lacking[0], "needs a bundle from this release. Export the model again.")
+    size = manifest.vocabulary_size
+    for field in ("logit_bias", "stop_token_ids"):
+        for token in getattr(options, field) or ():
+            if not 0 <= token < size:
+                raise invalid(field, f"token id {token} is outside the vocabulary of {size}")
+
+
+def check_splits_targets(field: str, manifest: Manifest) -> None:
+    if manifest.family == "marian" and not manifest.has_target_pieces:
+        raise invalid(field, "needs the checkpoint's target.spm. Export the model again, with it.")
+
+
 def input_room(options: Options, manifest: Manifest) -> int:
     """The most tokens that a prompt may have."""
     if manifest.max_source_tokens:
@@ -83,7 +113,11 @@ def input_room(options: Options, manifest: Manifest) -> int:
 
 
 def resolve(
-    options: Options, strategy: Strategy, manifest: Manifest, prompt_length: int
+    options: Options,
+    strategy: Strategy,
+    manifest: Manifest,
+    prompt_length: int,
+    usual_max_tokens: int = DEFAULT_MAX_TOKENS,  # where neither request nor bundle has one
 ) -> Decoding:
     """`prompt_length` counts what the decoder starts from."""
     defaults, room = manifest.generation, manifest.context_length - prompt_length
@@ -91,34 +125,40 @@ def resolve(
         raise _too_many_tokens(options.max_tokens, prompt_length, manifest.context_length)
     if options.min_tokens and options.min_tokens > (options.max_tokens or room):
         raise invalid("min_tokens", f"is more than the {options.max_tokens or room} tokens allowed")
-    inherited = default_max_tokens(defaults, prompt_length)
+    inherited = default_max_tokens(defaults, prompt_length, usual_max_tokens)
     max_tokens = options.max_tokens or min(max(inherited, options.min_tokens or 0), room)
     min_tokens = _given(defaults.min_tokens, max(0, defaults.min_length - prompt_length))
     values: dict[str, Any] = {name: getattr(defaults, name) for name in INHERITED}
-    values["min_tokens"] = min_tokens
+    values |= {"min_tokens": min_tokens, "min_p": defaults.min_p or 0.0}
     if structures(options):  # these bans could leave a grammar no token
         values |= {"min_tokens": 0, "no_repeat_ngram_size": 0}
     values |= {name: given for name in _PASSED_ON if (given := getattr(options, name)) is not None}
+    logprobs = bool(options.logprobs or options.top_logprobs)
+    end_tokens = *(() if options.ignore_eos else defaults.end_tokens), *options.stop_token_ids
     values |= {
         "max_tokens": max_tokens,
-        "end_tokens": frozenset(() if options.ignore_eos else defaults.end_tokens),
+        "end_tokens": frozenset(end_tokens),
+        "logit_bias": tuple(options.logit_bias.items()) if options.logit_bias else (),
         "forced_first_token": defaults.forced_first_token if prompt_length == 1 else None,
         "forced_last_token": None if options.ignore_eos else defaults.forced_last_token,
         "temperature": strategy.temperature,
         "num_beams": strategy.num_beams,
         "num_results": strategy.sequences_per_prompt // strategy.jobs_per_prompt,
         "renormalizes": defaults.renormalize_logits,
-        "logprobs": bool(options.logprobs or options.top_logprobs),
+        "logprobs": logprobs,
+        "scored_tokens": prompt_length - 1 if options.echo and logprobs else 0,
     }
     return Decoding(**values)
 
 
-def default_max_tokens(defaults: GenerationDefaults, prompt_length: int) -> int:
+def default_max_tokens(
+    defaults: GenerationDefaults, prompt_length: int, otherwise: int = DEFAULT_MAX_TOKENS
+) -> int:
     if defaults.max_tokens:
         return defaults.max_tokens
     if defaults.max_length and defaults.max_length > prompt_length:
         return defaults.max_length - prompt_length
-    return DEFAULT_MAX_TOKENS
+    return otherwise
 
 
 def _check(options: Options) -> None:
@@ -134,6 +174,11 @@ def _check(options: Options) -> None:
             raise invalid(clashes[0], f"cannot be combined with {given[0][0]}")
     if options.top_p == 0:
         raise invalid("top_p", "must be above 0")
+    if options.logit_bias:
+        limits.check_count("logit_bias", options.logit_bias, limits.MAX_BIASED_TOKENS)
+        if not all(abs(bias) <= _MOST_BIAS for bias in options.logit_bias.values()):
+            raise invalid("logit_bias", f"each must be from -{_MOST_BIAS} to {_MOST_BIAS}")
+    limits.check_count("stop_token_ids", options.stop_token_ids, limits.MAX_STOP_TOKENS, least=0)
     limits.check_count("stop", options.stop, limits.MAX_STOP_STRINGS, least=0)
     if options.stop and not all(
         0 < len(text) <= limits.MAX_STOP_CHARACTERS for text in options.stop

@@ -29,7 +29,7 @@ class Rerank(TextsTask[list[RankedDocument]]):
         top_n: int | None,
         truncate: bool | None,
     ) -> None:
-        super().__init__(model, documents, bool(truncate))
+        super().__init__(model, documents, truncate)
         if not query.strip():
             raise invalid("query", "is empty")
         if top_n is not None and top_n < 1:
@@ -41,11 +41,7 @@ class Rerank(TextsTask[list[RankedDocument]]):
         return "worker"
 
     def tokenize(self) -> list[ModelInput]:
-        encode = self.model.tokenizer.encode_texts
-        return [
-            encode(self.field_of(number), [self._query, document], self._truncate)
-            for number, document in enumerate(self.inputs)
-        ]
+        return [self._encode(n, [self._query, document]) for n, document in enumerate(self.inputs)]
 
     def read(self, encoded: list[Rows]) -> list[RankedDocument]:
         """By logit, since the best documents' scores may all round to 1."""

@@ -17,14 +17,17 @@ from octavo.server.documents.passages import MARK
 from octavo.server.errors import invalid
 from octavo.server.models.served_model import ServedModel
 from octavo.server.tasks.alignment import Alignment, align_words
-from octavo.server.tasks.options import STRUCTURES, choose_strategy
+from octavo.server.tasks.options import STRUCTURES, check_against, choose_strategy
 from octavo.server.tasks.sentence_model import SentenceModel
 from octavo.server.tasks.task import Demand, Lane, Lease, Task, sample_of
 from octavo.server.translation.document import DocumentSentences, Reader
 from octavo.server.translation.glossary import Glossary
 from octavo.server.translation.ways import translate_sentences
 
-_NOT_FOR_DOCUMENTS = ("logprobs", "top_logprobs", "truncate", "stop", *STRUCTURES)
+_NOT_FOR_DOCUMENTS = (
+    *("logprobs", "top_logprobs", "truncate", "stop", "stop_token_ids", "echo", "target_prefix"),
+    *STRUCTURES,
+)
 
 
 class Asked(NamedTuple):
@@ -118,6 +121,7 @@ class Translate(Task[Translated]):
         if refused := refused + [name for name in _NOT_FOR_DOCUMENTS if getattr(options, name)]:
             raise invalid(refused[0], "does not apply to a document. Use Generate.")
         choose_strategy(options, self.model.manifest.generation, streams=False)  # even for no text
+        check_against(options, self.model.manifest)
         if self._format not in READERS:
             raise invalid(
                 "format", f"must be one of {', '.join(READERS)}, not {quoted(asked.format)}"

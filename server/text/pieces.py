@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import partial
 
 import numpy as np
 from tokenizers import Tokenizer
@@ -29,10 +30,22 @@ class Pieces(dict[int, str]):
 
     def __init__(self, tokenizer: Tokenizer, vocabulary_size: int) -> None:
         self._tokenizer, self._added = tokenizer, tokenizer.get_added_tokens_decoder()
+        self._special_starts = {each.content[:1] for each in self._added.values() if each.special}
         self.signatures = np.full(vocabulary_size, ANY_TEXT, np.uint64)  # of each one's text
         self._anchor = (
             tokenizer.token_to_id("a") if _PIECEWISE.fullmatch(repr(tokenizer.decoder)) else None
         )
+
+    def specials_in(self, texts: Iterable[str]) -> dict[str, int]:
+        """The special tokens that they name, with their ids."""
+        encode = partial(self._tokenizer.encode, add_special_tokens=False)
+        suspects = (text for text in texts if not self._special_starts.isdisjoint(text))
+        return {
+            added.content: token
+            for text in suspects
+            for token in encode(text).ids
+            if (added := self._added.get(token)) and added.special and added.content in text
+        }
 
     def __missing__(self, token: int) -> str:
         text, name = "", self._tokenizer.id_to_token(token)

@@ -34,6 +34,13 @@ class Prompts:
             return tokenizer.checked(field, own.ids)
         return tokenizer.fit_ids(field, prompt, room, truncate)
 
+    def encode_uncut(self, field: str, prompt: Prompt, room: int) -> list[int]:
+        """For a call that cannot ask to truncate, which is the usual error's remedy."""
+        try:
+            return self.encode(field, prompt, room, False)
+        except InputTooLongError:
+            raise InputTooLongError(field, f"has more than {room} tokens. Shorten it.") from None
+
     def losses(self, prompt: Prompt, index: int) -> list[CallWarning]:
         """The offsets of a conversation are in the message that first loses a character."""
         if isinstance(prompt, Conversation):
@@ -42,16 +49,42 @@ class Prompts:
 
     def encode_target(self, field: str, text: str, room: int) -> list[int]:
         """The tokens that a decoder would have chosen to write this, less its end token."""
-        first = self._manifest.generation.forced_first_token
-        ids = [] if first is None else [first]
         may_fit = len(text) <= room * MAX_CHARACTERS_PER_TOKEN
-        if may_fit and (tokens := tokenize(self._tokenizer.output, text, room)) is not None:
-            ids += tokens.ids
+        if may_fit and (ids := self._tokenize_target(text, room)) is not None:
+            ids = [*self._before_target(field, ids), *ids]
             if max(ids, default=0) >= self._manifest.vocabulary_size:
                 raise invalid(field, "has a token that the model lacks")
             if len(ids) <= room:
                 return ids
         raise InputTooLongError(field, f"has more than {room} tokens. Shorten it.")
+
+    def target_losses(self, what: str, ids: Sequence[int], index: int) -> list[CallWarning]:
+        message = f"{what} has a character that the model cannot write"
+        lost = CallWarning("lost_character", message, 0, 0, index)
+        return [lost] if self._vocabulary.has_unknown(ids) else []
+
+    def _tokenize_target(self, text: str, room: int) -> list[int] | None:
+        """A decoder-only model's continues a prompt, so it must not gain a text's first space."""
+        tokenizer = self._tokenizer.output
+        if not self._manifest.max_source_tokens:
+            line_end = tokenizer.encode("\n", add_special_tokens=False).ids
+            tokens = tokenize(tokenizer, "\n" + text, room + len(line_end))
+            if tokens is not None and tokens.ids[: len(line_end)] == line_end:
+                return tokens.ids[len(line_end) :]
+        return None if (tokens := tokenize(tokenizer, text, room)) is None else tokens.ids
+
+    def _before_target(self, field: str, ids: list[int]) -> list[int]:
+        """A language's tag or BART's <s>, unless the target starts with one."""
+        manifest, tags = self._manifest, self._manifest.any_pair
+        first = manifest.generation.forced_first_token
+        if not manifest.max_source_tokens or (tags and {*ids[:1]} & {*tags.tokens.values()}):
+            return []
+        if tags and first is None:
+            tag = self._tokenizer.output.id_to_token(tags.tokens[tags.source])
+            raise invalid(field, f"must start with the tag of its language, such as {tag}")
+        if first is None and manifest.family == "bart":
+            first = self._tokenizer.output.token_to_id("<s>")
+        return [] if first is None or ids[:1] == [first] else [first]
 
     def _render(self, field: str, conversation: Conversation) -> str:
         if not self._template:

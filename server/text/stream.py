@@ -1,6 +1,6 @@
 """Turns a sequence's tokens into text as they come. Unstreamed answers take the same path."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
 from typing import NamedTuple, Self
 
@@ -13,6 +13,7 @@ from octavo.server.text.pieces import ANY_TEXT, Pieces, signature_of
 
 _PART_OF_A_CHARACTER = "\ufffd"
 _LONGEST_CONTEXT = 8
+_SURROGATES = range(0xD800, 0xE000)
 
 
 class TextRecipe(NamedTuple):
@@ -43,7 +44,11 @@ class TextStream:
     ) -> None:
         self._tokenizer, self._pieces = tokenizer, pieces
         self._skip_special = skip_special
-        self._stops, self._first_characters = tuple(stops), {stop[0] for stop in stops}
+        self._given_stops = self._stops = tuple(stops)
+        self._first_characters = {stop[0] for stop in stops}
+        self._marks: dict[int, str] = {}
+        if stops and skip_special and pieces is not None:
+            self._mark_specials(pieces.specials_in(stops))
         self._held_text = ""
         self._stopped = False
         self._restart(prompt)
@@ -68,6 +73,8 @@ class TextStream:
 
     def push(self, token: int) -> str:
         """Likewise, by the decoder."""
+        if token in self._marks:
+            return self._apply_stops(self._marks[token])
         if self._decoder is None:
             self._decoder = DecodeStream(self._context, skip_special_tokens=self._skip_special)
         self._held_tokens.append(token)
@@ -85,11 +92,11 @@ class TextStream:
         """What was held back, less a character that the sequence ended in the middle of."""
         held = self._decode_held().rstrip(_PART_OF_A_CHARACTER) if self._held_tokens else ""
         text = self._apply_stops(held)
-        return text + self._held_text
+        return text + self._unmarked(self._held_text)
 
     @property
     def recipe(self) -> TextRecipe:
-        return TextRecipe(self._context, self._skip_special, self._stops)
+        return TextRecipe(self._context, self._skip_special, self._given_stops)
 
     @property
     def signatures(self) -> NDArray[np.uint64]:
@@ -114,6 +121,18 @@ class TextStream:
         twin._held_tokens = self._held_tokens.copy()
         return twin
 
+    def _mark_specials(self, specials: Mapping[str, int]) -> None:
+        """A hidden token that a stop names is matched as a character that no text can have."""
+        marked = [*self._stops]
+        for code, (name, token) in zip(_SURROGATES, specials.items(), strict=False):
+            self._marks[token] = chr(code)
+            marked = [stop.replace(name, chr(code)) for stop in marked]
+        self._stops = (*{*self._stops, *marked},)
+        self._first_characters |= {stop[0] for stop in marked}
+
+    def _unmarked(self, text: str) -> str:
+        return text.encode(errors="ignore").decode() if self._marks else text
+
     def _restart(self, before: Sequence[int]) -> None:
         """Decoders drop a text's leading space, so they get the last whole characters before it."""
         self._context, self._held_tokens, self._decoder = [], [], None
@@ -137,12 +156,12 @@ class TextStream:
         text, self._held_text = self._held_text + text, ""
         if starts := [start for stop in self._stops if (start := text.find(stop)) >= 0]:
             self._stopped = True
-            return text[: min(starts)]
+            return self._unmarked(text[: min(starts)])
         for start in range(len(text)) if not self._first_characters.isdisjoint(text) else ():
             if any(stop.startswith(text[start:]) for stop in self._stops):
                 self._held_text = text[start:]
-                return text[:start]
-        return text
+                return self._unmarked(text[:start])
+        return self._unmarked(text)
 
 
 def token_texts(tokenizer: Tokenizer, tokens: Sequence[int], skip_special: bool) -> list[str]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from octavo.engine.jobs import Logprobs
 from octavo.proto.v1 import inference_pb2 as pb
 from octavo.proto.v1.options import Options
 from octavo.server.errors import invalid
@@ -14,6 +15,7 @@ from octavo.server.tasks.fill_mask import Fill
 from octavo.server.tasks.generate import Piece
 from octavo.server.tasks.options import INHERITED, default_max_tokens, input_room
 from octavo.server.tasks.rerank import RankedDocument
+from octavo.server.tasks.score import TextScore
 from octavo.server.tasks.translate import Asked, Translated
 from octavo.server.text.chat import Conversation
 from octavo.server.text.prompts import Prompt
@@ -39,28 +41,38 @@ def read_translation(request: pb.TranslateRequest) -> tuple[str, Asked, Options]
     return request.text, asked, _read_options(request.options)
 
 
+def read_scoring(request: pb.ScoreRequest) -> tuple[Sequence[Prompt], Sequence[str | None]]:
+    def read(number: int, one: pb.ScoreInput) -> Prompt:
+        return _read_prompt(f"inputs[{number}].prompt", one.prompt)
+
+    targets = Converted(request.inputs, lambda _, one: _given(one, "target"))
+    return Converted(request.inputs, read), targets
+
+
 def read_attention(request: pb.AttentionRequest) -> tuple[Prompt, str | None, MapChoice]:
     choice = MapChoice(request.kinds, request.layers, request.heads)
     return _read_prompt("prompt", request.prompt), _given(request, "target"), choice
 
 
-def read_texts(request: pb.TagRequest) -> tuple[Sequence[str], bool]:
-    return request.texts, request.truncate
+def read_texts(request: pb.TagRequest) -> tuple[Sequence[str], bool | None]:
+    return request.texts, _given(request, "truncate")
 
 
-def read_embedding(request: pb.EmbedRequest) -> tuple[Sequence[str], bool, str | None, int | None]:
+def read_embedding(
+    request: pb.EmbedRequest,
+) -> tuple[Sequence[str], bool | None, str | None, int | None]:
     options = _given(request, "prompt_name"), _given(request, "dimensions")
-    return request.texts, request.truncate, *options
+    return request.texts, _given(request, "truncate"), *options
 
 
 def read_classification(
     request: pb.ClassifyRequest,
-) -> tuple[Sequence[str | tuple[str, str]], bool, ZeroShot]:
+) -> tuple[Sequence[str | tuple[str, str]], bool | None, ZeroShot]:
     def read(_: int, one: pb.ClassifyInput) -> str | tuple[str, str]:
         return (one.text, one.text_pair) if one.HasField("text_pair") else one.text
 
     asked = ZeroShot(request.labels, _given(request, "hypothesis_template"), request.multi_label)
-    return Converted(request.inputs, read), request.truncate, asked
+    return Converted(request.inputs, read), _given(request, "truncate"), asked
 
 
 def read_reranking(request: pb.RerankRequest) -> tuple[str, Sequence[str], int | None, bool | None]:
@@ -128,9 +140,20 @@ def _write_sequence(sequence: pb.Sequence, piece: Piece) -> None:
     sequence.generated_tokens = piece.generated_tokens
     if piece.score is not None:
         sequence.score = piece.score
-    for entry in piece.logprobs:
-        top = [pb.Candidate(token_id=token, logprob=logprob) for token, logprob in entry.top]
-        sequence.logprobs.add(logprob=entry.chosen, top=top)
+    if piece.logprobs:
+        sequence.logprobs.extend(map(_write_logprobs, piece.logprobs))
+    if piece.prompt_token_ids:
+        sequence.prompt_token_ids.extend(piece.prompt_token_ids)
+        sequence.prompt_logprobs.extend(map(_write_logprobs, piece.prompt_logprobs))
+
+
+def _write_logprobs(entry: Logprobs) -> pb.TokenLogprobs:
+    top = [pb.Candidate(token_id=token, logprob=logprob) for token, logprob in entry.top]
+    return pb.TokenLogprobs(logprob=entry.chosen, top=top)
+
+
+def write_scores(scores: list[TextScore]) -> pb.ScoreResponse:
+    return pb.ScoreResponse(scores=[each._asdict() for each in scores])
 
 
 def write_translation(translated: Translated) -> pb.TranslateResponse:

@@ -16,6 +16,7 @@ from octavo.server.tasks.embed import Embed
 from octavo.server.tasks.fill_mask import FillMask
 from octavo.server.tasks.generate import Generate, Piece
 from octavo.server.tasks.rerank import Rerank
+from octavo.server.tasks.score import Score
 from octavo.server.tasks.tag import Tag
 from octavo.server.tasks.task import Task
 from octavo.server.tasks.tokenize import Tokenize
@@ -48,6 +49,12 @@ METHODS = {
         messages.read_translation,
         messages.write_translation,
         "Translates a document, and keeps its layout.",
+    ),
+    "Score": Method(
+        Score,
+        messages.read_scoring,
+        messages.write_scores,
+        "Gives the log-probability of a target after a prompt, or of a text by itself.",
     ),
     "Attention": Method(
         Attend,

@@ -21,20 +21,29 @@ STRATEGIES = [
     {"temperature": 0.9, "top_p": 0.9, "seed": 0},
     {"temperature": 1.0, "seed": 7},
 ]
+EXTRAS = [
+    {},
+    {"frequency_penalty": 0.6, "presence_penalty": 0.3, "min_p": 0.05},
+    {"logit_bias": {8: 3.0}, "target_prefix": " die"},
+]
 MODELS = [(T5_SMALL, "auto"), slow(SMOL, "auto"), ("t5-v1.1", "fp32"), ("llama", "fp32")]
 MODELS += [slow(T5_SMALL, "int4"), ("llama", "int4"), slow("gemma2", "int8")]
 
 
 def add(model, number, prompt):
     prefix = "translate English to German: " if model.manifest.max_source_tokens else ""
-    return model.add(
-        prefix + prompt, max_tokens=20, min_tokens=20, logprobs=True, **STRATEGIES[number % 4]
-    )
+    options = STRATEGIES[number % 4] | EXTRAS[number % 3]
+    options["echo"] = not prefix and number % 5 == 0
+    return model.add(prefix + prompt, max_tokens=20, min_tokens=20, logprobs=True, **options)
+
+
+def answer(model, job):
+    return model.outputs(job), model.updates[job].prompt_logprobs
 
 
 def answers(model, prompts):
     jobs = [add(model, number, prompt) for number, prompt in enumerate(prompts)]
-    return [model.outputs(job) for job in jobs]
+    return [answer(model, job) for job in jobs]
 
 
 @pytest.mark.parametrize(("name", "precision"), MODELS)
@@ -46,14 +55,14 @@ def test_answers_are_the_same_alone_in_a_crowd_chunked_preempted_and_cached(
     jobs, alone = [], []
     for number, prompt in enumerate(prompts):
         jobs.append(add(model, number, prompt))
-        alone.append(model.outputs(jobs[-1]))
+        alone.append(answer(model, jobs[-1]))
     assert answers(model, prompts) == alone
 
     overlapping = LocalModel(folder, overlaps=True)
     assert answers(overlapping, prompts) == alone
     # Without beams, a step is recorded only after the next is submitted.
     singles = {n: add(overlapping, n, prompt) for n, prompt in enumerate(prompts) if n % 4 != 1}
-    assert all(overlapping.outputs(job) == alone[number] for number, job in singles.items())
+    assert all(answer(overlapping, job) == alone[number] for number, job in singles.items())
 
     cached = LocalModel(folder, step_tokens=13, rows=13)
     assert answers(cached, prompts) == alone
@@ -128,6 +137,7 @@ def test_any_number_of_threads_gives_the_same_answer(bundle):
     [
         {},
         {"temperature": 0.4, "seed": 1, "repetition_penalty": 1.05},
+        {"frequency_penalty": 0.1, "presence_penalty": -0.5},
         {"no_repeat_ngram_size": 12, "min_tokens": 40},
         {"stop": ["Ada Berg, Ben Cole, Cy"]},
     ],

@@ -5,7 +5,7 @@ import numpy as np
 from octavo.engine.backends.cuda.device import CudaDevice
 from octavo.engine.backends.opening import open_backend
 from octavo.engine.engine import Engine
-from octavo.engine.jobs import Decoding, Job
+from octavo.engine.jobs import Decoding, Job, Output
 from octavo.engine.step import Packer, Step, ints
 from octavo.model.bundle import Bundle
 
@@ -94,6 +94,23 @@ class Driver:
                 assert not update.error, update.error
                 outputs[update.job] = update.outputs[0]
         return outputs
+
+    def score(self, length):
+        """A random target beside a sequence that decodes. Returns it as a job and its output."""
+        source, (first, *tokens) = self._random.integers(
+            3, self.manifest.vocabulary_size, (2, length)
+        ).tolist()
+        source = source if self.manifest.max_source_tokens else []
+        self.add(5, max_tokens=4)
+        self.engine.step()
+        job = Job([first, *tokens], Decoding(1, scored_tokens=len(tokens)), source)
+        self.engine.add(job)
+        updates = {}
+        while self.engine.is_busy:
+            updates |= {update.job: update for update in self.engine.step()}
+        return {
+            Job([first], job.decoding, source): Output(tokens, updates[job].prompt_logprobs, None)
+        }
 
     def mixed_crowd(self):
         """Every graph runs: prompts join decode steps, beams fork, and rows are sampled."""

@@ -65,7 +65,7 @@ def _check_encoder(folder, gpu, mode, reference):
 def _check_mode(folder, gpu, mode, reference, keys):
     driver = Driver(folder, gpu, mode)
     try:
-        crowd = driver.mixed_crowd()
+        crowd, scored = driver.mixed_crowd(), driver.score(100)
         long, masked, outputs = _run_long_and_masked(driver, keys)
         streams = 16
         for _ in range(streams):
@@ -80,6 +80,7 @@ def _check_mode(folder, gpu, mode, reference, keys):
     # Apart, so that the many short rows cannot dilute an error of the long one.
     groups = {
         "crowd": reference.judge(crowd),
+        "scored": reference.judge(scored),
         "long_row": reference.judge({long: outputs[long]}) | {"keys": len(long.prompt)},
         "rows_beside_it": reference.judge({j: o for j, o in outputs.items() if j is not long}),
     }

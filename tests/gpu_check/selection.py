@@ -20,7 +20,7 @@ _SCORE_TOLERANCE = 1e-4
 _UNIFORM_TOLERANCE = 1e-3
 _TOP_P_TOLERANCE = 1e-4  # a sum in fp32 may reach top_p a token sooner or later
 
-# `penalizes` and `bans` take the row's best tokens, or they would change nothing.
+# `penalizes`, `bans` and `biases` take the row's best tokens, or they would change nothing.
 _GREEDY = {
     "greedy": {},
     "penalty": {"penalty": 1.7, "penalizes": True},
@@ -28,6 +28,9 @@ _GREEDY = {
     "mask": {"allows": 5000},
     "few allowed": {"allows": 3},
     "beam": {"normalize": 1, "penalty": 1.3, "penalizes": True, "bans": True},
+    "biases": {"biases": True},
+    "biases around a penalty": {"penalty": 1.7, "penalizes": True, "biases": True},
+    "given": {"given": 1234},
     "renormalized beam": {"normalize": 2, "bans": True},
 }
 _SAMPLED = {
@@ -36,9 +39,10 @@ _SAMPLED = {
     "large top_k": {"temperature": 2.0, "top_k": 5000},
     "top_p": {"temperature": 0.8, "top_p": 0.9},
     "wide top_p": {"temperature": 1.0, "top_p": 0.95},
+    "min_p": {"temperature": 1.5, "min_p": 0.1},
     "sampled from few": {"temperature": 1.0, "top_k": 20, "top_p": 0.9, "allows": 3},
     "everything": {"temperature": 0.9, "top_k": 50, "top_p": 0.8, "penalty": 1.2}
-    | {"penalizes": True, "bans": True, "allows": 5000},
+    | {"penalizes": True, "bans": True, "allows": 5000, "biases": True, "min_p": 0.02},
 }
 _KINDS = _GREEDY | _SAMPLED
 
@@ -81,20 +85,21 @@ def _check_step(backend, allowed, random, rows, kinds, tokens):
     assert np.isfinite(logits).all() and logits.std(axis=1).all(), "the model gave no logits"
 
     kinds = [kind for kind, _ in zip(cycle(kinds), range(rows))]
-    by_row, *edits, candidates = _selection(logits, kinds, random)
-    backend.submit(step._replace(selection=Selection.of(by_row, *edits, candidates)))
+    by_row, *edits, candidates, biases = _selection(logits, kinds, random)
+    backend.submit(step._replace(selection=Selection.of(by_row, *edits, candidates, biases)))
     choices, faults = backend.collect().choices, []
-    penalized, banned, masks = map(dict, edits)
+    penalized, banned, masks, biases = map(dict, (*edits, biases))
     for row, (settings, *chosen) in enumerate(zip(by_row, *choices, strict=True)):
         own = allowed & (np.frombuffer(masks[row], np.uint8) != 0) if row in masks else allowed
-        expected = _scores(logits[row], settings, penalized.get(row, ()), banned.get(row, ()), own)
+        edited = penalized.get(row, ()), banned.get(row, ()), biases.get(row, {})
+        expected = _scores(logits[row], settings, *edited, own)
         if fault := find_fault(settings, *expected, *map(np.array, chosen)):
             faults.append(f"row {row} ({kinds[row]}): {fault}")
     return {"wrong_rows": len(faults), "first_faults": faults[:3], "passed": not faults}
 
 
 def _selection(logits, kinds, random):
-    settings, penalized, banned, masks = [], [], [], []
+    settings, penalized, banned, masks, biases = [], [], [], [], []
     for row, kind in enumerate(kinds):
         options, size = dict(_KINDS[kind]), logits.shape[1]
         best = np.argpartition(-logits[row], range(8))[:8].tolist()
@@ -102,6 +107,9 @@ def _selection(logits, kinds, random):
             penalized.append((row, frozenset(best[::2] + random.integers(0, size, 50).tolist())))
         if options.pop("bans", False):
             banned.append((row, frozenset(best[:2])))
+        if options.pop("biases", False):
+            tokens = best + random.integers(0, size, 300).tolist()
+            biases.append((row, {token: random.normal(0, 2, 2) for token in tokens}))
         if count := options.pop("allows", 0):
             mask = np.zeros(size, np.uint8)
             mask[random.choice(size, min(count, size // 2), replace=False)] = 200
@@ -109,7 +117,7 @@ def _selection(logits, kinds, random):
         settings.append(RowSettings(**options, uniform=int(random.integers(2**24)) / 2**24))
     # Plain rows ask for one candidate, as they do in a server.
     candidates = _CANDIDATES if len(kinds) > 1 or masks or banned else 1
-    return settings, penalized, banned, tuple(masks), candidates
+    return settings, penalized, banned, tuple(masks), candidates, biases
 
 
 def _log_softmax(x):
@@ -117,12 +125,15 @@ def _log_softmax(x):
     return shifted - np.log(np.exp(shifted).sum())
 
 
-def _scores(logits, settings, penalized, banned, allowed):
+def _scores(logits, settings, penalized, banned, biases, allowed):
     """A row's scores, and the model's own log-probabilities."""
     logits, penalized = logits.astype(np.float64), list(penalized)
     logprobs = _log_softmax(logits)
     scores = np.where(allowed, logprobs if settings.normalize else logits, -np.inf)
+    before, after = np.reshape([*biases.values()], (-1, 2)).T
+    scores[[*biases]] += before
     scores[penalized] *= np.where(scores[penalized] < 0, settings.penalty, 1 / settings.penalty)
+    scores[[*biases]] += after
     scores[list(banned)] = -np.inf
     return _log_softmax(scores) if settings.normalize > 1 else scores, logprobs
 
@@ -143,13 +154,15 @@ def find_fault(settings, scores, logprobs, tokens, their_scores, their_logprobs)
         return f"scores {their_scores[real]}, not {scores[tokens[real]]}"
     if differ(their_logprobs[real], logprobs[tokens[real]]):
         return f"log-probabilities {their_logprobs[real]}, not {logprobs[tokens[real]]}"
+    if settings.given >= 0:
+        return None if tokens[0] == settings.given else f"{tokens[0]} is not the given token"
     if settings.temperature:
         return _find_sampling_fault(settings, scores, ordered, tokens[0])
     return f"{tokens[0]} is not the best" if differ(scores[tokens[0]], best[0]) else None
 
 
 def _find_sampling_fault(settings, scores, ordered, token):
-    """top_k and top_p each set a cutoff on the score, so tokens that tie stay or go together."""
+    """Each of the three sets a cutoff on the score, so tokens that tie stay or go together."""
     if settings.top_k:
         ordered = ordered[ordered >= ordered[min(settings.top_k, len(ordered)) - 1]]
     cutoffs = ordered[-1:]
@@ -158,7 +171,7 @@ def _find_sampling_fault(settings, scores, ordered, token):
         shares = settings.top_p + np.array([0, -_TOP_P_TOLERANCE, _TOP_P_TOLERANCE])
         cutoffs = ordered[np.searchsorted(mass, shares * mass[-1])]
     weights, faults = np.exp((scores - ordered[0]) / settings.temperature), []
-    for cutoff in cutoffs:
+    for cutoff in np.maximum(cutoffs, scores[weights >= settings.min_p].min()):
         kept = weights * (scores >= cutoff)
         low, high = kept[:token].sum() / kept.sum(), kept[: token + 1].sum() / kept.sum()
         if scores[token] < cutoff:

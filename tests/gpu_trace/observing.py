@@ -74,12 +74,15 @@ def steps(trace, folder):
         "sampled at 256": decode(256, temperature=0.8, top_k=5000, top_p=0.95),
         "one grammar among 256": decode(256, masked=True),
         "penalized at 256": decode(256, 24, repetition_penalty=1.2, min_tokens=50),
+        "biased at 256": decode(256, frequency_penalty=0.5, logit_bias=((5, 1.0),)),
         "4 beams at 64": decode(64, num_beams=4),
     }
     if manifest.context_length > LONG_CONTEXT:
         seen["greedy after 7,000 tokens"] = decode(1, LONG_CONTEXT)
     driver.add(128, max_tokens=1)
     seen["a prompt of 128"] = trace.of(driver.engine.step)
+    driver.add(128, max_tokens=1, scored_tokens=127 * (not manifest.max_source_tokens))
+    seen["scoring 128"] = trace.of(driver.engine.step)
     driver.backend.close()
     return seen
 

@@ -97,6 +97,11 @@ def test_opus_mt(tmp_path):
     assert_same_ids(model, reference.tokenizer, ">>it<< ")
     assert [*model.served.vocabulary.lost_in("Wait – no.")] == [5]
 
+    assert model.manifest.has_target_pieces
+    for text in [line[::-1] for line in LINES]:
+        expected = reference.tokenizer(text_target=text).input_ids[:-1]
+        assert model.served.prompts.encode_target("target", text, 999) == expected
+
     unknown = [*range(len(reference.tokenizer), 262)]
     for line in LINES[:3]:
         job = model.add(f">>it<< {line}", num_beams=4, num_return_sequences=4, max_tokens=12)
@@ -176,6 +181,10 @@ def test_a_call_chooses_any_pair_of_languages(tmp_path, make):
             written = [token for token in tokens[1:] if token > 3]
             expected = LocalModel(out).tokenizer.output.decode(written)
             assert found.text.replace("\ufffd", "").split() == (expected or text).split()
+        theirs.tgt_lang, tagged = codes["fr"], f"{spelling.format(codes['fr'])} a ferry left"
+        scored = client.score(text, target=tagged).token_ids  # an old NLLB's tag goes last
+        assert sorted(scored) == sorted(theirs(text_target="a ferry left").input_ids)
+        assert "the tag of its language" in refusal(client.score, text, target=text)[2]
         assert "lacks 'tlh'" in refusal(client.translate, text, source="tlh", target="en")[2]
         assert "source: must be named" in refusal(client.translate, text, target="en")[2]
         assert "target: must be named" in refusal(client.translate, text)[2]

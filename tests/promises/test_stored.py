@@ -1,6 +1,10 @@
 """What users stored with a release opens, whole, and gives the release's answers."""
 
+from functools import partial
+
 import pytest
+
+from support.servers import refusal
 
 from .calling import call_blocking
 from .comparing import assert_answers_kept, assert_kept
@@ -34,3 +38,17 @@ def test_a_stopped_run_exports_and_resumes_to_the_same_model(release, tmp_path):
     assert_kept(run["course"], course, tolerance=0.0015)  # losses are printed to three places
     assert_answers_kept(run["calls"], answers)
     assert list(tmp_path.glob("cache/*/octavo.json")), "OCTAVO_CACHE_DIR was not used"
+
+
+@pytest.mark.xdist_group("promises")
+@pytest.mark.parametrize("model", ["llama-fp32", "llama-fp16"])
+def test_a_bundle_refuses_by_name_what_its_graphs_lack(serving, model):
+    lacking = {"min_p": 0.1, "frequency_penalty": 1, "presence_penalty": 1, "logit_bias": {5: 1}}
+    with serving.client(api_key=KEY) as client:
+        generate = partial(client.generate, "a", model=model, max_tokens=2, logprobs=True)
+        for name, value in (lacking | {"echo": True}).items():
+            message = refusal(generate, **{name: value})[2]
+            assert message.startswith(f"{name}: ") and "Export the model again" in message
+        assert "Export the model again" in refusal(client.score, "a b", model=model)[2]
+        harmless = {"min_p": 0, "presence_penalty": 0, "logit_bias": {}, "stop_token_ids": [7]}
+        assert generate(target_prefix="b", **harmless).text.startswith("b")

@@ -67,7 +67,8 @@ class Oracle:
             output_scores=True,
             **options,
         )
-        sequences = output.sequences[:, 1 if self.has_encoder else len(ids) :].tolist()
+        start = len(options.get("decoder_input_ids", [[0]])[0]) if self.has_encoder else len(ids)
+        sequences = output.sequences[:, start:].tolist()
         if "beam_indices" not in output:
             return sequences, None
         lengths = (output.beam_indices >= 0).sum(axis=1).tolist()

@@ -6,7 +6,7 @@ import zlib
 import numpy as np
 
 from octavo.engine.backend import Backend, Limits
-from octavo.engine.step import Choices, Packed, StepResult
+from octavo.engine.step import Choices, Packed, RowSettings, StepResult
 
 PAGE = 4
 VOCABULARY = 6
@@ -51,15 +51,19 @@ class TokenBackend(Backend):
         contexts = self._contexts(targets, causal=True)
         seen = self._contexts(cross_attention, causal=False) or [()] * len(contexts)
         selection, rows = step.selection, []
+        assert (np.diff(step.rows) > 0).all()
         for number, (row, settings) in enumerate(zip(step.rows, selection.settings, strict=True)):
             penalized, banned = (
                 {*pairs[pairs[:, 0] == number, 1].tolist()}
                 for pairs in (selection.penalized, selection.banned)
             )
+            is_biased = selection.biased[:, 0] == number
+            biases = selection.biased[is_biased, 1].tolist(), selection.biases[is_biased].tolist()
             ranked = self._rank(
-                banned, seen[row], contexts[row], settings.tolist(), sorted(penalized)
+                banned, seen[row], contexts[row], settings.tolist(), sorted(penalized), biases
             )
-            rows.append(ranked[:1] + ranked)
+            given = RowSettings(*settings).given
+            rows.append([next((each for each in ranked if each[1] == given), ranked[0]), *ranked])
         costs, tokens = np.array(rows).reshape(-1, 1 + VOCABULARY, 2).transpose(2, 0, 1)
         return StepResult(Choices(tokens.astype(np.int32), -costs, -costs))
 

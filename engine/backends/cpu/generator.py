@@ -95,7 +95,8 @@ class CpuGenerator(GuardedBackend):
         page_size = self.limits.page_size
         if len(step.copies):
             self._graphs["copy"].run({"copies": step.copies})
-        feeds = token_feeds(step.targets, page_size) | selection_feeds(selection)
+        feeds = token_feeds(step.targets, page_size)
+        feeds |= selection_feeds(selection, self._manifest.selection_version)
         if encoder := self._graphs.get("encoder"):
             if len(step.sources.tokens):
                 encoder.run(token_feeds(step.sources, page_size))

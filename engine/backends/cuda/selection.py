@@ -76,22 +76,29 @@ class DeviceSelection:
         rows, columns = self._shape
         settings = np.tile(np.array(RowSettings(), np.float32), (rows, 1))
         settings[: self._rows] = selection.settings
-        normalize, penalty, temperature, top_k, top_p, uniform = settings.T[..., None]
-        draws = temperature > 0
+        normalize, penalty, temperature, top_k, top_p, uniform, min_p, given = settings.T[..., None]
+        draws, is_choice = temperature > 0, np.arange(columns) == 0
+        biased = _padded_places(selection.biased, self._vocabulary)
         feeds: Feeds = {
             "normalizes": normalize > 0,
             "renormalizes": normalize > 1,
             "penalty": penalty[:, 0],
             "penalized": _padded_places(selection.penalized, self._vocabulary),
             "banned": _padded_places(selection.banned, self._vocabulary),
+            "biased": biased,
+            "bias_before": np.resize(selection.biases[:, 0], len(biased)),
+            "bias_after": np.resize(selection.biases[:, 1], len(biased)),
+            "given": given.astype(np.int64),
+            "is_given": (given >= 0) & is_choice,
             "columns": np.arange(-1, columns - 1, dtype=np.int32).clip(0),
         }
         if draws.any():
             feeds |= {
-                "is_drawn": draws & (np.arange(columns) == 0),
+                "is_drawn": draws & is_choice,
                 "temperature": np.where(draws, temperature, 1),
                 "top_k": np.where(top_k > 0, top_k, _KEEPS_ALL),
                 "top_p": np.where(top_p < 1, top_p, _KEEPS_ALL),
+                "min_p": min_p,
                 "uniform": uniform + _HALF_A_DRAW,
             }
         return feeds | self._mask_feeds(selection, rows)
@@ -108,7 +115,7 @@ class DeviceSelection:
         return {"allowed": allowed, "mask_of_row": mask_of_row}
 
     def _v1_feeds(self, selection: Selection) -> Feeds:
-        feeds = selection_feeds(selection)
+        feeds = selection_feeds(selection, version=1)
         if selection.masks:
             feeds["allowed"] = masks_by_row(self._allowed_tokens, selection)
         return feeds

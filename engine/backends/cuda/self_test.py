@@ -40,6 +40,8 @@ def run_self_test(backend: Backend, bundle: Bundle) -> None:
     _compare(probe, "a copied page", distances[-1], 0)
     for temperature in (0.0, 0.0, 1.0, 1.0):
         _test_selection(backend, bundle, decode, logits, temperature)
+    for _ in range(2 * (bundle.manifest.selection_version > 1)):
+        _test_given_tokens_and_biases(backend, bundle, decode, logits)
 
 
 def _steps(backend: Backend, probe: Probe) -> tuple[Step, Step]:
@@ -103,6 +105,23 @@ def _test_selection(
     expected = logprobs[rows, [ranked[0, 0], ranked[1, 1], drawn]]
     _compare(probe, what, logprobs[rows, tokens], expected)
     _compare(probe, what, choices.logprobs[:, 0], expected)
+
+
+def _test_given_tokens_and_biases(
+    backend: Backend, bundle: Bundle, step: Step, logits: Rows
+) -> None:
+    """One row is given a token, one is biased to it, and min-p keeps the last to its best."""
+    probe = bundle.manifest.probe
+    assert probe
+    logprobs, allowed = log_softmax(logits), np.flatnonzero(bundle.allowed_tokens)
+    token = int(allowed[np.argsort(-logits[0, allowed])[:3][-1]])
+    selection = Selection.of(
+        (RowSettings(given=token), RowSettings(), RowSettings(temperature=100, min_p=1)),
+        biases=((1, {token: (1000, 0)}),),
+    )
+    backend.submit(step._replace(selection=selection))
+    expected = *logprobs[:2, token], logprobs[2, allowed].max()
+    _compare(probe, "scores and biases", backend.collect().choices.logprobs[:, 0], expected)
 
 
 def _logits(backend: Backend, step: Step) -> Rows:

@@ -108,13 +108,13 @@ def restore_job(
 
 
 def flatten_update(number: int, update: Update[Any]) -> Flat:
-    _, outputs, cached_tokens, encoded, error, started, first_token = update
+    _, outputs, cached_tokens, encoded, error, *rest = update
     refusal = as_call_error(error) if error else None  # not every exception can be pickled
     cause = refusal and (refusal.reason, refusal.detail, refusal.field)
-    return number, [*map(tuple, outputs)], cached_tokens, encoded, cause, started, first_token
+    return number, [*map(tuple, outputs)], cached_tokens, encoded, cause, *rest
 
 
 def restore_update(job: Any, flat: Flat) -> Update[Any]:
-    _, outputs, cached_tokens, encoded, cause, started, first_token = flat
+    _, outputs, cached_tokens, encoded, cause, *rest = flat
     outputs, error = [*map(Output._make, outputs)], cause and CallError(*cause)
-    return Update(job, outputs, cached_tokens, encoded, error, started, first_token)
+    return Update(job, outputs, cached_tokens, encoded, error, *rest)

@@ -66,6 +66,9 @@ requests = st.tuples(
             {"no_repeat_ngram_size": 3, "min_tokens": 2},
             {"repetition_penalty": 1.5},
             {"temperature": 1.0},
+            {"frequency_penalty": 0.5, "logit_bias": ((2, 1.0),)},
+            {"scored_tokens": 3},
+            {"scored_tokens": 99, "logprobs": True, "top_logprobs": 2, "repetition_penalty": 1.5},
             {"forced_first_token": 3, "forced_last_token": 0},
         ]
     ),
@@ -102,11 +105,12 @@ def test_every_request_ends_with_its_own_answer_and_no_page_leaks(
         if call:
             key, priority, deadline = call
             caller = Caller(0, deadline, key=key, priority=priority)
+        scored = min(options.get("scored_tokens", 0), len(text) - 1)
         decoding = Decoding(
             max_tokens, end_tokens=frozenset([0] if gap % 2 else []), num_beams=beams, **options
-        )
+        )._replace(scored_tokens=scored)
         job = (
-            Job([5], decoding, text, seed=now, caller=caller)
+            Job([5, *text[:scored]], decoding, text, seed=now, caller=caller)
             if encodes
             else Job(text, decoding, seed=now, caller=caller)
         )
@@ -141,7 +145,7 @@ def test_every_request_ends_with_its_own_answer_and_no_page_leaks(
             engine.cancel(job)
         for update in engine.collect_step(is_next=tick % 3 > 0):
             assert update.job not in answers and (overlaps or update.job not in cancelled)
-            answers[update.job] = update.outputs
+            answers[update.job] = update.outputs, update.prompt_logprobs
         assert oldest in engine.scheduler.running or oldest not in engine._by_group
         check_pages(engine)
         if step_seconds:  # steps are then sized by time, and jobs held back for deadlines
@@ -152,11 +156,14 @@ def test_every_request_ends_with_its_own_answer_and_no_page_leaks(
     assert answers.keys() >= arrivals.keys() - cancels.keys()
     assert all(len(step.targets.tokens) <= budget for step in backend.steps)
     assert all(len(step.sources.tokens) <= 20 for step in backend.steps)
-    for job, outputs in answers.items():
+    assert all(len(step.rows) <= max(limits["rows"], speculation_rows) for step in backend.steps)
+    for job, (outputs, prompt_logprobs) in answers.items():
+        assert len(prompt_logprobs) == job.decoding.scored_tokens
         alone, _ = make_engine(prefix_cache=False)
         alone.searches.few_rows = math.inf
         alone.add(replace(job, caller=Caller()))
-        assert finish(alone)[0].outputs == outputs
+        (update,) = finish(alone)
+        assert (update.outputs, update.prompt_logprobs) == (outputs, prompt_logprobs)
 
 
 def test_a_long_prompt_shares_its_steps_with_a_running_request():
@@ -166,6 +173,14 @@ def test_a_long_prompt_shares_its_steps_with_a_running_request():
     finish(engine)
     assert [(*step.targets.counts,) for step in backend.steps[:4]] == [(1, 7), (1, 7), (1, 6), (1,)]
     assert [len(step.rows) for step in backend.steps[:3]] == [1, 1, 2]
+
+
+def test_targets_share_their_prompt_and_are_scored_in_one_step():
+    engine, backend = make_engine()
+    for last in range(3):
+        engine.add(Job([1] * 17 + [last] * 3, Decoding(1, scored_tokens=3)))
+    assert [update.cached_tokens for update in finish(engine)] == [0, 16, 16]
+    assert [len(step.rows) for step in backend.steps] == [12]
 
 
 def test_beams_share_their_prompt_and_copy_only_its_last_page():

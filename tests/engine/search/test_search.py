@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from transformers import LogitsProcessorList
 
 from octavo.engine.search.selection import repeating_tokens
 from support.checkpoints import GENERATORS, SMOL, T5_SMALL
@@ -52,6 +54,66 @@ def test_every_family_decodes_as_transformers_does(checkpoint, bundle, name):
 def test_every_option_decodes_as_transformers_does(checkpoint, bundle, name):
     options = [each | {"max_tokens": 24} for each in OPTIONS]
     compare(LocalModel(bundle(name)), oracle(checkpoint(name)), PROMPTS, options)
+
+
+def penalizing(prompt_length, frequency, presence):
+    """OpenAI's formula, which transformers lacks."""
+
+    def process(ids, scores):
+        answers = ids[:, prompt_length:]
+        counts = torch.zeros_like(scores).scatter_add(1, answers, torch.ones(answers.shape))
+        return scores - frequency * counts - presence * (counts > 0)
+
+    return LogitsProcessorList([process])
+
+
+@pytest.mark.parametrize("name", ["t5", "llama"])
+@pytest.mark.parametrize("beams", [1, 3])
+def test_penalties_and_biases_decode_as_transformers_does(checkpoint, bundle, name, beams):
+    model, reference = LocalModel(bundle(name)), oracle(checkpoint(name))
+    shared = {"num_beams": beams, "repetition_penalty": 1.2}
+    plain = model.generate("Rain is", max_tokens=24, **shared)
+    biases = {plain[0]: -3.0, plain[-1]: 1.5, 17: 4.0}
+    cases = [(0.9, 0, {}), (0, -1.5, {}), (0, 0, biases), (-0.2, 1.1, biases)]
+    jobs = [
+        model.add(
+            "Rain is",
+            max_tokens=24,
+            frequency_penalty=f,
+            presence_penalty=p,
+            logit_bias=b,
+            **shared,
+        )
+        for f, p, b in cases
+    ]
+    for job, (frequency, presence, bias) in zip(jobs, cases, strict=True):
+        expected = reference.generate(
+            job.source or job.prompt,
+            max_new_tokens=24,
+            sequence_bias=[[[token], amount] for token, amount in bias.items()] or None,
+            logits_processor=penalizing(len(job.prompt), frequency, presence),
+            **shared,
+        )
+        assert model.tokens(job) == expected
+    assert sum(model.tokens(job) != plain for job in jobs) >= 3
+
+
+@pytest.mark.parametrize("name", ["t5", "bart", "llama", T5_SMALL])
+@pytest.mark.parametrize("beams", [1, 4])
+def test_a_target_prefix_decodes_as_transformers_does(checkpoint, bundle, name, beams):
+    model, reference = LocalModel(bundle(name)), oracle(checkpoint(name))
+    prompt, prefix = "translate English to German: Close the door.", "Bitte"
+    job = model.add(prompt, max_tokens=12, num_beams=beams, target_prefix=prefix)
+    options = {"max_new_tokens": 12, "num_beams": beams}
+    if job.source:
+        assert job.prompt[1:] == reference.tokenizer(text_target=prefix).input_ids[:-1]
+        options["decoder_input_ids"] = torch.tensor([job.prompt])
+    else:
+        assert job.prompt == reference.tokenizer(prompt + prefix).input_ids
+    (tokens,), scores = reference.search(job.source or job.prompt, **options)
+    (output,) = model.outputs(job)
+    assert output.tokens == tokens
+    assert output.score == (scores and pytest.approx(scores[0], abs=2e-4))
 
 
 def test_any_of_a_list_of_end_tokens_ends_a_sequence(checkpoint, bundle):

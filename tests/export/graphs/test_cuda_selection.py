@@ -45,6 +45,7 @@ def kept_probabilities(logits, settings):
     mass = np.sort(weights)[::-1].cumsum()
     if settings.top_p < 1:
         weights[logits < ordered[np.searchsorted(mass, settings.top_p * mass[-1])]] = 0
+    weights[weights < settings.min_p] = 0
     return weights / weights.sum()
 
 
@@ -57,6 +58,7 @@ def kept_probabilities(logits, settings):
         (4.0, RowSettings(temperature=1.0), 16),
         (4.0, RowSettings(temperature=3.0, top_k=20_000, top_p=0.9), 16),
         (4.0, RowSettings(temperature=0.1, top_k=10**6, top_p=0.99), 16),
+        (4.0, RowSettings(temperature=2.0, top_p=0.9, min_p=0.05), 16),
         (4.0, RowSettings(temperature=1e-30, top_p=1e-9), 3),
     ],
 )

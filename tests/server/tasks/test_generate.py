@@ -172,6 +172,15 @@ BAD_OPTIONS = [
         "num_return_sequences": 64,
         "max_tokens": 999,
     },
+    {"min_p": 1.1},
+    {"frequency_penalty": 2.5},
+    {"presence_penalty": math.nan},
+    {"logit_bias": {1: math.nan}},
+    {"logit_bias": {10**6: 1}},
+    {"stop_token_ids": [-1]},
+    {"stop_token_ids": [1] * 65},
+    {"target_prefix": "a b " * 999},
+    {"target_prefix": "a", "regex": "a+"},
     {"stop": [""]},
     {"stop": ["x"] * 33},
     {"stop": ["x" * 257]},
@@ -247,3 +256,59 @@ def test_a_request_that_could_never_fit_the_cache_is_refused_at_once(bundle):
         )
         assert [len(result.token_ids) for result in results] == [207] * 4
         assert server.metric("preemptions_total") > 0
+
+
+@pytest.mark.parametrize("beams", [1, 3])
+def test_a_stop_token_ends_the_text_and_is_not_in_it(client, beams):
+    (friday,) = client.tokenize(" Friday", model="smol")
+    options = {"stop_token_ids": [friday], "num_beams": beams, "length_penalty": 0}
+    result = client.generate(DAYS, model="smol", max_tokens=8, **options)
+    assert (result.text, result.finish_reason) == (" Thursday,", "stop")
+    assert result.token_ids[-1] == friday
+
+
+@pytest.mark.parametrize("stop", ["<|im_end|>", "<|im_end|>\n"])
+def test_a_special_token_is_a_stop_like_any_other(client, stop):
+    asked = {"messages": [{"role": "user", "content": "Say hi."}], "model": "smol"}
+    ended = client.generate(**asked)
+    stopped = client.generate(**asked, ignore_eos=True, stop=stop)
+    assert (stopped.text, stopped.finish_reason) == (ended.text, "stop")
+    assert len(stopped.token_ids) == len(ended.token_ids) + stop.count("\n")
+
+
+@pytest.mark.parametrize("prefix", ["Bitte", "Bitte ", "Bitte schließen"])
+@pytest.mark.parametrize("beams", [1, 4])
+def test_an_answer_starts_with_its_target_prefix(client, prefix, beams):
+    options = {"model": "t5", "target_prefix": prefix, "num_beams": beams}
+    result = client.generate(GERMAN + "Close the door.", **options)
+    assert result.text == "Bitte schließen Sie die Tür."
+
+
+def test_a_chat_answer_goes_on_from_its_target_prefix(client):
+    messages = [{"role": "user", "content": "Count to ten."}]
+    chunks = client.stream(messages=messages, model="smol", target_prefix="One, two,", max_tokens=3)
+    assert "".join(chunk.text for chunk in chunks) == "One, two, three, four"
+
+
+def test_a_bias_forces_or_bans_a_token_over_json(server, client):
+    thursday = client.generate(DAYS, model="smol", max_tokens=1).token_ids[0]
+
+    def tokens(bias):
+        options = {"max_tokens": 3, "logit_bias": bias}
+        body = {"model": "smol", "prompts": [{"text": DAYS}], "options": options}
+        return server.ask("/api/generate", body)[1]["sequences"][0]["token_ids"]
+
+    assert tokens({"500": 100}) == [500] * 3
+    assert thursday not in tokens({str(thursday): -100})
+
+
+def test_an_openai_chat_runs_as_far_as_the_context_and_the_cache_allow(bundle, server):
+    body = {"messages": [{"role": "user", "content": "a"}], "ignore_eos": True, "model": "tiny"}
+    assert server.ask("/v1/chat/completions", body)[1]["usage"]["total_tokens"] == 1024
+    with Server(f"tiny={bundle('llama')}", "--http-api", "--kv-cache-size", "256KiB") as small:
+        status, reply = small.ask("/v1/chat/completions", body)
+        assert (status, reply["choices"][0]["finish_reason"]) == (200, "length")
+        most = reply["usage"]["completion_tokens"]
+        assert 256 < most < 1000
+        status, reply = small.ask("/v1/chat/completions", body | {"max_tokens": most + 1})
+        assert reply["error"]["code"] == "EXCEEDS_CACHE"

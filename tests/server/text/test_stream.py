@@ -73,3 +73,12 @@ def test_whole_pieces_give_the_text_and_the_stop_that_the_decoder_gives(
     pieces = Pieces(tokenizer, 276)
     assert pieces[tokenizer.token_to_id("a")] == "a"
     check_against_decoder(tokenizer, pieces, prompt, batches, stops, skip)
+
+
+@pytest.mark.parametrize(
+    ("stop", "expected"), [("</s>", "ab"), ("b</s>c", "a"), ("</s>x", "abc"), ("c</s>x", "abc")]
+)
+def test_a_stop_may_name_a_hidden_token(tokenizer, stop, expected):
+    ids = [tokenizer.token_to_id(token) for token in ("a", "b", "</s>", "c", "</s>")]
+    stream = TextStream(tokenizer, [], True, [stop], Pieces(tokenizer, tokenizer.get_vocab_size()))
+    assert stream.extend(ids) + stream.finish() == expected

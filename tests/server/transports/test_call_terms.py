@@ -28,6 +28,8 @@ METHODS = {
     "classify": {"inputs": ["a"]},
     "tag": {"texts": ["a"]},
     "answer": {"question": "a", "context": "b"},
+    "score": {"prompt": "a b"},
+    "rerank": {"query": "a", "documents": ["b"]},
     "tokenize": {"prompt": "a"},
 }
 

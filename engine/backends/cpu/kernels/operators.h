@@ -265,12 +265,13 @@ struct PackedAttention : AttentionOperator {
   }
 };
 
+template <int kVersion>
 struct Select {
   static Signature signature() {
-    return {"SelectV1",
-            {kFloat, kBytes, kFloat, kIndex, kIndex, ort::Type::kInt64},
-            {},
-            {kIndex, kFloat, kFloat}};
+    constexpr ort::Type kCount = ort::Type::kInt64;
+    if (kVersion == 1)
+      return {"SelectV1", {kFloat, kBytes, kFloat, kIndex, kIndex, kCount}, {}, {kIndex, kFloat, kFloat}};
+    return {"SelectV2", {kFloat, kBytes, kFloat, kIndex, kIndex, kCount, kIndex, kFloat}, {}, {kIndex, kFloat, kFloat}};
   }
 
   explicit Select(const Attributes&) {}
@@ -295,11 +296,18 @@ struct Select {
     require(allowed.shape[0] == 1 || allowed.shape[0] == p.rows, "allowed has the wrong shape");
     p.allowed = allowed.as<uint8_t>();
     p.allowed_stride = allowed.shape[0] == 1 ? 0 : p.vocabulary;
-    p.settings = call.input(2, "settings", {p.rows, 6}).as<RowSettings>();
+    p.settings_width = kVersion == 1 ? 6 : 8;
+    p.settings = call.input(2, "settings", {p.rows, p.settings_width}).as<float>();
     p.penalized = read_list(call.input(3, "penalized", {kAnySize, 2}), p);
     p.banned = read_list(call.input(4, "banned", {kAnySize, 2}), p);
     p.candidates = *call.input(5, "candidates", {1}).as<int64_t>();
     require(p.candidates >= 1 && p.candidates <= p.vocabulary, "candidates is out of range");
+    if (kVersion > 1) {
+      p.biased = read_list(call.input(6, "biased", {kAnySize, 2}), p);
+      p.biases = call.input(7, "biases", {p.biased.end - p.biased.begin, 2}).as<Bias>();
+      for (int64_t row = 0; row < p.rows; ++row)
+        require(p.settings_of(row).given < p.vocabulary, "a given token is outside the vocabulary");
+    }
     p.tokens = call.output<int32_t>(0, {p.rows, 1 + p.candidates});
     p.scores = call.output<float>(1, {p.rows, 1 + p.candidates});
     p.logprobs = call.output<float>(2, {p.rows, 1 + p.candidates});

@@ -132,6 +132,11 @@ struct AttentionProblem {
 
 struct RowSettings {
   float normalize, penalty, temperature, top_k, top_p, uniform;
+  float min_p = 0, given = -1;  // SelectV1 lacks these
+};
+
+struct Bias {
+  float before, after;  // the repetition penalty
 };
 
 struct RowToken {
@@ -147,11 +152,19 @@ struct SelectProblem {
   const float* logits;     // [rows, vocabulary]
   const uint8_t* allowed;  // [rows or 1, vocabulary]
   int64_t allowed_stride;
-  const RowSettings* settings;  // [rows]
-  RowTokens penalized, banned;
+  const float* settings;  // [rows, settings_width]: the first fields of RowSettings
+  int64_t settings_width;
+  RowTokens penalized, banned, biased;
+  const Bias* biases;  // for each of the biased
   int32_t* tokens;  // [rows, 1 + candidates]: the choice, then the best in order
   float* scores;
   float* logprobs;
+
+  RowSettings settings_of(int64_t row) const {
+    RowSettings own{};
+    std::memcpy(static_cast<void*>(&own), settings + row * settings_width, settings_width * sizeof(float));
+    return own;
+  }
 };
 
 struct Kernels {

@@ -1,4 +1,4 @@
-// Choosing a token from a row of logits: penalties and bans, the best few, and exact sampling.
+// Choosing a token from a row of logits: biases, penalties and bans, the best few, and exact sampling.
 // Scratch rows are padded to whole vectors with -infinity.
 
 inline float log_sum_exp(const float* logits, int64_t size) {
@@ -10,11 +10,12 @@ inline float log_sum_exp(const float* logits, int64_t size) {
   return peak + float(std::log(double(sum(total))));
 }
 
-inline const RowToken* first_of_row(RowTokens list, int64_t row) {
-  return std::partition_point(list.begin, list.end, [&](RowToken at) { return at.row < row; });
+inline RowTokens of_row(RowTokens list, int64_t row) {
+  return {std::partition_point(list.begin, list.end, [&](RowToken at) { return at.row < row; }),
+          std::partition_point(list.begin, list.end, [&](RowToken at) { return at.row <= row; })};
 }
 
-inline void score_row(const SelectProblem& p, int64_t row, float shift, float* scores) {
+inline void score_row(const SelectProblem& p, int64_t row, float shift, float penalty, float* scores) {
   const float* logits = p.logits + row * p.vocabulary;
   const uint8_t* allowed = p.allowed + row * p.allowed_stride;
   for (int64_t i = 0; i < p.vocabulary; i += kLanes) {
@@ -22,13 +23,17 @@ inline void score_row(const SelectProblem& p, int64_t row, float shift, float* s
     Floats score = load(logits + i, left) - splat(shift);
     store(scores + i, if_less(splat(0), load(allowed + i, left), score, splat(-kInfinity)));
   }
-  const float penalty = p.settings[row].penalty;
-  for (auto at = first_of_row(p.penalized, row); at < p.penalized.end && at->row == row; ++at) {
-    const float score = logits[at->token] - shift;  // from the logit, so a repeat changes nothing
-    if (allowed[at->token]) scores[at->token] = score < 0 ? score * penalty : score / penalty;
-  }
-  for (auto at = first_of_row(p.banned, row); at < p.banned.end && at->row == row; ++at)
-    scores[at->token] = -kInfinity;
+  const RowTokens biased = of_row(p.biased, row), penalized = of_row(p.penalized, row), banned = of_row(p.banned, row);
+  for (auto at = biased.begin; at < biased.end; ++at) scores[at->token] += p.biases[at - p.biased.begin].before;
+  // All are read before any is written, so a token that is listed again changes nothing.
+  thread_local std::vector<char> memory;
+  const int64_t count = penalized.end - penalized.begin;
+  float* plain = scratch<float>(memory, count);
+  for (int64_t i = 0; i < count; ++i) plain[i] = scores[penalized.begin[i].token];
+  for (int64_t i = 0; i < count; ++i)
+    scores[penalized.begin[i].token] = plain[i] < 0 ? plain[i] * penalty : plain[i] / penalty;
+  for (auto at = biased.begin; at < biased.end; ++at) scores[at->token] += p.biases[at - p.biased.begin].after;
+  for (auto at = banned.begin; at < banned.end; ++at) scores[at->token] = -kInfinity;
 }
 
 // Fills `best` with the `count` highest scorers in order; the lower id wins a tie.
@@ -99,7 +104,7 @@ inline float cutoff_keeping(Candidates all, float mass, float best, float temper
   return from_rank(rank);
 }
 
-// Inverts the distribution function, in vocabulary order, of what top-k and then top-p keep.
+// Inverts the distribution function, in vocabulary order, of what top-k, top-p and min-p keep.
 inline int32_t sample(const RowSettings& settings, const float* scores, int64_t size, int32_t best,
                       float* weights, float* room) {
   if (!std::isfinite(scores[best])) return best;
@@ -116,6 +121,7 @@ inline int32_t sample(const RowSettings& settings, const float* scores, int64_t 
   double total = 0;
   for (int64_t i = 0; i < size; i += kLanes) {
     Floats kept = if_less(load(scores + i), splat(cutoff), splat(0), load(weights + i));
+    kept = if_less(kept, splat(settings.min_p), splat(0), kept);  // the best token weighs 1
     store(weights + i, kept);
     total += sum(kept);
   }
@@ -135,17 +141,19 @@ inline void select(const SelectProblem& p, const Call& call) {
   call.parallel(p.rows, [&](int64_t row) {
     thread_local std::vector<char> memory;
     const int64_t size = p.vocabulary, padded = divide_up(size, kLanes) * kLanes;
-    const RowSettings& settings = p.settings[row];
+    const RowSettings settings = p.settings_of(row);
     float* scores = scratch<float>(memory, (settings.temperature > 0 ? 4 : 1) * padded);
     const float* logits = p.logits + row * size;
     const float normalizer = log_sum_exp(logits, size);
-    score_row(p, row, settings.normalize ? normalizer : 0, scores);
+    score_row(p, row, settings.normalize ? normalizer : 0, settings.penalty, scores);
 
     const int64_t at = row * (1 + p.candidates);
     int32_t* tokens = p.tokens + at;
     find_best(scores, size, p.candidates, tokens + 1);
     tokens[0] = tokens[1];
-    if (settings.temperature > 0)
+    if (settings.given >= 0)
+      tokens[0] = int32_t(settings.given);
+    else if (settings.temperature > 0)
       tokens[0] = sample(settings, scores, size, tokens[1], scores + padded, scores + 2 * padded);
     const float again = settings.normalize > 1 ? log_sum_exp(scores, size) : 0;
     for (int64_t i = 0; i <= p.candidates; ++i) {

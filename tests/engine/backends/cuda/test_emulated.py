@@ -30,6 +30,7 @@ OPTIONS = [
     {"num_beams": 3, "min_tokens": 9},
     {"temperature": 0.8, "top_k": 4, "top_p": 0.9, "seed": 1},
 ]
+BIASED = {"frequency_penalty": 0.7, "logit_bias": {9: 2.5}, "repetition_penalty": 1.2}
 UNFUSABLE = {"t5-v1.1", "t5-v1.1-4", "llama-sharded-bf16"}
 
 
@@ -40,8 +41,13 @@ def crowd(model):
         jobs += [model.add(prompt, max_tokens=14, logprobs=True, **options) for options in OPTIONS]
         model.step(2)
     jobs.append(model.add("Rain is", logprobs=True, regex="[a-f]{3} [x-z]"))
-    outputs = [model.outputs(job)[0] for job in jobs]
-    return [o.tokens for o in outputs], [entry.chosen for o in outputs for entry in o.logprobs]
+    jobs.append(model.add("a", max_tokens=9, temperature=2.0, min_p=0.9, seed=1, **BIASED))
+    tokens, source = [*range(3, 60)], [5, 6] if model.manifest.max_source_tokens else []
+    model.engine.add(scoring := Job(tokens, Decoding(1, scored_tokens=50), source))
+    outputs = [model.outputs(job)[0] for job in (*jobs, scoring)]
+    entries = [entry for each in outputs for entry in each.logprobs]
+    entries += model.updates[scoring].prompt_logprobs
+    return [each.tokens for each in outputs], [entry.chosen for entry in entries]
 
 
 def reported_mode(backend):

@@ -51,6 +51,7 @@ def test_a_decode_step_is_replayed_whole_and_waits_once(capability):
             assert [counts[what] for what in ("upload", "download", "wait")] == [2, 1, 1], case
             assert not counts["launch outside a replay"] + counts.get("allocation", 0), case
         assert steps["a prompt of 128"]["counts"]["wait"] == 1
+        assert steps["scoring 128"]["counts"]["wait"] == 1
 
 
 def test_penalties_and_bans_are_replayed_and_upload_at_most_8_bytes_a_token():
@@ -59,6 +60,13 @@ def test_penalties_and_bans_are_replayed_and_upload_at_most_8_bytes_a_token():
     assert 0 < edited["counts"]["launch"] - plain["counts"]["launch"] <= 12
     assert (edited["counts"]["launch outside a replay"], edited["counts"]["wait"]) == (0, 1)
     assert 0 < edited["bytes"]["upload"] - plain["bytes"]["upload"] <= 256 * 25 * 8
+
+
+def test_biases_are_replayed():
+    steps = steps_on(80)["llama-1b", "fp16"]
+    plain, biased = (steps[name]["counts"] for name in ("greedy at 256", "biased at 256"))
+    assert 0 < biased["launch"] - plain["launch"] <= 12
+    assert (biased["launch outside a replay"], biased["wait"]) == (0, 1)
 
 
 @pytest.mark.parametrize(("model", "layers"), [("llama-1b", 16), ("t5-base", 12)])

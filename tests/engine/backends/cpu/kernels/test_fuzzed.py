@@ -104,9 +104,11 @@ def select_case(data):
     arrays = {
         "logits": normal(rng, rows, size),
         "allowed": rng.integers(0, 2, (1, size), np.uint8),
-        "settings": rng.choice(np.float32([0, 0.5, 1, 2]), (rows, 6)),
+        "settings": rng.choice(np.float32([0, 0.5, 1, 2]), (rows, 8)),
         "penalized": pairs,
         "banned": pairs,
+        "biased": pairs,
+        "biases": normal(rng, rows, 2),
         "candidates": np.array([data.draw(st.integers(1, size))]),
     }
 

@@ -1,7 +1,12 @@
 import numpy as np
 import pytest
 import torch
-from transformers import TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
+from transformers import (
+    MinPLogitsWarper,
+    TemperatureLogitsWarper,
+    TopKLogitsWarper,
+    TopPLogitsWarper,
+)
 
 from octavo.engine.backends.feeds import selection_feeds
 from octavo.engine.step import RowSettings, Selection
@@ -27,13 +32,17 @@ def select(kernels, logits, selection, allowed=None, **changes):
 def test_the_kernel_agrees_with_its_body(kernels, vocabulary, masks):
     rng = np.random.default_rng(vocabulary)
     logits = (normal(rng, 60, vocabulary) * 3).round(1)  # with many ties
-    settings, penalized, banned = [], [], []
+    settings, penalized, banned, biases = [], [], [], []
     for row in range(60):
         choices = [0, 1, 2], [1, 1.7, 0.6], [0, 0.5, 1.3], [0, 1, 4, 9999], [1, 0.9, 0.31]
-        settings.append(RowSettings(*map(rng.choice, choices), rng.random()))
+        given = rng.integers(vocabulary) if row % 7 == 0 else -1
+        min_p = rng.choice([0, 0.03, 0.4])
+        settings.append(RowSettings(*map(rng.choice, choices), rng.random(), min_p, given))
         penalized.append((row, set(rng.integers(0, vocabulary, row % 9).tolist())))
         banned.append((row, set(rng.integers(1, vocabulary, row % 3).tolist())))
-    selection = Selection.of(settings, penalized, banned, candidates=5)
+        biased = {*rng.integers(0, vocabulary, row % 4).tolist(), *[*penalized[-1][1]][:2]}
+        biases.append((row, {token: rng.normal(0, 4, 2) for token in biased}))
+    selection = Selection.of(settings, penalized, banned, candidates=5, biases=biases)
     allowed = (rng.random((masks, vocabulary)) < 0.9).astype(np.uint8)
     allowed[:, 0] = 1
     actual, expected = (select(path, logits, selection, allowed) for path in (kernels, "off"))
@@ -43,15 +52,25 @@ def test_the_kernel_agrees_with_its_body(kernels, vocabulary, masks):
 
 @pytest.mark.parametrize("kernels", [*KERNELS, "off"])
 @pytest.mark.parametrize(
-    ("temperature", "top_k", "top_p"), [(1, 0, 1), (0.7, 9, 1), (2, 0, 0.8), (1.5, 20, 0.6)]
+    ("temperature", "top_k", "top_p", "min_p"),
+    [
+        (1, 0, 1, 0),
+        (0.7, 9, 1, 0),
+        (2, 0, 0.8, 0),
+        (1.5, 20, 0.6, 0),
+        (2, 0, 1, 0.1),
+        (3, 30, 0.9, 0.4),
+    ],
 )
-def test_sampling_has_the_distribution_of_transformers(kernels, temperature, top_k, top_p):
+def test_sampling_has_the_distribution_of_transformers(kernels, temperature, top_k, top_p, min_p):
     draws, logits = 4096, normal(np.random.default_rng(0), 1, 75) * 2
     scores = TemperatureLogitsWarper(float(temperature))(None, torch.tensor(logits))
     scores = TopPLogitsWarper(top_p)(None, TopKLogitsWarper(top_k or 75)(None, scores))
-    expected = scores.softmax(-1)[0].numpy()
+    expected = MinPLogitsWarper(min_p)(None, scores).softmax(-1)[0].numpy()
     # Evenly spaced numbers give each token its share to within one draw.
-    rows = [RowSettings(False, 1, temperature, top_k, top_p, draw / draws) for draw in range(draws)]
+    rows = [
+        RowSettings(False, 1, temperature, top_k, top_p, n / draws, min_p) for n in range(draws)
+    ]
     tokens = select(kernels, logits.repeat(draws, 0), Selection.of(rows))[0][:, 0]
     np.testing.assert_allclose(np.bincount(tokens, minlength=75), expected * draws, atol=1.01)
     assert expected[tokens].all()
@@ -76,3 +95,8 @@ def test_the_kernel_checks_listed_tokens(pairs):
             Selection.of([RowSettings()] * 2),
             banned=np.int32(pairs),
         )
+
+
+def test_the_kernel_checks_given_tokens():
+    with pytest.raises(Exception, match="a given token"):
+        select("auto", np.zeros((1, 9), np.float32), Selection.of([RowSettings(given=9)]))

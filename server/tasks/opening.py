@@ -1,0 +1,78 @@
+"""What a sequence starts from: its prompt, cut if that is allowed, and a target prefix."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from octavo.model.errors import InputTooLongError
+from octavo.proto.v1.options import Options
+from octavo.server.models.served_model import ServedModel
+from octavo.server.tasks.options import input_room
+from octavo.server.text.chat import Conversation
+from octavo.server.text.prompts import Prompt
+from octavo.server.warnings import CallWarning, cut_warning
+
+
+class Opening(NamedTuple):
+    source: list[int]
+    tokens: list[int]  # the decoder's
+    continued: list[int]  # those of them that the answer's text goes on from
+    text: str  # that the answer starts with
+    warnings: list[CallWarning]
+
+
+class Openings:
+    """Of one call's prompts."""
+
+    def __init__(self, model: ServedModel, options: Options) -> None:
+        self._model, self._options = model, options
+        self._prefix: list[int] = []
+        self._prefix_text = text = options.target_prefix or ""
+        if text:
+            room = model.manifest.context_length - 2
+            self._prefix = model.prompts.encode_target("target_prefix", text, room)
+            # A space that the model never saw would be doubled by its next token.
+            is_spaced = model.tokenizer.output.decode(self._prefix[-2:])[-1:].isspace()
+            self._prefix_text = text if is_spaced else text.rstrip()
+
+    def of(self, field: str, prompt: Prompt, number: int) -> Opening:
+        model, prefix = self._model, self._prefix
+        ids, is_cut = self._fit(field, prompt)
+        warnings = model.prompts.losses(prompt, number)
+        if is_cut:
+            warnings.append(cut_warning(field, len(ids), model.tokenizer.keeps_end, number))
+        if prefix:
+            warnings += model.prompts.target_losses("target_prefix", prefix, number)
+        start = model.manifest.generation.start_token
+        if model.manifest.max_source_tokens and start is not None:
+            return Opening(ids, [start, *prefix], prefix, self._prefix_text, warnings)
+        tokens, text = ids + prefix, self._prefix_text
+        if self._options.echo:
+            text = (prompt if isinstance(prompt, str) and not is_cut else self._decode(ids)) + text
+        continued = prefix if isinstance(prompt, Conversation) else tokens
+        return Opening([], tokens, continued, text, warnings)
+
+    def _fit(self, field: str, prompt: Prompt) -> tuple[list[int], bool]:
+        """The server's own setting cuts only a prompt that would be refused without it."""
+        model, options, encode = self._model, self._options, self._model.prompts.encode
+        is_server_choice = options.truncate is None and model.truncates
+        room = self._room(
+            replace(options, truncate=bool(options.max_tokens)) if is_server_choice else options
+        )
+        try:
+            return encode(field, prompt, room, False), False
+        except InputTooLongError:
+            if not (options.truncate or is_server_choice):
+                raise
+        return encode(field, prompt, self._room(replace(options, truncate=True)), True), True
+
+    def _room(self, options: Options) -> int:
+        manifest = self._model.manifest
+        taken = 0 if manifest.max_source_tokens else len(self._prefix)
+        if (room := input_room(options, manifest) - taken) < 1:
+            raise InputTooLongError("target_prefix", "leaves the prompt no room. Shorten it.")
+        return room
+
+    def _decode(self, ids: list[int]) -> str:
+        skips_special = self._options.skip_special_tokens is not False
+        text: str = self._model.tokenizer.output.decode(ids, skip_special_tokens=skips_special)
+        return text
