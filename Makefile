@@ -14,8 +14,8 @@ PARALLEL := --numprocesses auto --dist loadgroup
 export OCTAVO_REQUIRE_KERNELS := 1
 
 .PHONY: run test test-slow test-models test-deploy test-deploy-quick soak sanitize bench bench-load
-.PHONY: bench-translation bench-host bench-size bench-local gpu-kit
-.PHONY: test-lowest record-release gpu-check gpu-trace test-arm bench-against profile lint format stubs check-ort-api dev browser-and-curl
+.PHONY: bench-batch bench-translation bench-host bench-size bench-local gpu-kit
+.PHONY: test-frameworks test-lowest record-release gpu-check gpu-trace test-arm bench-against profile lint format stubs check-ort-api dev browser-and-curl
 
 run: $(VENV)/cpu.installed $(KERNELS) ## Serve the default model and show a first translation
 	$(BIN)/python scripts/first_run.py
@@ -28,6 +28,9 @@ test-slow: dev $(GPU_VENV)/installed browser-and-curl ## Run the tests that are 
 
 test-lowest: $(LOWEST_VENV)/installed $(GPU_VENV)/installed ## Test with the lowest dependencies that we declare
 	$(LOWEST_VENV)/bin/pytest $(PARALLEL) $(ARGS)
+
+test-frameworks: dev build/frameworks/installed ## Call a server from LangChain, LlamaIndex, LiteLLM and Cohere
+	build/frameworks/bin/pytest tests/frameworks --octavo=$(BIN)/octavo $(ARGS)
 
 test-models: dev ## Compare real checkpoints with transformers on TEXT, a file of English lines
 	$(BIN)/pytest -m models $(if $(TEXT),--text=$(TEXT)) \
@@ -59,6 +62,9 @@ record-release: dev ## Record what a release promises: make record-release REVIS
 
 bench-load: dev ## Measure how the server holds under load: make bench-load SOURCE=english.txt
 	$(BIN)/python -m benchmarks.load --source "$(SOURCE)" $(ARGS)
+
+bench-batch: dev ## Kill a batch job twice, and measure its rate: make bench-batch SOURCE=english.txt
+	$(BIN)/python -m benchmarks.batch --source "$(SOURCE)" $(ARGS)
 
 bench-host: dev ## Measure the server over a simulated device: make bench-host SOURCE=english.txt
 	$(BIN)/python -m benchmarks.host --source "$(SOURCE)" $(ARGS)
@@ -145,6 +151,11 @@ $(LOWEST_VENV)/installed: pyproject.toml setup.py | dev
 	$(BIN)/python scripts/lowest_versions.py > $(LOWEST_VENV)/constraints.txt
 	$(LOWEST_VENV)/bin/pip install --quiet -c $(LOWEST_VENV)/constraints.txt --editable '.[cpu,dev]'
 	touch $@ $(KERNELS)
+
+build/frameworks/installed: tests/frameworks/requirements.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet -r $<
+	touch $@
 
 $(KERNELS): $(KERNEL_SOURCES) | $(BIN)/python
 	$(BIN)/pip install --quiet --no-deps --editable .

@@ -208,7 +208,8 @@ class AsyncClient:
             dimensions=dimensions,
             priority=priority,
         )
-        return _results.read_embeddings(await self._stub.Embed(request, timeout=timeout))
+        response = await self._stub.Embed(request, timeout=timeout)
+        return _results.read_embeddings(response, truncate)
 
     async def classify(
         self,
@@ -235,7 +236,8 @@ class AsyncClient:
             model=model,
             priority=priority,
         )
-        return _results.read_labels(await self._stub.Classify(request, timeout=timeout))
+        response = await self._stub.Classify(request, timeout=timeout)
+        return _results.read_labels(response, truncate)
 
     async def rerank(
         self,
@@ -258,7 +260,8 @@ class AsyncClient:
             truncate=truncate,
             priority=priority,
         )
-        return _results.read_ranking(await self._stub.Rerank(request, timeout=timeout))
+        response = await self._stub.Rerank(request, timeout=timeout)
+        return _results.read_ranking(response, truncate)
 
     async def tag(
         self,
@@ -277,7 +280,8 @@ class AsyncClient:
             truncate=truncate,
             priority=priority,
         )
-        return _results.read_spans(await self._stub.Tag(request, timeout=timeout))
+        response = await self._stub.Tag(request, timeout=timeout)
+        return _results.read_spans(response, truncate)
 
     async def answer(
         self,

@@ -212,7 +212,8 @@ class Client:
             dimensions=dimensions,
             priority=priority,
         )
-        return _results.read_embeddings(self._stub.Embed(request, timeout=timeout))
+        response = self._stub.Embed(request, timeout=timeout)
+        return _results.read_embeddings(response, truncate)
 
     def classify(
         self,
@@ -239,7 +240,8 @@ class Client:
             model=model,
             priority=priority,
         )
-        return _results.read_labels(self._stub.Classify(request, timeout=timeout))
+        response = self._stub.Classify(request, timeout=timeout)
+        return _results.read_labels(response, truncate)
 
     def rerank(
         self,
@@ -262,7 +264,8 @@ class Client:
             truncate=truncate,
             priority=priority,
         )
-        return _results.read_ranking(self._stub.Rerank(request, timeout=timeout))
+        response = self._stub.Rerank(request, timeout=timeout)
+        return _results.read_ranking(response, truncate)
 
     def tag(
         self,
@@ -281,7 +284,8 @@ class Client:
             truncate=truncate,
             priority=priority,
         )
-        return _results.read_spans(self._stub.Tag(request, timeout=timeout))
+        response = self._stub.Tag(request, timeout=timeout)
+        return _results.read_spans(response, truncate)
 
     def answer(
         self,

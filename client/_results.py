@@ -207,9 +207,9 @@ def _warnings_by_input(response: Any) -> defaultdict[int, list[pb.Warning]]:
     return warnings
 
 
-def _log_warnings(response: Any) -> None:
-    """For a result that is a plain list or array, and so has no place for them."""
-    if warnings := response.warnings:
+def _log_warnings(response: Any, truncate: bool | None = None) -> None:
+    """A plain list or array has no place for them. A cut that the call asked for is no news."""
+    if warnings := [w for w in response.warnings if not (truncate and w.kind == "cut_input")]:
         first = warnings[0]
         logger.warning(
             "Input %d: %s (%d in this call)", first.input_index, first.message, len(warnings)
@@ -245,24 +245,24 @@ def read_attention(response: pb.AttentionResponse) -> Attention:
     )
 
 
-def read_embeddings(response: pb.EmbedResponse) -> NDArray[np.float32]:
-    _log_warnings(response)
+def read_embeddings(response: pb.EmbedResponse, truncate: bool | None) -> NDArray[np.float32]:
+    _log_warnings(response, truncate)
     # A row at a time, since as Python's floats they take eight times the memory.
     return np.array(
         [np.array(list(each.values), np.float32) for each in response.embeddings], np.float32
     )
 
 
-def read_labels(response: pb.ClassifyResponse) -> list[list[Label]]:
-    _log_warnings(response)
+def read_labels(response: pb.ClassifyResponse, truncate: bool | None) -> list[list[Label]]:
+    _log_warnings(response, truncate)
     return [
         [Label(label=x.label, score=x.score) for x in each.labels]
         for each in response.classifications
     ]
 
 
-def read_ranking(response: pb.RerankResponse) -> list[RankedDocument]:
-    _log_warnings(response)
+def read_ranking(response: pb.RerankResponse, truncate: bool | None) -> list[RankedDocument]:
+    _log_warnings(response, truncate)
     return [_copied(RankedDocument, each) for each in response.results]
 
 
@@ -296,8 +296,8 @@ def read_token_ids(response: pb.TokenizeResponse) -> list[int]:
     return list(response.token_ids[0].ids)
 
 
-def read_spans(response: pb.TagResponse) -> list[list[Span]]:
-    _log_warnings(response)
+def read_spans(response: pb.TagResponse, truncate: bool | None) -> list[list[Span]]:
+    _log_warnings(response, truncate)
     return [[_copied(Span, span) for span in each.spans] for each in response.taggings]
 
 

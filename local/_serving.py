@@ -21,8 +21,8 @@ from octavo.server.logs import exit_at_once
 from octavo.server.models.heap import collect_seldom, keep_heap_small
 from octavo.server.models.registry import Registry
 from octavo.server.models.starting import load_models
-from octavo.server.service import inputs
 from octavo.server.service.calls import Call
+from octavo.server.service.inputs import InputLimits
 from octavo.server.service.service import Service
 from octavo.server.settings import Settings
 from octavo.server.transports.failures import let_go
@@ -30,14 +30,13 @@ from octavo.server.transports.responding import respond
 
 _WATCH_SECONDS = 0.1
 # Of one call. So many vectors of 4,096 numbers are half of what one message can hold.
-_MOST_INPUTS, _MOST_MESSAGES = 2**16, 2**20
+_LIMITS = InputLimits(inputs=2**16, messages=2**20)
 
 
 async def serve(
     settings: Settings, connection: socket.socket, messages: Iterable[list[Order]], client_pid: int
 ) -> None:
     """It returns only by raising what kept the models from loading."""
-    vars(inputs).update(MAX_PROMPTS=_MOST_INPUTS, MAX_CALL_MESSAGES=_MOST_MESSAGES)
     loop, has_hung_up, store = asyncio.get_running_loop(), asyncio.Event(), BundleStore()
 
     def listen() -> None:
@@ -61,7 +60,8 @@ async def serve(
             store.close()
             exit_at_once(0)
         loading.result()
-        calls = _Calls(Service(registry, settings, keys=None, report=lambda _: None), connection)
+        service = Service(registry, settings, None, report=lambda _: None, input_limits=_LIMITS)
+        calls = _Calls(service, connection)
         collect_seldom()
         keep_heap_small(until=threading.Event())
         send(connection, None)

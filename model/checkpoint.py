@@ -16,12 +16,13 @@ from octavo.model.errors import CheckpointError
 from octavo.model.spec import Weight
 from octavo.model.tensor_files import StoredTensor, list_tensors
 
+TOOL_TEMPLATE = "additional_chat_templates/tool_use.jinja"
 # What export may read besides the weights. Numbered folders are sentence-transformers modules.
 SMALL_FILES = (
     *("*config.json", "[0-9]_*/config.json", "modules.json", "config_sentence_transformers.json"),
     *("tokenizer.json", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja"),
     *("vocab.txt", "vocab.json", "merges.txt", "spiece.model", "sentencepiece.bpe.model"),
-    *("source.spm", "target.spm"),
+    *("source.spm", "target.spm", TOOL_TEMPLATE),
 )
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")  # in order of preference
 ADAPTER_CONFIG = "adapter_config.json"

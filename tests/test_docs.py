@@ -28,7 +28,7 @@ TINY_STAND_INS = {
     "masks": "xlm-roberta",
 }
 CALLS_A_SERVER = re.compile(
-    r"(echo .*\| )?(octavo (generate|translate|attention)|curl) |echo .* > "
+    r"(echo .*\| )?(octavo (generate|translate|attention|batch|models)|curl) |echo .* > "
 )
 
 
@@ -81,8 +81,10 @@ def test_the_shell_examples_run(default_server, page, tmp_path):
 
 
 @pytest.mark.parametrize("page", PYTHON_PAGES)
-def test_the_python_examples_run(default_server, page, tmp_path):
+def test_the_python_examples_run(default_server, bundle, page, tmp_path):
     code = against(default_server, "\n".join(blocks(page, "python")))
+    folder = bundle(T5_SMALL, "auto")  # so that nothing is exported into the user's cache
+    code = code.replace(f'LocalClient("{T5_SMALL}"', f'LocalClient("{folder}"')
     assert output_of(sys.executable, "-c", code, cwd=tmp_path)
 
 

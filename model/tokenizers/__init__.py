@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from tokenizers import AddedToken, Tokenizer
 
-from octavo.model.checkpoint import IMPORTED, Checkpoint, optional_json
+from octavo.model.checkpoint import IMPORTED, TOOL_TEMPLATE, Checkpoint, optional_json
 from octavo.model.errors import CheckpointError
 from octavo.model.manifest import LanguageTags
 from octavo.model.tokenizers.imported import read_tokenizers
@@ -82,10 +82,19 @@ class TokenizerFiles:
 
     @property
     def chat_template(self) -> str | None:
-        template = self.settings.get("chat_template")
-        if isinstance(template, list):
-            template = {entry["name"]: entry["template"] for entry in template}.get("default")
-        return template
+        """One for tools takes the other's place where there are any, as in transformers."""
+        given = self.settings.get("chat_template")
+        listed = given if isinstance(given, list) else [{"name": "default", "template": given}]
+        named = {entry["name"]: entry["template"] for entry in listed}
+        for path in (folder / TOOL_TEMPLATE for folder in self._folders):
+            if path.is_file():
+                named["tool_use"] = path.read_text(encoding="utf-8")
+        usual: str | None = named.get("default")
+        if not (usual and named.get("tool_use")):
+            return usual
+        # Jinja drops a template's last line end, and with trim_blocks, one after a block's tag.
+        for_tools, usual = (each.removesuffix("\n") for each in (named["tool_use"], usual))
+        return "{% if tools %}\n" + for_tools + "{% else %}\n" + usual + "{% endif %}"
 
     def _add_tokens(self) -> None:
         """Those that fine-tuning added or changed, and that only the settings know of."""

@@ -91,7 +91,7 @@ class Call:
 
 def _text_of(prompt: object) -> str:
     if isinstance(prompt, Conversation):
-        return prompt.messages[-1]["content"]
+        return str(prompt.messages[-1]["content"])
     if isinstance(prompt, str):
         return prompt
     return reprlib.repr(prompt) if isinstance(prompt, list | tuple) else "(token ids)"

@@ -21,7 +21,7 @@ from octavo.server.models.served_model import ServedModel
 from octavo.server.service.calls import Call
 from octavo.server.service.engines import Engines
 from octavo.server.service.floods import Floods
-from octavo.server.service.inputs import checked_inputs
+from octavo.server.service.inputs import SERVER_LIMITS, InputLimits, checked_inputs
 from octavo.server.service.intake import Intake
 from octavo.server.service.keys import ANYONE, ApiKeys, Key
 from octavo.server.service.lanes import Lanes
@@ -45,6 +45,7 @@ class Service:
         settings: Settings,
         keys: ApiKeys | None,
         report: Callable[[Call], None],
+        input_limits: InputLimits = SERVER_LIMITS,
     ) -> None:
         self.registry, self.models = registry, registry.models
         self.queues = {
@@ -55,7 +56,7 @@ class Service:
         self.lanes = Lanes()
         self.draining = False
         self.open_calls = 0
-        self._keys, self._report = keys, report
+        self._keys, self._report, self._input_limits = keys, report, input_limits
         self._engines, self._floods = Engines(), Floods()
         self._leases: set[TaskLease] = set()
         self._admitted: dict[Workload, TaskLease] = {}  # of those, the ones with work for an engine
@@ -131,7 +132,7 @@ class Service:
     async def run(self, call: Call, task: Task[Result], write: Callable[[Result], Reply]) -> Reply:
         """Runs the task of a routed call. `write` makes the reply, on the task's output lane."""
         name = task.model.name
-        call.prompts = task.inputs = checked_inputs(task)
+        call.prompts = task.inputs = checked_inputs(task, self._input_limits)
         call.usage.jobs = task.job_count()
         if self.queues[name].is_full:
             self._make_place(name, call.held.flow)

@@ -44,7 +44,7 @@ class Piece:
     finish_reason: FinishReason | None = None
     score: float | None = None
     warnings: list[CallWarning] = field(default_factory=list)
-    opening: str = ""  # with which `text` starts: an echoed prompt, and a target prefix
+    opening: Opening | None = None  # in a sequence's first piece, whose text starts with its own
     prompt_token_ids: Sequence[int] = ()  # with echo
     prompt_logprobs: Sequence[Logprobs] = ()  # of all but the first of those
 
@@ -52,7 +52,7 @@ class Piece:
 @dataclass(slots=True)
 class _Progress:
     text: TextStream
-    opening: str | None  # until its first piece
+    opening: Opening | None  # until its first piece
     generated_tokens: int = 0
     has_lost: bool = False  # a character, by writing the unknown token
 
@@ -137,7 +137,7 @@ class Generate(Task[list[Piece]]):
                 check_fit(model, job, "max_tokens")
                 self.jobs[job] = len(self._sequences)
                 self._sequences += [
-                    _Progress(text.fork(), opening.text) for _ in range(decoding.num_results)
+                    _Progress(text.fork(), opening) for _ in range(decoding.num_results)
                 ]
         _check_logprobs(self.jobs)
         return Demand([*self.jobs])
@@ -190,8 +190,8 @@ class Generate(Task[list[Piece]]):
             counts = update.job.input_tokens, update.cached_tokens
             pieces[index] = Piece(index, index // self._strategy.sequences_per_prompt, *counts)
         piece, progress = pieces[index], self._sequences[index]
-        if progress.opening is not None:
-            piece.text = piece.opening = progress.opening
+        if progress.opening:
+            piece.text, piece.opening = progress.opening.text, progress.opening
             progress.opening = None
             if self._options.echo:
                 piece.prompt_token_ids = update.job.prompt

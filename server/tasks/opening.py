@@ -47,8 +47,11 @@ class Openings:
             return Opening(ids, [start, *prefix], prefix, self._prefix_text, warnings)
         tokens, text = ids + prefix, self._prefix_text
         if self._options.echo:
-            text = (prompt if isinstance(prompt, str) and not is_cut else self._decode(ids)) + text
-        continued = prefix if isinstance(prompt, Conversation) else tokens
+            # Log-probabilities come with offsets into the text, so that must be the tokens' own.
+            is_decoded = is_cut or self._options.logprobs or not isinstance(prompt, str)
+            text = (self._decode(ids) if is_decoded else str(prompt)) + text
+        starts_turn = isinstance(prompt, Conversation) and not prompt.is_continued
+        continued = prefix if starts_turn else tokens
         return Opening([], tokens, continued, text, warnings)
 
     def _fit(self, field: str, prompt: Prompt) -> tuple[list[int], bool]:

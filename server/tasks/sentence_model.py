@@ -50,7 +50,7 @@ class SentenceModel:
             else mask(sentence, "natural", self.is_readable).text
         )
         try:
-            self.sources[text] = self.sources.get(text) or self._encode(text).ids
+            self.sources[text] = self.sources.get(text) or self.encode(text).ids
         except InputTooLongError:
             if len(sentence.text) == 1:
                 raise
@@ -101,20 +101,20 @@ class SentenceModel:
 
     def _source_side(self, text: str) -> Side | None:
         try:
-            return source_side(text, self._encode(text), len(self._prefix))
+            return source_side(text, self.encode(text), len(self._prefix))
         except InputTooLongError:
             return None
 
     def _sources_of(self, texts: Sequence[str]) -> list[list[int] | None]:
         def encoded(text: str) -> list[int] | None:
             try:
-                return self._encode(text).ids
+                return self.encode(text).ids
             except InputTooLongError:
                 return None
 
         return [self.sources.get(text) or encoded(text) for text in texts]
 
-    def _encode(self, text: str) -> ModelInput:
+    def encode(self, text: str) -> ModelInput:
         encoded = self._model.tokenizer.encode_texts(
             "text", [text], False, self._room, self._prefix
         )

@@ -78,7 +78,7 @@ class Translate(Task[Translated]):
     def prepare(self, caller: Caller) -> Demand:
         model, asked = self.model, self._asked
         self._check_fields()
-        self._direction = _find_direction(model.manifest, asked.source, asked.target)
+        self._direction = find_direction(model.manifest, asked.source, asked.target)
         self._translator = SentenceModel(model, self._direction, self._options, asked.align)
         languages = self._direction.source or asked.source, self._direction.target
         most = limits.MAX_ALIGNED_SENTENCES if asked.align else limits.MAX_SENTENCES
@@ -151,7 +151,7 @@ class Translate(Task[Translated]):
             self._alignments[number] = [*align_words(attention, first, start)]
 
 
-def _find_direction(manifest: Manifest, source: str, target: str) -> Direction:
+def find_direction(manifest: Manifest, source: str, target: str) -> Direction:
     directions, tags = manifest.languages, manifest.any_pair
     find = partial(directions_between, tags) if tags else partial(matching_directions, directions)
     found = find(source, target)

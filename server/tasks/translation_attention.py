@@ -9,7 +9,7 @@ from octavo.server.tasks.attention import Attend, MapChoice, decoder_inputs, wei
 from octavo.server.tasks.options import DEFAULT_MAX_TOKENS
 from octavo.server.tasks.sentence_model import SentenceModel
 from octavo.server.tasks.task import Demand, Lease
-from octavo.server.tasks.translate import _find_direction
+from octavo.server.tasks.translate import find_direction
 
 
 class AttendToTranslation(Attend):
@@ -19,13 +19,13 @@ class AttendToTranslation(Attend):
         super().__init__(model, text, None, MapChoice())
         if not (model.manifest.languages and "cross" in model.manifest.attention):
             raise CallError("UNSUPPORTED_TASK", f"{model.name} has no maps of a translation")
-        direction = _find_direction(model.manifest, source, target)
+        direction = find_direction(model.manifest, source, target)
         options = Options(max_tokens=min(self._target_room, DEFAULT_MAX_TOKENS))
         self._text, self._translator = text, SentenceModel(model, direction, options, aligns=True)
 
     def prepare(self, caller: Caller) -> Demand:
         try:
-            self.inputs = [self._translator._encode(self._text).ids]
+            self.inputs = [self._translator.encode(self._text).ids]
         except InputTooLongError:  # its own remedy is to truncate, which this call cannot
             raise InputTooLongError("text", "is too long for one sentence. Shorten it.") from None
         demand = super().prepare(caller)

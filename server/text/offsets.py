@@ -24,13 +24,18 @@ class TokenOffsets:
     """
 
     def __init__(
-        self, tokenizer: Tokenizer, spelling: Spelling, prompt: Sequence[int], skip_special: bool
+        self,
+        tokenizer: Tokenizer,
+        spelling: Spelling,
+        prompt: Sequence[int],
+        skip_special: bool,
+        start: int = 0,  # characters that the text has before the first token's
     ) -> None:
         self._stream = TextStream(tokenizer, prompt, skip_special, ())
-        self._spelling, self._skip_special = spelling, skip_special
+        self._spelling, self.skips_special = spelling, skip_special
         self._undecoded: list[int] = []
         self._waiting: deque[Placed] = deque()
-        self._decoded = 0  # characters, with those that a stop string holds back or cuts
+        self._decoded = start  # characters, with those that a stop string holds back or cuts
         self.length = 0  # of the pieces' text
 
     def extend(self, tokens: Sequence[int], text: str, is_last: bool) -> list[Placed]:
@@ -53,7 +58,7 @@ class TokenOffsets:
         byte, placed = len(by_byte) - 1, []
         for token in reversed(self._undecoded):
             spelled = self._spelling.of(token)
-            if self._spelling.is_text(token) or not self._skip_special:
+            if self._spelling.is_text(token) or not self.skips_special:
                 byte -= len(spelled)
             if byte < 0 and not self._decoded and not decoded.startswith(" "):
                 spelled = spelled.removeprefix(b" ")

@@ -29,12 +29,12 @@ class ToolAnswer:
     """Reads one sequence. Marks of a call that its text hides are put back in their places."""
 
     def __init__(
-        self, rules: ToolRules, tokenizer: Tokenizer, spelling: Spelling, skip_special: bool
+        self, rules: ToolRules, tokenizer: Tokenizer, spelling: Spelling, offsets: TokenOffsets
     ) -> None:
         self._rules, self._reader = rules, CallReader(rules.required.keys(), rules.is_parallel)
-        marks = map(tokenizer.token_to_id, MARKERS) if skip_special else ()
+        marks = map(tokenizer.token_to_id, MARKERS) if offsets.skips_special else ()
         self._hidden = {mark for mark in marks if mark is not None and not spelling.is_text(mark)}
-        self._offsets = TokenOffsets(tokenizer, spelling, (), skip_special)
+        self._offsets = offsets
 
     def extend(self, tokens: Sequence[int], text: str, is_last: bool) -> Gained:
         parts, done, start = [], 0, self._offsets.length

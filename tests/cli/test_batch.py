@@ -54,6 +54,10 @@ def test_each_task_gives_what_the_client_does(job, client):
             {"text": "Die Tür", "task": "translate", "source": "en", "finish_reason": "stop"},
         ),
         (
+            {"model": "t5", "task": "score", "prompt": prompt, "target": "Hallo."},
+            {"logprob": client.score(prompt, target="Hallo.", model="t5").logprob},
+        ),
+        (
             {"model": "embed", "text": "Rain", "dimensions": 8},
             {"embedding": client.embed(["Rain"], model="embed", dimensions=8)[0].tolist()},
         ),

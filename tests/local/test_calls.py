@@ -44,6 +44,7 @@ def uncached(result):
         lambda c: uncached(c.generate([2, 7], model="tiny", temperature=1, seed=4, top_logprobs=2)),
         lambda c: "".join(chunk.text for chunk in c.stream(PROMPT, model="t5", priority="high")),
         lambda c: c.translate("Good morning.\n\nA snowman: ☃.", target="de", model="t5"),
+        lambda c: c.score(PROMPT, target="Hallo.", model="t5"),
         lambda c: c.attention("a b", layers=[0], model="tiny").maps[0].weights.tolist(),
         lambda c: c.embed(TEXTS, model="prompted").tolist(),
         lambda c: c.classify(TEXTS, model="bert"),

@@ -199,3 +199,21 @@ def test_a_checkpoint_that_samples_keeps_to_the_best_50(checkpoint, tmp_path):
     model = LocalModel(export(folder))
     drawn = {model.generate([2, 9], max_tokens=1, seed=seed)[0] for seed in range(400)}
     assert drawn == set(np.argsort(-Oracle(folder).logprobs([], [2, 9])[-1])[:50].tolist())
+
+
+@pytest.mark.parametrize("has_tools", [False, True])
+def test_a_template_for_tools_is_used_as_transformers_uses_it(checkpoint, tmp_path, has_tools):
+    theirs = transformers.AutoTokenizer.from_pretrained(checkpoint("llama"))
+    theirs.chat_template = {
+        "default": "\n{{ messages[0].content }}\n",
+        "tool_use": "  {% if true %}{{ tools | length }} tools{% endif %}\n{{ messages[0].role }}\n",
+    }
+    theirs.save_pretrained(tmp_path)
+    asked = {"tools": [{"type": "function"}] if has_tools else None, "tokenize": False}
+    messages, ours = (
+        [{"role": "user", "content": "Hi"}],
+        TokenizerFiles(tmp_path, "llama").chat_template,
+    )
+    expected = theirs.apply_chat_template(messages, **asked)
+    assert theirs.apply_chat_template(messages, chat_template=ours, **asked) == expected
+    assert ("1 tools" in expected) == has_tools

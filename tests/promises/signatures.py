@@ -7,9 +7,12 @@ from typing import get_args, get_type_hints
 
 PUBLIC_MODULES = [
     "octavo.client",
+    "octavo.local",
     "octavo.proto.v1.inference_pb2",
     "octavo.proto.v1.inference_pb2_grpc",
 ]
+# None cuts nothing either, unless the server is started with a flag that earlier ones lacked.
+_NEW_DEFAULTS = {("truncate", "None")}
 _PROTOCOLS = {"__init__", "__enter__", "__exit__", "__aenter__", "__aexit__"}
 
 
@@ -22,7 +25,7 @@ def public_names():
             if "version" in name.lower():  # the generated stubs' check of their runtime
                 continue
             value, found[f"{path}.{name}"] = getattr(module, name), None
-            if path == "octavo.client":  # buf guards the members of the stubs
+            if "proto" not in path:  # buf guards the members of the stubs
                 found |= {f"{path}.{name}{key}": item for key, item in _members(value).items()}
     return found
 
@@ -63,6 +66,6 @@ def breaks(recorded, today):
     for name, default in before.items():
         if name not in now:
             yield f"lost {name}"
-        elif default not in ("required", now[name]):
+        elif default not in ("required", now[name]) and (name, now[name]) not in _NEW_DEFAULTS:
             yield f"changed the default of {name} from {default} to {now[name]}"
     yield from (f"now requires {n}" for n in now if n not in before and now[n] == "required")

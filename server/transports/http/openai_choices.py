@@ -2,12 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Iterable, Sequence
 
 from pydantic import BaseModel
 
-from octavo.engine.jobs import Job, Logprobs
+from octavo.engine.jobs import Logprobs
 from octavo.proto.v1.options import Options
 from octavo.server.models.served_model import ServedModel
 from octavo.server.tasks.generate import Piece, lane_to_write
@@ -25,7 +24,6 @@ class Choices(ABC):
 
     def __init__(self, model: ServedModel, options: Options) -> None:
         self.model = model
-        self.jobs: Mapping[Job, int] = {}  # the task's, with the index of each one's first sequence
         self._tokenizer, self._spelling = model.tokenizer.output, model.spelling
         self._skips_special = options.skip_special_tokens is not False
         self._prompts: dict[int, tuple[int, int]] = {}  # a prompt counts once, whatever n is
@@ -59,6 +57,11 @@ class Choices(ABC):
     @abstractmethod
     def _choice(self, piece: Piece) -> BaseModel: ...
 
+    def _offsets_from(self, first: Piece) -> TokenOffsets:
+        assert first.opening
+        continued, start = first.opening.continued, len(first.opening.text)
+        return TokenOffsets(self._tokenizer, self._spelling, continued, self._skips_special, start)
+
     def _describe(self, token: int, logprob: float) -> replies.TopLogprob:
         spelled = self._spelling.of(token)
         return replies.TopLogprob(
@@ -73,12 +76,6 @@ class TextChoices(Choices):
         self._offsets: dict[int, TokenOffsets] = {}
         self._unplaced: dict[int, deque[Logprobs]] = defaultdict(deque)
 
-    @cached_property
-    def _continued(self) -> list[Sequence[int]]:
-        """By sequence: the tokens that its text goes on from."""
-        each = (job for job in self.jobs for _ in range(job.decoding.num_results))
-        return [() if job.source else job.prompt for job in each]
-
     def _choice(self, piece: Piece) -> replies.TextChoice:
         return replies.TextChoice(
             index=piece.index,
@@ -89,22 +86,30 @@ class TextChoices(Choices):
 
     def _logprobs(self, piece: Piece) -> replies.TextLogprobs:
         """A token is sent once its offset is certain, which may be with a later piece."""
-        if piece.index not in self._offsets:
-            self._offsets[piece.index] = TokenOffsets(
-                self._tokenizer, self._spelling, self._continued[piece.index], self._skips_special
-            )
+        if piece.opening:
+            self._offsets[piece.index] = self._offsets_from(piece)
         unplaced, is_last = self._unplaced[piece.index], bool(piece.finish_reason)
         unplaced += piece.logprobs
         placed = self._offsets[piece.index].extend(piece.token_ids, piece.text, is_last)
-        return self._in_columns((each, unplaced.popleft()) for each in placed)
+        rows = [(each, unplaced.popleft()) for each in placed]
+        return self._in_columns([*self._echoed(piece), *rows])
 
-    def _in_columns(self, rows: Iterable[tuple[Placed, Logprobs]]) -> replies.TextLogprobs:
+    def _echoed(self, piece: Piece) -> Iterable[tuple[Placed, Logprobs | None]]:
+        if not (piece.opening and piece.prompt_token_ids):
+            return ()
+        offsets = TokenOffsets(self._tokenizer, self._spelling, (), self._skips_special)
+        placed = offsets.extend(piece.prompt_token_ids, piece.opening.text, is_last=True)
+        return zip(placed, [None, *piece.prompt_logprobs], strict=True)
+
+    def _in_columns(self, rows: Iterable[tuple[Placed, Logprobs | None]]) -> replies.TextLogprobs:
         table = replies.TextLogprobs(tokens=[], token_logprobs=[], top_logprobs=[], text_offset=[])
         for placed, entry in rows:
-            best = (self._describe(*candidate) for candidate in entry.top)
+            best = (self._describe(*candidate) for candidate in (entry.top if entry else ()))
             table.tokens.append(_shown(placed.spelled))
-            table.token_logprobs.append(max(entry.chosen, _NEVER))
-            table.top_logprobs.append({each.token: each.logprob for each in best})
+            table.token_logprobs.append(max(entry.chosen, _NEVER) if entry else None)
+            table.top_logprobs.append(
+                {each.token: each.logprob for each in best} if entry else None
+            )
             table.text_offset.append(placed.offset)
         return table
 
@@ -142,9 +147,8 @@ class ChatChoices(Choices):
 
     def _read_calls(self, rules: ToolRules, piece: Piece) -> tuple[str, list[replies.ToolCall]]:
         if (index := piece.index) not in self._answers:
-            self._answers[index] = ToolAnswer(
-                rules, self._tokenizer, self._spelling, self._skips_special
-            )
+            offsets = self._offsets_from(piece)
+            self._answers[index] = ToolAnswer(rules, self._tokenizer, self._spelling, offsets)
         gained = self._answers[index].extend(piece.token_ids, piece.text, bool(piece.finish_reason))
         for kind, what in gained.warnings:
             message = f"sequence {index} {what}"

@@ -25,8 +25,12 @@ class Usage(BaseModel):
 
 class TextLogprobs(BaseModel):
     tokens: list[str] = Field(description="Each token's text. A part of a character is escaped.")
-    token_logprobs: list[float] = Field(description="Each token's log-probability.")
-    top_logprobs: list[dict[str, float]] = Field(description="The best tokens at each position.")
+    token_logprobs: list[float | None] = Field(
+        description="Each token's log-probability. An echoed prompt's first has none."
+    )
+    top_logprobs: list[dict[str, float] | None] = Field(
+        description="The best tokens at each position."
+    )
     text_offset: list[int] = Field(
         description="Where each token starts in the sequence's whole text, in code points."
     )

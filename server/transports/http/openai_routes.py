@@ -105,7 +105,6 @@ async def _generate(
         await exchange.send_event(await write([piece], wanted.continuous_usage_stats))
 
     task = make_task(stream_to=send_piece if body.stream else None)
-    choices.jobs = task.jobs
     pieces = await service.run(call, task, lambda pieces: pieces)
     if not body.stream:
         await exchange.send(await write(pieces))

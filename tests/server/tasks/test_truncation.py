@@ -42,6 +42,13 @@ def test_the_flag_cuts_as_a_call_may_ask_and_says_so(server, truncating, path, b
     assert truncating.ask(*asking(path, body, False))[0] == server.ask(path, body)[0] == 400
 
 
+@pytest.mark.parametrize(("truncate", "lines"), [(None, 1), (True, 0)])
+def test_the_client_logs_a_cut_that_it_did_not_ask_for(truncating, caplog, truncate, lines):
+    with truncating.client() as client:
+        client.embed([LONG], model="prompted", truncate=truncate)
+    assert caplog.text.count("texts[0] was cut to") == lines
+
+
 def test_the_flag_leaves_a_prompt_that_fits(truncating):
     with truncating.client() as client:
         result = client.generate([5] * 1020, model="tiny")

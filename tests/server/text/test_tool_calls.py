@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from octavo.server.text.offsets import TokenOffsets
 from octavo.server.text.spelling import Spelling
 from octavo.server.text.stream import TextStream
 from octavo.server.text.tool_answers import ToolAnswer, ToolRules
@@ -18,6 +19,11 @@ NAMES = "f", "fg"
 F, FG = ("f", '{"x": 1}'), ("fg", "{}")
 CALL = '{"name": "f", "arguments": {"x": 1}}'
 TAGGED = f"<tool_call>{CALL}</tool_call>"
+
+
+def answer_of(rules, tokenizer):
+    spelling = Spelling(tokenizer)
+    return ToolAnswer(rules, tokenizer, spelling, TokenOffsets(tokenizer, spelling, (), True))
 
 
 def read(*chunks, is_parallel=True):
@@ -161,7 +167,7 @@ def test_marks_that_are_hidden_special_tokens_are_read_in_their_places(make, sto
     encoded = (tokenizer.encode(part).ids for part in parts)
     tokens = [token for ids in encoded for token in ids[ids[0] == space :]]
     stream, gained = TextStream(tokenizer, [], True, stops), []
-    answer = ToolAnswer(ToolRules({"f": {"x"}}), tokenizer, Spelling(tokenizer), True)
+    answer = answer_of(ToolRules({"f": {"x"}}), tokenizer)
     for batch in cut(tokens, data):
         gained.append(answer.extend(batch, stream.extend(batch), False))
     texts, calls, warnings = zip(*gained, answer.extend([], stream.finish(), True), strict=True)
@@ -178,6 +184,6 @@ def test_marks_that_are_hidden_special_tokens_are_read_in_their_places(make, sto
 )
 def test_a_call_that_may_not_fit_its_schema_comes_with_a_warning(rules, doubt):
     tokenizer = tokenizers.byte_level()
-    answer = ToolAnswer(rules, tokenizer, Spelling(tokenizer), True)
+    answer = answer_of(rules, tokenizer)
     _, calls, ((kind, message),) = answer.extend([], TAGGED, True)
     assert (calls, kind) == ([F], "doubtful_tool_call") and doubt in message

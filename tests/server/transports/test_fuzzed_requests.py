@@ -12,6 +12,8 @@ from support.servers import SERVICE
 MODELS = {
     "Generate": ["tiny", "tiny-t5"],
     "GenerateStream": ["tiny", "tiny-t5"],
+    "Score": ["tiny", "tiny-t5"],
+    "Rerank": ["roberta"],
     "Embed": ["embed"],
     "Classify": ["bert", "roberta"],
     "Tag": ["bert-tag"],
@@ -32,6 +34,8 @@ def fields_of(descriptor):
     """A few of a message's fields, or all of a small one's, so that many requests are valid."""
 
     def values(field):
+        if field.message_type and field.message_type.GetOptions().map_entry:
+            return st.dictionaries(*map(values, field.message_type.fields), max_size=3)
         one = fields_of(field.message_type) if field.message_type else SCALARS[field.type]
         return st.lists(one, min_size=1, max_size=3) if field.is_repeated else one
 

@@ -115,6 +115,33 @@ def test_completions_take_token_ids_and_give_logprobs(api, client, model, prompt
     assert [len(top) for top in found.top_logprobs] == [2] * 4
 
 
+@pytest.mark.parametrize("max_tokens", [0, 3])
+@pytest.mark.parametrize("stream", [False, True])
+def test_echo_scores_the_prompt_as_evaluation_harnesses_ask(api, client, max_tokens, stream):
+    prompt = "Zoë counts: one, two,"
+    options = {"model": "smol", "prompt": prompt, "max_tokens": max_tokens, "logprobs": 1}
+    reply = api.completions.create(**options, echo=True, stream=stream)
+    parts = [chunk.choices[0] for chunk in reply] if stream else reply.choices
+    text = "".join(part.text for part in parts)
+    tokens, offsets, logprobs = (
+        [value for part in parts for value in getattr(part.logprobs, column)]
+        for column in ("tokens", "text_offset", "token_logprobs")
+    )
+    scored = client.score(prompt, model="smol").token_logprobs
+    assert logprobs[: len(logprobs) - max_tokens] == [None, *scored]
+    assert text == prompt + " three, four" * bool(max_tokens)
+    assert all(text.startswith(t, at) or "\\x" in t for t, at in zip(tokens, offsets, strict=True))
+
+
+def test_offsets_count_a_target_prefix(api):
+    extra = {"target_prefix": "Das Haus"}
+    (choice,) = api.completions.create(
+        model="t5", prompt=PROMPT, logprobs=0, extra_body=extra
+    ).choices
+    first = choice.logprobs.tokens[0]
+    assert choice.text.startswith("Das Haus" + first) and choice.logprobs.text_offset[0] == 8
+
+
 def test_embeddings_as_base64_and_as_floats_equal_grpc(api, client):
     texts = ["one", "A longer text."]
     for form in ({}, {"encoding_format": "float"}):
