@@ -48,13 +48,37 @@ def default_server(bundle):
         yield server
 
 
+@pytest.fixture(scope="module")
+def named_server(bundle):
+    models = [f"{name}={bundle(model, 'auto')}" for name, model in STAND_INS.items()]
+    models += [f"{name}={bundle(model)}" for name, model in TINY_STAND_INS.items()]
+    with Server(*models, "--http-api") as server:
+        yield server
+
+
+def run_shell(page, server, folder):
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    env = os.environ | {"OCTAVO_SERVER": server.address, "PATH": path}
+    assert shell_examples(page)
+    for line in shell_examples(page):
+        output_of("sh", "-c", against(server, line), cwd=folder, env=env, stdin=subprocess.DEVNULL)
+
+
+def run_python(page, server, bundle, folder):
+    code = against(server, "\n".join(blocks(page, "python")))
+    kept = bundle(T5_SMALL, "auto")  # so that nothing is exported into the user's cache
+    code = code.replace(f'LocalClient("{T5_SMALL}"', f'LocalClient("{kept}"')
+    return output_of(sys.executable, "-c", code, cwd=folder)
+
+
 def shell_examples(page):
     lines = [line for code in blocks(page, "sh") for line in code.splitlines()]
     return [line for line in lines if CALLS_A_SERVER.match(line)]
 
 
+NAMING_MODELS = {"models.md": "Bergen", "migrating.md": "Bitte"}  # with a word that each prints
 # Security's examples need certificates and keys, and test_security.py makes the same calls.
-RUNNABLE = sorted(PAGES.keys() - {"models.md", "security.md"})
+RUNNABLE = sorted(PAGES.keys() - {"security.md", *NAMING_MODELS})
 SHELL_PAGES = [page for page in RUNNABLE if shell_examples(page)]
 PYTHON_PAGES = [page for page in RUNNABLE if blocks(page, "python")]
 
@@ -73,27 +97,23 @@ def slow_if_it_needs_curl(page):
 
 @pytest.mark.parametrize("page", [*map(slow_if_it_needs_curl, SHELL_PAGES)])
 def test_the_shell_examples_run(default_server, page, tmp_path):
-    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-    env = os.environ | {"OCTAVO_SERVER": default_server.address, "PATH": path}
-    for line in shell_examples(page):
-        command = "sh", "-c", against(default_server, line)
-        output_of(*command, cwd=tmp_path, env=env, stdin=subprocess.DEVNULL)
+    run_shell(page, default_server, tmp_path)
 
 
 @pytest.mark.parametrize("page", PYTHON_PAGES)
 def test_the_python_examples_run(default_server, bundle, page, tmp_path):
-    code = against(default_server, "\n".join(blocks(page, "python")))
-    folder = bundle(T5_SMALL, "auto")  # so that nothing is exported into the user's cache
-    code = code.replace(f'LocalClient("{T5_SMALL}"', f'LocalClient("{folder}"')
-    assert output_of(sys.executable, "-c", code, cwd=tmp_path)
+    assert run_python(page, default_server, bundle, tmp_path)
 
 
-def test_the_example_of_each_task_runs(bundle, tmp_path):
-    models = [f"{name}={bundle(model, 'auto')}" for name, model in STAND_INS.items()]
-    models += [f"{name}={bundle(model)}" for name, model in TINY_STAND_INS.items()]
-    with Server(*models) as server:
-        (code,) = blocks("models.md", "python")
-        assert "Bergen" in output_of(sys.executable, "-c", against(server, code), cwd=tmp_path)
+@pytest.mark.xdist_group("docs")
+@pytest.mark.parametrize("page", NAMING_MODELS)
+def test_the_examples_that_name_models_run(named_server, bundle, page, tmp_path):
+    assert NAMING_MODELS[page] in run_python(page, named_server, bundle, tmp_path)
+
+
+@pytest.mark.slow
+def test_the_shell_examples_for_migrating_run(named_server, tmp_path):
+    run_shell("migrating.md", named_server, tmp_path)
 
 
 @pytest.mark.parametrize("page", PAGES)

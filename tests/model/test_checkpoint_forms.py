@@ -206,7 +206,7 @@ def test_a_template_for_tools_is_used_as_transformers_uses_it(checkpoint, tmp_pa
     theirs = transformers.AutoTokenizer.from_pretrained(checkpoint("llama"))
     theirs.chat_template = {
         "default": "\n{{ messages[0].content }}\n",
-        "tool_use": "  {% if true %}{{ tools | length }} tools{% endif %}\n{{ messages[0].role }}\n",
+        "tool_use": "  {% if true %}{{ tools | length }} tools{% endif %}\n{{ 1 + 1 }}\n",
     }
     theirs.save_pretrained(tmp_path)
     asked = {"tools": [{"type": "function"}] if has_tools else None, "tokenize": False}
