@@ -90,10 +90,11 @@ class TokenizerFiles:
             if path.is_file():
                 named["tool_use"] = path.read_text(encoding="utf-8")
         usual: str | None = named.get("default")
-        if not (usual and named.get("tool_use")):
+        for_tools: str | None = named.get("tool_use")
+        if not (usual and for_tools):
             return usual
         # Jinja drops a template's last line end, and with trim_blocks, one after a block's tag.
-        for_tools, usual = (each.removesuffix("\n") for each in (named["tool_use"], usual))
+        for_tools, usual = for_tools.removesuffix("\n"), usual.removesuffix("\n")
         return "{% if tools %}\n" + for_tools + "{% else %}\n" + usual + "{% endif %}"
 
     def _add_tokens(self) -> None:

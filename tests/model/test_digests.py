@@ -76,14 +76,14 @@ def test_a_bundle_may_be_renamed_reformatted_and_given_other_files(folder):
 
 def test_a_field_that_a_later_release_adds_disturbs_no_digest(folder, monkeypatch):
     class LaterDefaults(GenerationDefaults):
-        min_p: float = 0.0
+        typical_p: float = 0.0
 
     class LaterManifest(Manifest):
         generation: LaterDefaults
         licence: str = ""
 
     monkeypatch.setattr("octavo.model.manifest.Manifest", LaterManifest)
-    assert Bundle(folder).manifest.generation.min_p == 0
+    assert Bundle(folder).manifest.generation.typical_p == 0
 
 
 def test_a_files_digest_is_its_sha256(bundle):

@@ -43,7 +43,7 @@ def test_models_are_listed_with_their_limits_and_defaults(client):
     assert (t5.kind, t5.precision, t5.tasks, t5.max_input_tokens) == (
         "encoder-decoder",
         "int8",
-        ["generate", "translate", "attention"],
+        ["generate", "translate", "score", "attention"],
         512,
     )
     assert (smol.tasks, smol.context_length, smol.defaults["max_tokens"]) == (

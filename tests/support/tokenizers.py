@@ -63,7 +63,8 @@ def save(tokenizer, folder, single, pair=None, **settings):
 
 def check_against_decoder(tokenizer, pieces, prompt, batches, stops, skip):
     """In batches, and with stops looked for only where the signatures say."""
-    slow, fast = (TextStream(tokenizer, prompt, skip, stops, each) for each in (None, pieces))
+    fast = TextStream(tokenizer, prompt, skip, stops, pieces)
+    slow = fast.fork()  # which is only pushed to, and so always asks the decoder
     matcher, unseen = TextStream(tokenizer, *fast.recipe, pieces), []
     oracle = slow.fork()
     for batch in batches:
@@ -74,6 +75,7 @@ def check_against_decoder(tokenizer, pieces, prompt, batches, stops, skip):
         has_stopped = False
         if int(matcher.signatures[token]) & matcher.mask:
             has_stopped, unseen = matcher.stops_in(unseen), []
-        assert has_stopped == oracle.stops_in([token])
+        oracle.push(token)
+        assert has_stopped == oracle.stops_in([])
         if has_stopped:
             break

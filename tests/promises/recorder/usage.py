@@ -17,6 +17,7 @@ RULES = {
     "truncate": True,
     "skip_special_tokens": False,
 }
+PENALTIES = {"min_p": 0.2, "frequency_penalty": 0.5, "presence_penalty": 0.5, "stop_token_ids": [9]}
 SCHEMA = {"type": "boolean"}
 
 
@@ -63,6 +64,10 @@ CALLS = {
     "classify": call("classify", [[TEXT, "sun"]], truncate=True, model="classify-fp32"),
     "tag": call("tag", [TEXT], truncate=True, model="tag-fp32"),
     "answer": call("answer", "what", context=TEXT, model="answer-fp32"),
+    "sampling": call("generate", TEXT, **SAMPLING, **PENALTIES, **LLAMA),
+    "echo": call("generate", TEXT, echo=True, logprobs=True, target_prefix=" and", **LLAMA),
+    "score": call("score", TEXT, target="sun", **T5),
+    "score_batch": call("score_batch", [TEXT, CHAT], **LLAMA),
     "tokenize": call("tokenize", messages=CHAT, **LLAMA),
     "list_models": call("list_models"),
     "refusal of a field": call("generate", TEXT, temperature=-1, **T5),
@@ -108,6 +113,8 @@ REQUESTS = {
     ),
     "tag": post("/api/tag", texts=[TEXT], model="tag-fp32"),
     "answer": post("/api/answer", question="what", context=TEXT, model="answer-fp32"),
+    "score": post("/api/score", inputs=[{"prompt": {"text": TEXT}, "target": "sun"}], **T5),
+    "completion with a bias": post(_TEXT, prompt=TEXT, logit_bias={"270": 5}, **LLAMA),
     "tokenize": post("/api/tokenize", prompts=_PROMPTS, **LLAMA),
     "refusal of a field": post(_TEXT, prompt=TEXT, temperature=-1, **T5),
     "refusal of a model": post(_TEXT, prompt=TEXT, model="absent"),

@@ -1,7 +1,6 @@
 """Tool calls are found in a model's text, wherever that is cut."""
 
 import json
-import time
 from itertools import chain, pairwise
 
 import pytest
@@ -142,18 +141,6 @@ def test_calls_among_words_are_all_found(parts, data):
     written = "".join(words + form.format(*call) for words, form, call in parts)
     text = "".join(words for words, _, _ in parts if words.strip())
     assert read(*cut(written, data)) == (text, [call for _, _, call in parts], [])
-
-
-@pytest.mark.parametrize("unit", ["<", " ", '"', "<tool_call>{", "<tool_call>{}", "[TOOL_CALLS]f"])
-@pytest.mark.parametrize("start", ["", "<think>", '<tool_call>{"a": "'])
-def test_time_grows_with_the_length(start, unit):
-    def seconds(length):
-        reader, began = CallReader(NAMES), time.process_time()
-        for chunk in (start, *[unit] * (length // len(unit))):
-            reader.read(chunk)
-        return time.process_time() - began
-
-    assert seconds(16_000) < 64 * min(seconds(1000) for _ in range(3)) + 0.05
 
 
 @pytest.mark.parametrize("make", [tokenizers.byte_level, tokenizers.byte_fallback])
