@@ -47,7 +47,7 @@ def test_models_are_listed_with_their_limits_and_defaults(client):
         512,
     )
     assert (smol.tasks, smol.context_length, smol.defaults["max_tokens"]) == (
-        ["generate", "chat", "attention"],
+        ["generate", "chat", "score", "attention"],
         8192,
         256,
     )
