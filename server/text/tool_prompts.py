@@ -121,6 +121,8 @@ def _in_plain_turns(
         listed = "\n".join(_described(tool["function"]) for tool in tools)
         at = int(turns[0]["role"] == "system")
         turns.insert(at, {"role": "system", "content": _INSTRUCTIONS.format(tools=listed)})
+    elif messages[-1]["role"] == "tool":  # or a small model repeats its call, as text
+        turns.append({"role": "user", "content": "Use this to answer my question in plain words."})
     # Many templates want the user's turns and the assistant's to alternate.
     renamed = {} if has_system else {"system": "user"}
     runs = groupby(turns, lambda turn: renamed.get(turn["role"], turn["role"]))
