@@ -45,12 +45,12 @@ def message_of(kind: type[M], names: Mapping[str, str] | None = None, /, **field
 
 
 def several(name: str, items: Any, of: str = "texts") -> list[Any]:
-    """From any iterable, array or Series. A dict or a DataFrame would give only its keys."""
+    """From any iterable, array or Series. A DataFrame would give only its columns' names."""
     items = plain(items)
     if isinstance(items, _TEXTS):
         raise TypeError(f"{name}: Give a list, not one text, as in [{reprlib.repr(items)}]")
-    if hasattr(items, "keys"):
-        raise misfit(name, f"a list of {of}", items, "Give its values, or one of its columns.")
+    if hasattr(items, "columns"):
+        raise misfit(name, f"a list of {of}", items, "Give one of its columns.")
     if not isinstance(items, Iterable):
         raise misfit(name, f"a list of {of}", items)
     return items if type(items) is list else [*items]

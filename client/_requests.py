@@ -27,9 +27,9 @@ def one_prompt(
     if messages is None:
         remedy = f"For several, use {batch_method}." if batch_method else _ONE_BY_ONE
         return _write_prompt("prompt", prompt, remedy)
-    if isinstance(messages, str | bytes | Mapping):
+    if isinstance(messages, Mapping):
         raise misfit("messages", f"a list, with each {_MESSAGE}", messages)
-    return _write_conversation("messages", several("messages", messages, "messages"))
+    return _write_prompt("messages", messages, f"Give each as {_MESSAGE}.")
 
 
 def write_prompts(prompts: Iterable[Prompt]) -> list[pb.Prompt]:
@@ -63,12 +63,14 @@ def stream(prompt: pb.Prompt, options: OptionArguments, **how: Any) -> pb.Genera
 
 
 def translation(
-    options: OptionArguments, part: tuple[int, int] | None, text: str, **fields: Any
+    options: OptionArguments, part: tuple[int, int] | None, text: str | None, **fields: Any
 ) -> pb.TranslateRequest:
     if part is not None and not (isinstance(part, tuple | list) and len(part) in (0, 2)):
         raise misfit("part", "a start and an end, such as (0, 1000)", part)
     start, end = part or (None, None)
-    text = one_text("text", text, "Make a call for each, or join them with line breaks.")
+    text = one_text(
+        "text", "" if text is None else text, "Make a call for each, or join them with line breaks."
+    )
     fields |= {"text": text, "options": _write_options(options), "start": start, "end": end}
     return message_of(pb.TranslateRequest, {"start": "part[0]", "end": "part[1]"}, **fields)
 

@@ -53,7 +53,9 @@ class LocalChannel:
         timeout: float | None = None,
         metadata: object = (),  # a key and a size, which only a server needs
     ) -> "_Call":
-        deadline = None if timeout is None or timeout == math.inf else time.monotonic() + timeout
+        deadline = (
+            None if timeout is None or timeout == math.inf else time.monotonic() + float(timeout)
+        )
         return _Call(self._calls, Request(method, request.SerializeToString(), deadline), parse)
 
 

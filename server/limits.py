@@ -16,6 +16,7 @@ MAX_STOP_CHARACTERS = 256
 MAX_STOP_TOKENS = 64
 MAX_BIASED_TOKENS = 1024
 MAX_LOGPROBS = 2**20  # that one call may come to
+MAX_REPEATED = 2**23  # characters and tokens of echoes and prefixes, in all of a call's sequences
 MAX_CONTEXT_TOKENS = 2**16  # that a question is asked of
 MAX_LABELS = 1024
 MAX_HYPOTHESIS_CHARACTERS = 2**12  # of the template

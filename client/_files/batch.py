@@ -182,7 +182,9 @@ class BatchJob:
             if self._is_stalled and not self._patience.lasts():
                 if code in GONE:
                     raise error
-                raise ValueError(f"Line {place.entry.number} had no answer within the timeout")
+                raise ValueError(
+                    f"Line {place.entry.number} had no answer within the timeout. Raise it."
+                )
             heapq.heappush(self._refused, (place.entry.number, place))
         elif reason == "STEP_FAILED" and place.failed_steps + 1 < _STEP_ATTEMPTS:
             place.failed_steps += 1

@@ -15,11 +15,6 @@ from octavo.proto.v1 import inference_pb2 as pb
 
 _IDS = "id", "custom_id"
 _OF_ANY_TASK = "model", "task", "priority"
-_OPENAI_TASKS = {
-    "/v1/chat/completions": "chat",
-    "/v1/completions": "generate",
-    "/v1/embeddings": "embed",
-}
 
 
 class LineError(ValueError):
@@ -67,13 +62,14 @@ class LineReader:
             raise LineError("INVALID_JSON", f"The line {error}") from None
         entry.ids = {name: _checked_id(name, fields.pop(name)) for name in _IDS if name in fields}
         if "body" in fields and "url" in fields:
-            fields = _from_openai(fields)
+            # Its fields look like ours, but have other types and defaults.
+            raise _invalid("body", "is of OpenAI's batch format. Give prompt or messages instead.")
         entry.call = self._call(fields)
 
     def _call(self, fields: Fields) -> Call:
         model, name, priority = (self._take_word(fields, each) for each in _OF_ANY_TASK)
         offered = self._tasks_of(model)
-        name = plain_name(name) if name else _likely_task(offered, fields)
+        name = plain_name(name) if name else _likely_task(offered, fields, self._defaults)
         self._check_offered(model, name)
         task, own = TASKS[name], _checked(name, fields)
         try:
@@ -124,12 +120,14 @@ class LineReader:
             )
 
 
-def _likely_task(offered: list[str], fields: Fields) -> str:
+def _likely_task(offered: list[str], fields: Fields, defaults: Mapping[str, Fields]) -> str:
     """A language that is null still speaks for a translation, which then asks for it."""
     has_prompt = fields.get("prompt") or fields.get("messages")
     if "translate" in offered and not has_prompt and ("target" in fields or "source" in fields):
         return "translate"
-    return "rerank" if "rerank" in offered and fields.get("documents") else offered[0]
+    if "rerank" in offered and (fields.get("query") or fields.get("documents")):
+        return "rerank"
+    return max(offered, key=lambda task: len(defaults.get(task, ())))  # so that no flag is lost
 
 
 def _fields_of(value: Any) -> Fields:
@@ -138,19 +136,6 @@ def _fields_of(value: Any) -> Fields:
     if not isinstance(value, dict):
         raise ValueError("must be a JSON object or a string")
     return by_plain_names(value)
-
-
-def _from_openai(fields: Fields) -> Fields:
-    """A line of OpenAI's batch files has a route, and the body to post to it."""
-    url, body = fields.pop("url"), fields.pop("body")
-    if not isinstance(url, str) or url not in _OPENAI_TASKS:
-        raise _invalid("url", f"must be one of {', '.join(_OPENAI_TASKS)}")
-    if not isinstance(body, dict):
-        raise _invalid("body", "must be an object")
-    fields.pop("method", None)
-    renamed = {"max_completion_tokens": "max_tokens", "n": "num_return_sequences"}
-    body = {renamed.get(name, name): value for name, value in body.items()}
-    return fields | body | {"task": _OPENAI_TASKS[url]}
 
 
 def _checked_id(name: str, value: Any) -> Any:
@@ -172,6 +157,8 @@ def _checked(task: str, fields: Fields) -> Fields:
         if given not in checks:
             raise _unknown(task, given)
         name, check = checks[given]
+        if name == "logprobs" and type(value) is int:  # in OpenAI's API, 0 asks for them
+            raise _invalid(given, "must be true or false. top_logprobs takes a number.")
         if name in checked:
             raise _invalid(given, f"is a second {name} in one line")
         try:

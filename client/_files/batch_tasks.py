@@ -76,7 +76,9 @@ _TRANSLATION = {
 
 def _generation(prompt: Any, model: str, priority: Any, **options: Any) -> pb.GenerateRequest:
     given: Any = options
-    return pb.GenerateRequest(**_requests.generation_fields([prompt], model, given, priority))
+    return _requests.generation(
+        _requests.write_prompts([prompt]), given, model=model, priority=priority
+    )
 
 
 def _chat(prompt: Any, **fields: Any) -> pb.GenerateRequest:

@@ -35,8 +35,9 @@ def selection_graph(vocabulary: int, samples: bool) -> Builder:
         gaps = g.Sub(g.columns(best_scores, 0, 1), scores)
         drawn = _draw(g, _kept_weights(g, gaps, is_possible), vocabulary)
         tokens = g.Where(g.input("is_drawn", _BOOL, ["rows", "columns"]), drawn, tokens)
-    given = g.input("given", INT64, ["rows", 1])
-    tokens = g.Where(g.input("is_given", _BOOL, ["rows", "columns"]), given, tokens)
+    # Most steps are given no token, and an empty scatter launches nothing.
+    places = g.input("given_places", INT64, ["given", 2])
+    tokens = g.ScatterND(tokens, places, g.input("given", INT64, ["given"]))
 
     chosen, renormalized, own = (
         g.GatherElements(x, tokens, axis=1)

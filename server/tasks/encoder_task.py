@@ -76,8 +76,11 @@ class TextsTask(EncoderTask[Result]):
         if given.is_cut:
             keeps_end = self.model.tokenizer.keeps_end
             self.warnings.append(
-                cut_warning(self.field_of(number), len(given.ids), keeps_end, number)
+                cut_warning(self._what_is_cut(number), len(given.ids), keeps_end, number)
             )
+
+    def _what_is_cut(self, number: int) -> str:
+        return self.field_of(number)
 
 
 class Span(NamedTuple):

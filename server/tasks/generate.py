@@ -8,7 +8,7 @@ from functools import cache, cached_property, partial
 from octavo.engine.jobs import Caller, Decoding, FinishReason, Job, Logprobs, Output, Update
 from octavo.proto.v1.options import Options
 from octavo.server.errors import CallError, invalid
-from octavo.server.limits import MAX_LOGPROBS
+from octavo.server.limits import MAX_LOGPROBS, MAX_REPEATED
 from octavo.server.models.served_model import ServedModel
 from octavo.server.tasks.opening import Opening, Openings
 from octavo.server.tasks.options import (
@@ -111,10 +111,16 @@ class Generate(Task[list[Piece]]):
         grammar_for = structure and cache(partial(model.grammars.compile, *structure))
         decoding_for = cache(partial(resolve, options, strategy, model.manifest))
         skips_special = options.skip_special_tokens is not False
-        openings = Openings(model, options)
+        openings, repeated = Openings(model, options), 0
         for number, prompt in enumerate(self.inputs):
             opening = openings.of(self.field_of(number), prompt, number)
             source, ids = opening.source, opening.tokens
+            size = len(opening.text) + len(ids) * bool(options.echo)
+            if (repeated := repeated + size * strategy.sequences_per_prompt) > MAX_REPEATED:
+                raise invalid(
+                    "echo" if options.echo else "target_prefix",
+                    f"would repeat over {MAX_REPEATED} characters and tokens. Ask for less.",
+                )
             if opening.warnings:
                 self._unsent[number] = opening.warnings
             decoding = decoding_for(len(ids), self._usual_max_tokens(opening))

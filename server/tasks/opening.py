@@ -25,14 +25,13 @@ class Openings:
 
     def __init__(self, model: ServedModel, options: Options) -> None:
         self._model, self._options = model, options
+        self._skips_special = options.skip_special_tokens is not False
         self._prefix: list[int] = []
-        self._prefix_text = text = options.target_prefix or ""
-        if text:
+        self._prefix_text = ""
+        if text := options.target_prefix:
             room = model.manifest.context_length - 2
             self._prefix = model.prompts.encode_target("target_prefix", text, room)
-            # A space that the model never saw would be doubled by its next token.
-            is_spaced = model.tokenizer.output.decode(self._prefix[-2:])[-1:].isspace()
-            self._prefix_text = text if is_spaced else text.rstrip()
+            self._prefix_text = self._as_shown(text)
 
     def of(self, field: str, prompt: Prompt, number: int) -> Opening:
         model, prefix = self._model, self._prefix
@@ -48,16 +47,28 @@ class Openings:
         tokens, text = ids + prefix, self._prefix_text
         if self._options.echo:
             # Log-probabilities come with offsets into the text, so that must be the tokens' own.
-            is_decoded = is_cut or self._options.logprobs or not isinstance(prompt, str)
+            has_logprobs = self._options.logprobs or self._options.top_logprobs
+            is_decoded = is_cut or has_logprobs or not isinstance(prompt, str)
             text = (self._decode(ids) if is_decoded else str(prompt)) + text
         starts_turn = isinstance(prompt, Conversation) and not prompt.is_continued
         continued = prefix if starts_turn else tokens
         return Opening([], tokens, continued, text, warnings)
 
+    def _as_shown(self, prefix: str) -> str:
+        """The caller's own characters, even those that the model lacks, less any hidden tokens."""
+        for special in self._model.pieces.specials_in([prefix]) if self._skips_special else ():
+            prefix = prefix.replace(special, "")
+        prefix = prefix.lstrip() if self._model.manifest.max_source_tokens else prefix
+        # A space that the model never saw would be doubled by its next token.
+        return prefix if self._decode(self._prefix[-2:])[-1:].isspace() else prefix.rstrip()
+
     def _fit(self, field: str, prompt: Prompt) -> tuple[list[int], bool]:
-        """The server's own setting cuts only a prompt that would be refused without it."""
+        """The server's setting cuts only what would be refused, and leaves it half the context."""
         model, options, encode = self._model, self._options, self._model.prompts.encode
-        is_server_choice = options.truncate is None and model.truncates
+        manifest = model.manifest
+        leaves_half = (options.max_tokens or 0) <= manifest.context_length // 2
+        may_cut = bool(manifest.max_source_tokens) or leaves_half
+        is_server_choice = options.truncate is None and model.truncates and may_cut
         room = self._room(
             replace(options, truncate=bool(options.max_tokens)) if is_server_choice else options
         )
@@ -76,6 +87,7 @@ class Openings:
         return room
 
     def _decode(self, ids: list[int]) -> str:
-        skips_special = self._options.skip_special_tokens is not False
-        text: str = self._model.tokenizer.output.decode(ids, skip_special_tokens=skips_special)
+        text: str = self._model.tokenizer.output.decode(
+            ids, skip_special_tokens=self._skips_special
+        )
         return text

@@ -41,7 +41,14 @@ class Rerank(TextsTask[list[RankedDocument]]):
         return "worker"
 
     def tokenize(self) -> list[ModelInput]:
+        if not self._truncate:  # or a document would be blamed for it
+            tokenizer, room = self.model.tokenizer, self.model.manifest.max_source_tokens
+            added = tokenizer.input.num_special_tokens_to_add(True)
+            tokenizer.split("query", self._prefix + self._query, room, added=added)
         return [self._encode(n, [self._query, document]) for n, document in enumerate(self.inputs)]
+
+    def _what_is_cut(self, number: int) -> str:
+        return f"the pair of the query and {self.field_of(number)}"
 
     def read(self, encoded: list[Rows]) -> list[RankedDocument]:
         """By logit, since the best documents' scores may all round to 1."""

@@ -12,6 +12,7 @@ from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
 from octavo.engine.jobs import ConstraintError
 from octavo.model.bundle import Bundle
+from octavo.model.errors import quoted
 from octavo.server.errors import invalid
 from octavo.server.limits import MAX_GRAMMAR_CHARACTERS, MAX_PATTERN_CHARACTERS, MAX_SCHEMA_OBJECTS
 from octavo.server.text.forced_text import END, Scout, UsualTokens
@@ -138,11 +139,22 @@ def _check_schema(text: str) -> None:
 
     json.loads(text, object_hook=note)
     _check_size(len(objects), MAX_SCHEMA_OBJECTS, "objects")
+    for each in objects:
+        _check_exact([each.get("enum"), each.get("const")])
     patterns = {each["pattern"] for each in objects if isinstance(each.get("pattern"), str)}
     for each in objects:
         if isinstance(by_pattern := each.get("patternProperties"), dict):
             patterns.update(by_pattern)
     _check_size(sum(map(len, patterns)), MAX_PATTERN_CHARACTERS, "characters of patterns")
+
+
+def _check_exact(value: Any) -> None:
+    """llguidance reads a number as a double, and would write that in its place."""
+    if isinstance(value, list):
+        for item in value:
+            _check_exact(item)
+    elif isinstance(value, int) and abs(value) > 2**53:
+        raise ValueError(f"cannot write {quoted(str(value))} exactly. Give it as a string.")
 
 
 def _check_size(count: int, limit: int, unit: str) -> None:

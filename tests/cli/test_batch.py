@@ -36,7 +36,6 @@ def test_each_task_gives_what_the_client_does(job, client):
     chat = client.generate(messages=HELLO, model="smol", **short)
     beams = client.generate(prompt, model="t5", num_beams=2, num_return_sequences=2)
     answer = client.answer("Who?", context="Ada did.", model="bert-answer")
-    openai = {"url": "/v1/chat/completions", "method": "POST"}
     cases = [
         ({"model": "t5", "prompt": prompt}, {"text": "Guten Morgen.", "finish_reason": "stop"}),
         (
@@ -45,10 +44,6 @@ def test_each_task_gives_what_the_client_does(job, client):
         ),
         ({"model": "smol", "messages": HELLO, **short}, {"text": chat.text, "output_tokens": 4}),
         ({"model": "smol", "task": "chat", "text": "Hello", **short}, {"text": chat.text}),
-        (
-            {**openai, "body": {"model": "smol", "messages": HELLO, "max_completion_tokens": 4}},
-            {"text": chat.text, "task": "chat", "finish_reason": "length"},
-        ),
         (
             {"model": "t5", "text": "The door", "target": "de"},
             {"text": "Die Tür", "task": "translate", "source": "en", "finish_reason": "stop"},
@@ -115,6 +110,11 @@ def test_flags_are_defaults_and_warnings_stay_with_their_line(job):
     assert warned["warnings"] and "warnings" not in whole
 
 
+def test_a_flag_of_a_models_other_task_chooses_that_task(job):
+    (result,) = job.write(['"A [MASK]."']).run("--model", "masked", "--top-k", 2)
+    assert (result["task"], len(result["fills"])) == ("fill_mask", 2)
+
+
 def test_a_bad_line_gets_an_error_in_its_place(job, capsys):
     faults = {
         '{"text": "a"': "column 13",
@@ -126,6 +126,8 @@ def test_a_bad_line_gets_an_error_in_its_place(job, capsys):
         '{"text": "a", "max_tokens": true}': "max_tokens: must be a number",
         '{"text": "a", "max_tokens": 0}': "max_tokens: must be at least 1",
         '{"text": "a", "choices": "yes"}': "choices: ",
+        '{"text": "a", "logprobs": 0}': "logprobs: must be true or false",
+        '{"url": "/v1/completions", "body": {"prompt": "a"}}': "OpenAI's batch format",
         '{"text": ["a", "b"]}': "must be one text",
         '{"text": "a", "id": NaN}': "id: cannot be written back",
         '{"text": "\\ud800"}': "surrogate",

@@ -3,6 +3,7 @@
 import inspect
 import re
 from datetime import timedelta
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -66,6 +67,20 @@ def call(client, method, arguments):
     return next(outcome) if inspect.isgenerator(outcome) else outcome.send(None)
 
 
+@pytest.mark.parametrize(
+    ("method", "arguments"),
+    [
+        ("generate", {"prompt": "a", "choices": {"yes": 1, "no": 0}}),
+        ("generate", {"messages": "a"}),
+        ("embed", {"texts": dict.fromkeys(TEXTS)}),
+        ("translate", {"text": None}),
+    ],
+)
+def test_what_the_first_release_took_is_still_sent(unconnected, method, arguments):
+    with pytest.raises(Sent):
+        call(Client(), method, arguments)
+
+
 def test_every_method_is_tried():
     assert CALLS.keys() == {name for name in vars(Client) if name[0] != "_"} - {"close"}
 
@@ -91,14 +106,13 @@ def test_any_argument_of_any_type_is_sent_or_refused_by_name(unconnected, kind, 
     ("method", "arguments", "message"),
     [
         ("translate", {"text": TEXTS}, "text: must be one text, not list .* call for each"),
-        ("translate", {"text": None}, "text: must be one text, not None"),
         ("translate", {"text": b"caf\xe9"}, "text: is not UTF-8 .* Decode it"),
         ("translate", {"glossary": ["cart"]}, "glossary: must be a dict"),
         ("fill_mask", {"text": TEXTS}, "text: must be one text, not list .* call for each"),
         ("answer", {"context": TEXTS}, "context: must be one text"),
         ("embed", {"texts": "a"}, r"texts: Give a list, not one text, as in \['a'\]"),
         ("embed", {"texts": None}, "texts: must be a list of texts, not None"),
-        ("embed", {"texts": {"id": "a"}}, "texts: must be a list .* Give its values"),
+        ("embed", {"texts": SimpleNamespace(columns=["a"])}, "texts: .* one of its columns"),
         ("embed", {"texts": ["a", np.nan]}, r"texts\[1\]: must be a text, not float nan"),
         ("classify", {"inputs": [{"text": "a", "text_pair": "b"}]}, r"inputs\[0\]: .* a pair"),
         ("classify", {"labels": "sport"}, "labels: Give a list"),
@@ -111,7 +125,7 @@ def test_any_argument_of_any_type_is_sent_or_refused_by_name(unconnected, kind, 
         ("generate", {"prompt": [USER | {"name": "Ada"}]}, "key 'name'. Give only role and"),
         ("generate", {"prompt": [USER | {"content": [{}]}]}, r"\[0\]\['content'\]: must be a text"),
         ("generate", {"prompt": None, "messages": USER}, "messages: must be a list"),
-        ("generate", {"prompt": None, "messages": [("user", "a")]}, r"messages\[0\]: .* a dict"),
+        ("generate", {"prompt": None, "messages": [("user", "a")]}, "messages: .* as a dict"),
         ("generate", {"json_schema": BaseModel}, r"json_schema: .* model_json_schema\(\)"),
         ("generate", {"logit_bias": {"cat": 1}}, "a key of logit_bias: must be an integer"),
         ("generate", {"timeout": timedelta(seconds=1)}, "timeout: must be a number of seconds"),

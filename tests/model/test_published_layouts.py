@@ -182,8 +182,15 @@ def test_a_call_chooses_any_pair_of_languages(tmp_path, make):
             expected = LocalModel(out).tokenizer.output.decode(written)
             assert found.text.replace("\ufffd", "").split() == (expected or text).split()
         theirs.tgt_lang, tagged = codes["fr"], f"{spelling.format(codes['fr'])} a ferry left"
-        scored = client.score(text, target=tagged).token_ids  # an old NLLB's tag goes last
-        assert sorted(scored) == sorted(theirs(text_target="a ferry left").input_ids)
+        tag, labels = (
+            theirs.convert_tokens_to_ids(tagged.split()[0]),
+            theirs(text_target="a ferry left").input_ids,
+        )
+        labels.remove(tag)  # an old NLLB's tokenizer puts it last, and its decoder has it first
+        assert client.score(text, target=tagged).token_ids == [tag, *labels]
+        for prefix in (tagged, tagged.split()[0]):
+            options = {"max_tokens": 2, "logit_bias": {labels[0]: 100}, "target_prefix": prefix}
+            assert client.generate(text, **options).text.split() == [*prefix.split()[1:], "a"]
         assert "the tag of its language" in refusal(client.score, text, target=text)[2]
         assert "lacks 'tlh'" in refusal(client.translate, text, source="tlh", target="en")[2]
         assert "source: must be named" in refusal(client.translate, text, target="en")[2]

@@ -77,7 +77,8 @@ class DeviceSelection:
         settings = np.tile(np.array(RowSettings(), np.float32), (rows, 1))
         settings[: self._rows] = selection.settings
         normalize, penalty, temperature, top_k, top_p, uniform, min_p, given = settings.T[..., None]
-        draws, is_choice = temperature > 0, np.arange(columns) == 0
+        draws, (scored, column) = temperature > 0, (given >= 0).nonzero()
+        places = np.resize(np.stack([scored, column], axis=1), (rows * bool(len(scored)), 2))
         biased = _padded_places(selection.biased, self._vocabulary)
         feeds: Feeds = {
             "normalizes": normalize > 0,
@@ -88,13 +89,13 @@ class DeviceSelection:
             "biased": biased,
             "bias_before": np.resize(selection.biases[:, 0], len(biased)),
             "bias_after": np.resize(selection.biases[:, 1], len(biased)),
-            "given": given.astype(np.int64),
-            "is_given": (given >= 0) & is_choice,
+            "given_places": places.astype(np.int64),
+            "given": given[places[:, 0], 0].astype(np.int64),
             "columns": np.arange(-1, columns - 1, dtype=np.int32).clip(0),
         }
         if draws.any():
             feeds |= {
-                "is_drawn": draws & is_choice,
+                "is_drawn": draws & (np.arange(columns) == 0),
                 "temperature": np.where(draws, temperature, 1),
                 "top_k": np.where(top_k > 0, top_k, _KEEPS_ALL),
                 "top_p": np.where(top_p < 1, top_p, _KEEPS_ALL),

@@ -92,11 +92,10 @@ class ChatRequest(GenerationRequest):
         """None where no tool may be called."""
         if not (functions := self._functions_to_call()):
             return None
-        is_held = self.must_call or self.answer_schema() is not None
         return ToolRules(
             {each.name: required_by(each.parameters or {}) for each in functions},
             self._is_parallel,
-            unchecked={each.name for each in functions if each.strict and not is_held},
+            unchecked={each.name for each in functions if each.strict and not self.must_call},
         )
 
     @property

@@ -51,6 +51,8 @@ async def _chat(exchange: Exchange) -> None:
     try:
         await _generate(exchange, body, task, choices, kind)
     except CallError as error:
+        if body.must_call and error.detail.endswith("combined with json_schema"):
+            raise invalid(error.field or "", "cannot be combined with a required call") from error
         if error.field != "json_schema" or not rules:
             raise
         if body.must_call:

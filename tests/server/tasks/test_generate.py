@@ -312,3 +312,9 @@ def test_an_openai_chat_runs_as_far_as_the_context_and_the_cache_allow(bundle, s
         assert 256 < most < 1000
         status, reply = small.ask("/v1/chat/completions", body | {"max_tokens": most + 1})
         assert reply["error"]["code"] == "EXCEEDS_CACHE"
+
+
+def test_a_prefix_is_not_repeated_without_bound(client):
+    options = {"temperature": 1, "num_return_sequences": 128, "max_tokens": 1, "model": "t5"}
+    message = refusal(client.generate, "a", target_prefix=f"a{' ' * 99_999}b", **options)[2]
+    assert message.startswith("target_prefix: would repeat over")

@@ -56,4 +56,10 @@ def test_the_flag_leaves_a_prompt_that_fits(truncating):
         result = client.generate([5] * 1020, model="tiny", max_tokens=10)
         assert result.prompt_tokens == 1014
         assert result.warnings[0].message == "prompts[0] was cut to 1014 tokens, and lost its start"
+        too_many = refusal(client.generate, [5] * 9, model="tiny", max_tokens=1020)[2]
+        assert "after a prompt of 9" in too_many
         assert refusal(client.score, [5] * 1025, model="tiny")[1] == "INPUT_TOO_LONG"
+
+
+def test_a_long_query_is_not_blamed_on_a_document(client):
+    assert refusal(client.rerank, LONG, ["a"], model="roberta")[2].startswith("query: has")

@@ -41,10 +41,13 @@ def crowd(model):
         jobs += [model.add(prompt, max_tokens=14, logprobs=True, **options) for options in OPTIONS]
         model.step(2)
     jobs.append(model.add("Rain is", logprobs=True, regex="[a-f]{3} [x-z]"))
-    jobs.append(model.add("a", max_tokens=9, temperature=2.0, min_p=0.9, seed=1, **BIASED))
-    tokens, source = [*range(3, 60)], [5, 6] if model.manifest.max_source_tokens else []
-    model.engine.add(scoring := Job(tokens, Decoding(1, scored_tokens=50), source))
-    outputs = [model.outputs(job)[0] for job in (*jobs, scoring)]
+    jobs.append(model.add("a", max_tokens=9, **BIASED))
+    outputs = [model.outputs(job)[0] for job in jobs]
+    model.add("a", max_tokens=9)  # which decodes while the long prompt's answer is scored
+    model.step()
+    decoding = Decoding(1, scored_tokens=len(answer := outputs[6].tokens))
+    model.engine.add(scoring := Job(jobs[6].prompt + answer, decoding, jobs[6].source))
+    model.outputs(scoring)
     entries = [entry for each in outputs for entry in each.logprobs]
     entries += model.updates[scoring].prompt_logprobs
     return [each.tokens for each in outputs], [entry.chosen for entry in entries]

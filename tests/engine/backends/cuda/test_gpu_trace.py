@@ -22,7 +22,7 @@ T4_LAUNCHES = LAUNCHES | {
     ("llama-1b", "fp16"): 296,
     ("llama-1b", "int4"): 296,
 }  # its attention takes two a layer
-SAMPLING_LAUNCHES = 80
+SAMPLING_LAUNCHES = 81
 WIDENING_LAUNCHES = {
     ("llama-1b", "int4"): 64,
     ("t5-base", "int4"): 72,

@@ -157,6 +157,18 @@ def test_a_response_format_leaves_the_model_free_to_call_or_to_answer(api):
     assert found == {(None, "tool_calls"), ('{"ok":', "stop")}
 
 
+def test_a_strict_tool_is_not_vouched_for_by_a_response_format(api):
+    strict = tool("get_weather", taking("city", {"type": "integer"}), strict=True)
+    call = '{"name": "get_weather", "arguments": {"city": "Oslo"}}'
+    form = {
+        "type": "json_schema",
+        "json_schema": {"name": "a", "schema": {"const": json.loads(call)}},
+    }
+    request = {"n": 8, "temperature": 100, "seed": 1, "parallel_tool_calls": False}
+    reply = api.chat.completions.create(**ASKED | request, tools=[strict], response_format=form)
+    assert "doubtful_tool_call" in {each["kind"] for each in reply.warnings}
+
+
 def test_tools_that_may_not_be_called_change_nothing(api):
     request = ASKED | {"max_tokens": 4}
     plain = api.chat.completions.create(**request)
@@ -186,6 +198,12 @@ def with_arguments(text):
         ({"tools": [tool('a"b')]}, "tools[0].function.name", "pattern"),
         ({"tools": [tool("a", {"$ref": "#/no"})], "tool_choice": "required"}, "tools", "/no"),
         ({"model": "t5"}, "tools", "chat template"),
+        ({"tool_choice": "required", "num_beams": 2}, "num_beams", "a required call"),
+        (
+            {"tools": [tool("a", taking("id", {"enum": [2**60 + 1]}))], "tool_choice": "required"},
+            "tools",
+            "exactly",
+        ),
         ({"regex": "a"}, "regex", "with tools"),
         ({"messages": exchange("Oslo")[::2]}, "messages[1].tool_call_id", "'call_Oslo' is unknown"),
         ({"messages": [{"role": "user"}]}, "messages[0].content", "required"),

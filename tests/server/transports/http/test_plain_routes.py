@@ -81,8 +81,8 @@ def test_a_bad_request_gets_its_cause(server, path, body, status, phrase):
         ("/api/generate", {"prompts": [{"conversation": {}}]}, "prompts[0].conversation.messages"),
         (
             "/api/generate",
-            {"prompts": [{"conversation": {"messages": [{"role": "user"}]}}]},
-            "prompts[0].conversation.messages[0].content: Field required",
+            {"prompts": [{"conversation": {"messages": [{}]}}]},
+            "prompts[0].conversation.messages[0].role: Field required",
         ),
     ],
 )
