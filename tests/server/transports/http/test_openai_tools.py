@@ -94,7 +94,8 @@ def test_a_call_and_its_result_can_be_sent_back_and_reach_the_model(api, client)
         f'<tool_call>{{"name": "Weather", "arguments": {call.function.arguments}}}</tool_call>'
     )
     messages[1] = {"role": "assistant", "content": written}
-    messages[2] = asking("Weather returned:\nIt is 41 degrees.")
+    request = "Use this to answer my question in plain words."  # since no tool may be called
+    messages[2] = asking(f"Weather returned:\nIt is 41 degrees.\n\n{request}")
     expected = client.generate(messages=messages, model="smol", max_tokens=1, logprobs=True)
     assert reply.choices[0].logprobs.content[0].logprob == expected.logprobs[0].logprob
 
