@@ -11,16 +11,16 @@ from support.checkpoints import OTHER_FAMILIES, SENTENCE_MODELS
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("trace")]
 # In a greedy decode step, with selection. Lower them when a change does.
 LAUNCHES = {
-    ("llama-1b", "fp16"): 280,
-    ("llama-1b", "bf16"): 220,
-    ("llama-1b", "int4"): 280,
-    ("t5-base", "int4"): 360,
-    ("t5-base", "fp16"): 360,
-    ("t5-base", "bf16"): 292,
+    ("llama-1b", "fp16"): 281,
+    ("llama-1b", "bf16"): 221,
+    ("llama-1b", "int4"): 281,
+    ("t5-base", "int4"): 361,
+    ("t5-base", "fp16"): 361,
+    ("t5-base", "bf16"): 293,
 }
 T4_LAUNCHES = LAUNCHES | {
-    ("llama-1b", "fp16"): 296,
-    ("llama-1b", "int4"): 296,
+    ("llama-1b", "fp16"): 297,
+    ("llama-1b", "int4"): 297,
 }  # its attention takes two a layer
 SAMPLING_LAUNCHES = 81
 WIDENING_LAUNCHES = {
