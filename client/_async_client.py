@@ -90,7 +90,7 @@ class AsyncClient:
     ) -> abc.AsyncGenerator[Sequence, None]:
         """Chunks as they are made. Closing the generator stops the server's work."""
         written = _requests.one_prompt(prompt, messages)
-        request = _requests.stream(written, options, model=model, priority=priority)
+        request = _requests.stream([written], options, model=model, priority=priority)
         call = self._stub.GenerateStream(request, timeout=timeout)
         try:
             async for response in call:

@@ -94,7 +94,7 @@ class Client:
     ) -> abc.Generator[Sequence, None, None]:
         """Chunks as they are made. Closing the generator stops the server's work."""
         written = _requests.one_prompt(prompt, messages)
-        request = _requests.stream(written, options, model=model, priority=priority)
+        request = _requests.stream([written], options, model=model, priority=priority)
         call = self._stub.GenerateStream(request, timeout=timeout)
         try:
             for response in call:

@@ -37,29 +37,17 @@ def write_prompts(prompts: Iterable[Prompt]) -> list[pb.Prompt]:
     return [_write_prompt(f"prompts[{number}]", each) for number, each in enumerate(listed)]
 
 
-def generation_fields(
-    prompts: Sequence[Prompt],
-    model: str | None,
-    options: OptionArguments,
-    priority: Priority | None = None,
-) -> dict[str, Any]:
-    return {
-        "model": model,
-        "priority": priority,
-        "prompts": write_prompts(prompts),
-        "options": _write_options(options),
-    }
-
-
 def generation(
     prompts: list[pb.Prompt], options: OptionArguments, **how: Any
 ) -> pb.GenerateRequest:
     return message_of(pb.GenerateRequest, prompts=prompts, options=_write_options(options), **how)
 
 
-def stream(prompt: pb.Prompt, options: OptionArguments, **how: Any) -> pb.GenerateStreamRequest:
+def stream(
+    prompts: list[pb.Prompt], options: OptionArguments, **how: Any
+) -> pb.GenerateStreamRequest:
     written = _write_options(options)
-    return message_of(pb.GenerateStreamRequest, prompts=[prompt], options=written, **how)
+    return message_of(pb.GenerateStreamRequest, prompts=prompts, options=written, **how)
 
 
 def translation(

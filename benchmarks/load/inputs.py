@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.workloads import PREFIX
-from octavo.client._requests import generation_fields
+from octavo.client._requests import generation, write_prompts
 from octavo.proto.v1 import inference_pb2 as pb
 
 _LINES_A_CHAT, _CHAT_TOKENS = 4, 64
@@ -62,4 +62,4 @@ class Inputs:
 
 
 def generate(model: str, prompts: list[Any], **options: Any) -> pb.GenerateRequest:
-    return pb.GenerateRequest(**generation_fields(prompts, model, options))  # type: ignore[arg-type]
+    return generation(write_prompts(prompts), options, model=model)  # type: ignore[arg-type]

@@ -81,9 +81,9 @@ class Workload:
         rows = [(self._prompt(first), *rest) for first, *rest in rows]
         kind, firsts = getattr(pb, f"{self.method}Request"), [row[0] for row in rows]
         if self.generates:
-            return kind(
-                **_requests.generation_fields(firsts, self.model, self.options, self.priority)
-            )
+            write = _requests.stream if kind is pb.GenerateStreamRequest else _requests.generation
+            prompts = _requests.write_prompts(firsts)
+            return write(prompts, self.options, model=self.model, priority=self.priority)
         if self.task == "translate":
             fields = {
                 name: getattr(self, name) for name in ("model", "priority", "source", "target")

@@ -32,6 +32,14 @@ class Openings:
             room = model.manifest.context_length - 2
             self._prefix = model.prompts.encode_target("target_prefix", text, room)
             self._prefix_text = self._as_shown(text)
+        # The server's setting cuts only what would be refused, and leaves it half the context.
+        leaves_half = (options.max_tokens or 0) <= model.manifest.context_length // 2
+        may_cut = bool(model.manifest.max_source_tokens) or leaves_half
+        is_server_choice = options.truncate is None and model.truncates and may_cut
+        self._truncates = options.truncate or is_server_choice
+        self._uncut_room = self._room(
+            replace(options, truncate=bool(options.max_tokens)) if is_server_choice else options
+        )
 
     def of(self, field: str, prompt: Prompt, number: int) -> Opening:
         model, prefix = self._model, self._prefix
@@ -63,21 +71,13 @@ class Openings:
         return prefix if self._decode(self._prefix[-2:])[-1:].isspace() else prefix.rstrip()
 
     def _fit(self, field: str, prompt: Prompt) -> tuple[list[int], bool]:
-        """The server's setting cuts only what would be refused, and leaves it half the context."""
-        model, options, encode = self._model, self._options, self._model.prompts.encode
-        manifest = model.manifest
-        leaves_half = (options.max_tokens or 0) <= manifest.context_length // 2
-        may_cut = bool(manifest.max_source_tokens) or leaves_half
-        is_server_choice = options.truncate is None and model.truncates and may_cut
-        room = self._room(
-            replace(options, truncate=bool(options.max_tokens)) if is_server_choice else options
-        )
+        encode = self._model.prompts.encode
         try:
-            return encode(field, prompt, room, False), False
+            return encode(field, prompt, self._uncut_room, False), False
         except InputTooLongError:
-            if not (options.truncate or is_server_choice):
+            if not self._truncates:
                 raise
-        return encode(field, prompt, self._room(replace(options, truncate=True)), True), True
+        return encode(field, prompt, self._room(replace(self._options, truncate=True)), True), True
 
     def _room(self, options: Options) -> int:
         manifest = self._model.manifest

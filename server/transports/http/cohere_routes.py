@@ -9,8 +9,7 @@ from pydantic_core import from_json, to_json
 
 from octavo.server.errors import invalid
 from octavo.server.limits import MAX_PROMPTS
-from octavo.server.tasks.rerank import RankedDocument
-from octavo.server.tasks.rerank_starts import RerankStarts
+from octavo.server.tasks.rerank import RankedDocument, Rerank
 from octavo.server.transports.http.bodies import Body
 from octavo.server.transports.http.exchange import Exchange, Route
 from octavo.server.transports.http.openai_replies import Warned
@@ -115,8 +114,8 @@ async def _rerank(version: Literal["1", "2"], exchange: Exchange) -> None:
     body: CohereRerankRequest
     body, texts = await exchange.receive(CohereRerankRequest, lambda read: (read, read.texts()))
     service, call = exchange.service, exchange.call
-    model = service.route(call, body.model, RerankStarts, body.priority_name())
-    task = RerankStarts(model, body.query, texts, body.top_n, body.cuts(), body.max_tokens_per_doc)
+    model = service.route(call, body.model, Rerank, body.priority_name())
+    task = Rerank(model, body.query, texts, body.top_n, body.cuts(), body.max_tokens_per_doc)
 
     def result(ranked: RankedDocument) -> CohereResult:
         given = body.documents[ranked.number]
