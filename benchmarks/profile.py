@@ -3,7 +3,6 @@
 import time
 from collections import Counter
 from collections.abc import Callable
-from functools import partial
 from statistics import median
 from typing import Any
 from unittest.mock import patch
@@ -12,17 +11,18 @@ from benchmarks.contenders import Octavo
 from benchmarks.limits import limit_of
 from benchmarks.workloads import Workload, chosen_workloads, new_parser
 from octavo.engine.backends.cpu.library import kernel_seconds
+from octavo.engine.backends.devices import Cpu
+from octavo.engine.backends.opening import open_backend
 from octavo.engine.backends.sessions import ort
 from octavo.engine.base import BaseEngine
 from octavo.engine.jobs import Caller, EncodingJob
 from octavo.export.store import BundleStore
 from octavo.model.bundle import Bundle
 from octavo.proto.v1.options import Options
-from octavo.server.models.budget import cpu_cache_shares
-from octavo.server.models.loading import load_engines
-from octavo.server.models.placement import Placement
+from octavo.server.models.budget import CacheSize
+from octavo.server.models.loading import make_engine
 from octavo.server.models.served_model import ServedModel
-from octavo.server.settings import Settings
+from octavo.server.settings import ModelSettings, Settings
 from octavo.server.tasks.generate import Generate
 
 _KERNELS = (
@@ -53,9 +53,8 @@ def show(name: str, workload: Workload, rounds: int) -> None:
         }
     )
     opened = Bundle(bundle)
-    placements = [Placement([name], "cpu", has_process=False)]
-    shares = partial(cpu_cache_shares, {name: opened.manifest}, settings, placements)
-    (engine,) = load_engines({name: opened}, settings, placements[0], shares).values()
+    backend, own = open_backend(opened, Cpu(settings.kernels)), ModelSettings.of(name, settings)
+    engine = make_engine(name, opened.manifest, backend, own, CacheSize(2**31))
     model = ServedModel(name, opened, engine.backend.limits, engine.backend.pages, settings.kernels)
     with Octavo(workload) as server:
         splits = []

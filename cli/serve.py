@@ -3,6 +3,7 @@
 import argparse
 import logging
 import os
+import signal
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
@@ -10,8 +11,9 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic import ValidationError
 
 from octavo.cli.errors import EXPECTED, CommandError
+from octavo.server.config import Config, read_config
 from octavo.server.logs import start_logging
-from octavo.server.settings import DEFAULT_MODEL, OLD_NAMES, Settings, variables_of
+from octavo.server.settings import DEFAULT_MODEL, OLD_NAMES, Settings, setting_of, variables_of
 
 logger = logging.getLogger(__name__)
 
@@ -19,7 +21,9 @@ logger = logging.getLogger(__name__)
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """pydantic-settings' own flags would show Python's types, "default: None" and old names."""
     parser.epilog = (
-        "Each flag has a variable, such as OCTAVO_GRPC_PORT. OCTAVO_MODELS names the models."
+        "Each flag has a variable, such as OCTAVO_GRPC_PORT, and a key in --config, such as "
+        "grpc_port. Flags win over variables, and those over the file. "
+        "OCTAVO_MODELS names the models."
     )
     for name, field in Settings.model_fields.items():
         if name == "models":
@@ -37,19 +41,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(_flag(name), help=f"{field.description}{default}", **extra)
         if name in OLD_NAMES:
             parser.add_argument(_flag(OLD_NAMES[name]), dest=name, help=argparse.SUPPRESS, **extra)
+    parser.add_argument(
+        "--check",
+        action="store_true",
+        help="check the settings, the files and the local models, and exit without serving",
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:
+    if arguments.check:
+        from octavo.server.checking import check
+
+        for line in check(read_config(read_settings(arguments))):
+            print(line, flush=True)
+        return
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until the server is there to take it
     from octavo.server.lifecycle import serve
 
     run_server(arguments, serve)
 
 
-def run_server(arguments: argparse.Namespace, serve: Callable[[Settings], None]) -> None:
-    settings = read_settings(arguments)
-    start_logging(settings.log_format, settings.log_level)
+def run_server(arguments: argparse.Namespace, serve: Callable[[Config], None]) -> None:
+    config = read_config(read_settings(arguments))
+    start_logging(config.settings.log_format, config.settings.log_level)
     try:
-        serve(settings)
+        serve(config)
     except EXPECTED as error:
         logger.error("%s", error)
         raise SystemExit(1) from error
@@ -61,8 +77,7 @@ def read_settings(arguments: argparse.Namespace) -> Settings:
         return Settings(**{name: value for name, value in given.items() if value not in (None, [])})
     except ValidationError as error:
         fault = error.errors()[0]
-        name = str(fault["loc"][0]).lower().removeprefix("octavo_")
-        name = next((new for new, old in OLD_NAMES.items() if old == name), name)
+        name = setting_of(fault)
         is_set = {variable.upper() for variable, value in os.environ.items() if value}
         variable = next((each for each in variables_of(name) if each in is_set), name)
         origin = _flag(name) if given[name] else variable

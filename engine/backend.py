@@ -1,7 +1,7 @@
 """The one contract between an engine and whatever runs its steps."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from octavo.engine.step import Step, StepResult
@@ -31,6 +31,9 @@ class Backend(ABC):
     def reserve(self, pages: int) -> None:
         """Replaces the cache with an empty one. A model that generates needs it before a step."""
         self.pages = pages
+
+    def discard(self, pages: Sequence[int]) -> None:  # noqa: B027
+        """Frees the memory of pages that will be written before they are read, where it can."""
 
     @abstractmethod
     def submit(self, step: Step) -> None:

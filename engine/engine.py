@@ -3,7 +3,6 @@
 import logging
 import math
 from collections.abc import Collection
-from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -44,7 +43,7 @@ class Engine(BaseEngine[Job]):
     ) -> None:
         super().__init__(backend)
         self.pool = PagePool(backend.pages, page_budget)
-        self.forecast = replace(self.forecast, pages=self.pool.budget)
+        self.forecast.pages = self.pool.budget
         self.scheduler = Scheduler(
             PageTables(self.pool, backend.limits, prefix_cache), self.forecast
         )
@@ -82,7 +81,10 @@ class Engine(BaseEngine[Job]):
     @property
     def page_counts(self) -> PageCounts:
         pool = self.pool
-        return PageCounts(pool.budget, pool.held, pool.idle)
+        return PageCounts(pool.budget, pool.held, pool.idle, pool.resident)
+
+    def set_budget(self, pages: int) -> None:
+        self.pool.budget = self.forecast.pages = max(1, min(pages, self.pool.size))
 
     def size_of(self, job: Job) -> JobSize:
         reusable = job.prompt[: -job.decoding.scored_tokens or None]

@@ -172,5 +172,9 @@ class Update(NamedTuple, Generic[J]):
         return not self.outputs or self.outputs[0].finish_reason is not None
 
 
+class EngineFailedError(Exception):
+    """The job's engine no longer gives right answers."""
+
+
 class DeadlinePassedError(Exception):
     """The job's deadline passed while it waited."""

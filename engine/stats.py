@@ -29,6 +29,7 @@ class PageCounts(NamedTuple):
     capacity: int
     used: int  # by running jobs
     reusable: int  # kept as a prefix until it is needed
+    resident: int  # those two, and free ones that still take memory
 
 
 @dataclass

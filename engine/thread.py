@@ -7,12 +7,14 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from functools import partial
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, TypeVar
 
 from octavo.engine.base import BaseEngine
-from octavo.engine.jobs import J, Update
+from octavo.engine.jobs import EngineFailedError, J, Update
+from octavo.engine.shared_cache import SharedCache
 from octavo.model.errors import BundleChangedError
 
 logger = logging.getLogger(__name__)
@@ -27,7 +29,7 @@ _BATCHES_A_PACE = 8  # at most, since the event loop is faster at several chunks
 _OVERLAP_JOBS = 16
 _NICENESS = 5  # which leaves it a quarter of a core that the loop would take whole
 
-_Message = tuple[BaseEngine[Any], Callable[[Any], None], list[Any]]
+T = TypeVar("T")
 
 
 def give_way_to_event_loop() -> None:
@@ -41,7 +43,8 @@ class EngineThread:
     """Steps whichever busy engine has had the least time, for the priority of its calls.
 
     Both callbacks run on this thread: `deliver` at most twice a step, and `give_up` as the thread
-    ends for a fault that it cannot recover from.
+    ends for a fault that it cannot recover from. If it `isolates`, a fault of one engine only puts
+    that in `failed`.
     """
 
     def __init__(
@@ -49,17 +52,22 @@ class EngineThread:
         engines: Sequence[BaseEngine[Any]],
         deliver: Callable[[list[Update[Any]]], object],
         give_up: Callable[[Exception], object],
+        isolates: bool = False,
     ) -> None:
         self.step_started = math.inf  # while it is in a step
-        self._time_used = dict.fromkeys(engines, 0.0)
+        self.failed: set[BaseEngine[Any]] = set()
+        self.shared_cache = SharedCache()
+        self._busy: dict[BaseEngine[Any], None] = {}
+        self._time_used, self._turn = dict.fromkeys(engines, 0.0), 0.0
         self._reported = dict.fromkeys(engines, 0.0)  # up to when its streams have
         # What is left to do for the last step, which may wait until the next is under way.
         self._updates: list[Update[Any]] = []
         self._timing: Callable[[], None] | None = None
         self._is_stopping = False
         self._last_turn: dict[BaseEngine[Any], float] = {}  # its end, for those that stayed busy
-        self._deliver, self._give_up = deliver, give_up
-        self._inbox: SimpleQueue[_Message | None] = SimpleQueue()
+        self._deliver, self._give_up, self._isolates = deliver, give_up, isolates
+        self._inbox: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self._errands: list[Callable[[], None]] = []  # which wait until no step is under way
         self._thread = threading.Thread(target=self._run, name="octavo-engine", daemon=True)
 
     def start(self) -> None:
@@ -67,16 +75,37 @@ class EngineThread:
 
     def stop(self, stall_seconds: float) -> bool:
         """Waits for the current step, unless it is stuck. Returns whether the thread has ended."""
-        self._inbox.put(None)
+        self._inbox.put(partial(setattr, self, "_is_stopping", True))
         now = time.monotonic()
         self._thread.join(min(now, self.step_started) + stall_seconds - now)
         return not self._thread.is_alive()
 
     def submit(self, engine: BaseEngine[J], jobs: list[J]) -> None:
-        self._inbox.put((engine, engine.add, jobs))
+        self._inbox.put(partial(self._add_jobs, engine, jobs))
 
     def cancel(self, engine: BaseEngine[J], jobs: list[J]) -> None:
-        self._inbox.put((engine, engine.cancel, jobs))
+        self._inbox.put(partial(self._cancel_jobs, engine, jobs))
+
+    def between_steps(self, work: Callable[[], T]) -> Future[T]:
+        result = Future[T]()
+
+        def errand() -> None:
+            try:
+                result.set_result(work())
+            except Exception as error:
+                result.set_exception(error)
+
+        self._inbox.put(partial(self._errands.append, errand))
+        return result
+
+    def add(self, engine: BaseEngine[Any]) -> None:
+        """This and `remove` must be called through `between_steps`."""
+        self._time_used[engine] = self._reported[engine] = 0.0
+
+    def remove(self, engine: BaseEngine[Any]) -> None:
+        self._set_aside(engine)
+        self.failed.discard(engine)
+        del self._time_used[engine], self._reported[engine]
 
     def _run(self) -> None:
         try:
@@ -89,26 +118,38 @@ class EngineThread:
 
     def _take_turns(self) -> None:
         while self._wait_for_work():
-            engine = min((e for e in self._time_used if e.is_busy), key=self._time_used.__getitem__)
-            # An idle engine saves up no time, or it would later shut the others out.
-            turn = self._time_used[engine]
-            self._time_used = {e: max(used, turn) for e, used in self._time_used.items()}
-            weight = engine.weight
-            if not self._overlaps(engine):
-                self._flush()
-            self.step_started = started = time.monotonic()
-            self._step(engine)
-            self.step_started, ended = math.inf, time.monotonic()
-            self._time_used[engine] += (ended - started) / weight
-            if not engine.backend.is_asynchronous:
-                self._report_streams(engine)
-            elapsed = ended - self._last_turn.pop(engine, started)
-            self._timing = partial(engine.time_step, ended - started, elapsed)
-            if not self._overlaps(engine):
-                self._flush()
-            if engine.is_busy:
-                self._last_turn[engine] = ended
+            self._take_turn()
         self._flush()
+
+    def _take_turn(self) -> None:
+        engine = min(self.shared_cache.divide(self._busy), key=self._time_used.__getitem__)
+        self._turn = max(self._turn, self._time_used[engine])
+        weight = engine.weight
+        if not self._overlaps(engine):
+            self._flush()
+        self.step_started = started = time.monotonic()
+        try:
+            self._step(engine)
+        except Exception:
+            if not self._isolates:
+                raise
+            self._abandon(engine)
+            return
+        finally:
+            self.step_started = math.inf
+        ended = time.monotonic()
+        self._time_used[engine] += (ended - started) / weight
+        if not engine.backend.is_asynchronous:
+            self._report_streams(engine)
+        elapsed = ended - self._last_turn.pop(engine, started)
+        self._timing = partial(engine.time_step, ended - started, elapsed)
+        if not self._overlaps(engine):
+            self._flush()
+        self.shared_cache.note_step(engine, ended)
+        if engine.is_busy:
+            self._last_turn[engine] = ended
+        else:
+            self._busy.pop(engine, None)
 
     @staticmethod
     def _overlaps(engine: BaseEngine[Any]) -> bool:
@@ -139,26 +180,50 @@ class EngineThread:
 
     def _wait_for_work(self) -> bool:
         """False means stop."""
-        self._read_inbox()
-        while not (self._is_stopping or any(engine.is_busy for engine in self._time_used)):
-            self._flush()
-            self._handle(self._inbox.get())
+        while True:
             self._read_inbox()
-        return not self._is_stopping
+            while self._errands:
+                self._flush()
+                self._errands.pop(0)()
+            if self._is_stopping or self._busy:
+                return not self._is_stopping
+            self._flush()
+            self._inbox.get()()
 
     def _read_inbox(self) -> None:
         while not self._inbox.empty():
-            self._handle(self._inbox.get())
+            self._inbox.get()()
 
-    def _handle(self, message: _Message | None) -> None:
-        if message is None:
-            self._is_stopping = True
+    def _add_jobs(self, engine: BaseEngine[J], jobs: list[J]) -> None:
+        if engine in self.failed or engine not in self._time_used:
+            self._updates += [Update(job, error=EngineFailedError()) for job in jobs]
             return
-        engine, handle, jobs = message
         for job in jobs:
-            handle(job)
+            engine.add(job)
+        if engine.is_busy and engine not in self._busy:
+            # An idle engine saves up no time, or it would now shut the others out.
+            self._time_used[engine] = max(self._time_used[engine], self._turn)
+            self._busy[engine] = None
+
+    def _cancel_jobs(self, engine: BaseEngine[J], jobs: list[J]) -> None:
+        for job in jobs if engine in self._busy else ():
+            engine.cancel(job)
         if not engine.is_busy:
+            self._busy.pop(engine, None)
             self._last_turn.pop(engine, None)
+
+    def _abandon(self, engine: BaseEngine[Any]) -> None:
+        """Its state may be anything, so none of its methods is trusted to end its jobs."""
+        logger.exception("A model's engine failed. The other models go on.")
+        self._set_aside(engine)
+        self.failed.add(engine)
+        self._updates += engine.take_updates()
+        self._updates += [Update(job, error=EngineFailedError()) for job in engine.jobs]
+
+    def _set_aside(self, engine: BaseEngine[Any]) -> None:
+        self._busy.pop(engine, None)
+        self._last_turn.pop(engine, None)
+        self.shared_cache.remove(engine)
 
     def _step(self, engine: BaseEngine[Any]) -> None:
         try:
@@ -173,7 +238,7 @@ class EngineThread:
             if self._overlaps(engine):
                 self._read_inbox()
                 engine.plan_ahead()
-        is_next = not any(other.is_busy for other in self._time_used if other is not engine)
+        is_next = self._busy.keys() <= {engine}
         try:
             self._updates += engine.collect_step(is_next)
         except Exception as error:

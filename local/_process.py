@@ -16,7 +16,7 @@ from octavo.local._wording import without_server
 from octavo.model.errors import BundleError, CheckpointError
 from octavo.server.errors import StartError
 from octavo.server.logs import exit_at_once, start_logging
-from octavo.server.settings import Settings
+from octavo.server.settings import Settings, setting_of
 
 _LOAD_FAULTS = BundleError, CheckpointError, DeviceError, ExportError, StartError, OSError
 # A server bounds what a caller may take from the others. Here a call only waits for its turn.
@@ -43,7 +43,7 @@ def main(connection: socket.socket, client_pid: int) -> None:
 
 def _setting_error(error: ValidationError, given: Mapping[str, Any]) -> ValueError:
     fault = error.errors()[0]
-    name = str(fault["loc"][0]).lower().removeprefix("octavo_")
+    name = setting_of(fault)
     origin = name if name in given else f"OCTAVO_{name.upper()}"
     return ValueError(f"{origin} is {fault['input']!r}: {fault['msg']}")
 

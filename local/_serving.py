@@ -21,6 +21,7 @@ from octavo.server.logs import exit_at_once
 from octavo.server.models.heap import collect_seldom, keep_heap_small
 from octavo.server.models.registry import Registry
 from octavo.server.models.starting import load_models
+from octavo.server.service.access import Access
 from octavo.server.service.calls import Call
 from octavo.server.service.inputs import InputLimits
 from octavo.server.service.service import Service
@@ -60,7 +61,9 @@ async def serve(
             store.close()
             exit_at_once(0)
         loading.result()
-        service = Service(registry, settings, None, report=lambda _: None, input_limits=_LIMITS)
+        service = Service(
+            registry, settings, Access(None), report=lambda _: None, input_limits=_LIMITS
+        )
         calls = _Calls(service, connection)
         collect_seldom()
         keep_heap_small(until=threading.Event())

@@ -25,6 +25,7 @@ class Bundle:
         self.folder = folder
         self.manifest = manifest or read_manifest(folder)
         self._identities = {name: _identity(folder / name) for name in self.manifest.file_sizes}
+        found: dict[str, str] = {}
         with self.loading():
             try:
                 self.weights = WatchedFile(folder / WEIGHTS_FILE)
@@ -37,7 +38,7 @@ class Bundle:
                 raise BundleError(
                     f"{error.filename or folder} cannot be read: {error.strerror}"
                 ) from error
-            self.tokenizer = BundleTokenizer(folder, self.manifest)
+            self.tokenizer = BundleTokenizer(folder, self.manifest, found)
 
     def check_unchanged(self) -> None:
         """Raises BundleChangedError from when the weights are known to have changed.

@@ -2,13 +2,15 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
 from pathlib import Path
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 from tokenizers import Encoding, Tokenizer
 
+from octavo.model.digests import content_digest
 from octavo.model.errors import BundleError, InputError, InputTooLongError, quoted
 from octavo.model.manifest import SOURCE_TOKENIZER_FILE, TOKENIZER_FILE, Manifest
 from octavo.model.token_windows import Tokens, tokenize
@@ -19,6 +21,8 @@ _CHARACTERS_PER_TOKEN = 8  # a first guess, generous for most text
 _UNSURE_TOKENS = 64  # near a cut, the text may split in another way than it does whole
 _PLACEHOLDER = 2**31  # and the next: ids that no vocabulary has
 _LANGUAGE_TAG = re.compile(r">>[\w-]{1,20}<<")
+# By digest. Each takes tens of MiB, and holds the GIL as it is read, so a new version reuses it.
+_open = WeakValueDictionary[str, Tokenizer]()
 
 
 class ModelInput(NamedTuple):
@@ -34,10 +38,11 @@ class ModelInput(NamedTuple):
 class BundleTokenizer:
     """Safe to share between threads: the tokenizers' settings are never changed."""
 
-    def __init__(self, folder: Path, manifest: Manifest) -> None:
-        self.input = self.output = _open_tokenizer(folder / TOKENIZER_FILE)
+    def __init__(self, folder: Path, manifest: Manifest, digests: Mapping[str, str]) -> None:
+        """`digests` has those of the files that were verified."""
+        self.input = self.output = _open_tokenizer(folder / TOKENIZER_FILE, digests)
         if manifest.source_vocabulary_size:
-            self.input = _open_tokenizer(folder / SOURCE_TOKENIZER_FILE)
+            self.input = _open_tokenizer(folder / SOURCE_TOKENIZER_FILE, digests)
         self._manifest = manifest
         # From here on, the input tokenizer's ids are of pieces that the model has no id for.
         self.input_size = self.output.get_vocab_size() if manifest.source_shares_ids else math.inf
@@ -151,9 +156,14 @@ class BundleTokenizer:
             )
 
 
-def _open_tokenizer(path: Path) -> Tokenizer:
+def _open_tokenizer(path: Path, digests: Mapping[str, str]) -> Tokenizer:
     try:
-        return Tokenizer.from_file(str(path))
+        if not (digest := digests.get(path.name)):
+            return Tokenizer.from_file(str(path))
+        if (tokenizer := _open.get(digest)) is None:
+            content = path.read_bytes()  # which may have changed since, and must not be shared then
+            tokenizer = _open[content_digest(content)] = Tokenizer.from_buffer(content)
+        return tokenizer
     except Exception as error:  # the library raises nothing narrower
         raise BundleError(f"{path} cannot be read: {error}. Export it again.") from error
 

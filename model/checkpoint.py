@@ -166,6 +166,10 @@ class Checkpoint:
                 digest.update(hashlib.file_digest(file, "sha256").digest())
         return digest.hexdigest()
 
+    @property
+    def weight_bytes(self) -> int:
+        return sum(file.stat().st_size for file in self._weight_files)
+
     @cached_property
     def _weight_files(self) -> list[Path]:
         if not self.has_weights:

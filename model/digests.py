@@ -19,6 +19,10 @@ def file_digest(file: BufferedReader | FileIO) -> str:
     return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"
 
 
+def content_digest(content: bytes) -> str:
+    return f"sha256:{hashlib.sha256(content).hexdigest()}"
+
+
 def sealed(manifest: Manifest, folder: Path) -> Manifest:
     """The manifest with the sizes and digests of the folder's files, and with its own digest."""
     sizes, digests = {}, {}
@@ -59,4 +63,4 @@ def _manifest_digest(manifest: Manifest) -> str:
     content = manifest.model_dump(
         mode="json", exclude_unset=True, exclude_none=True, exclude=_NOT_COVERED
     )
-    return f"sha256:{hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()}"
+    return content_digest(json.dumps(content, sort_keys=True).encode())

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from octavo.engine.jobs import ConstraintError, DeadlinePassedError
+from octavo.engine.jobs import ConstraintError, DeadlinePassedError, EngineFailedError
 from octavo.model.errors import BundleChangedError, InputError, InputTooLongError
 
 Reason = Literal[
@@ -14,6 +14,8 @@ Reason = Literal[
     "UNSUPPORTED_TASK",
     "UNKNOWN_MODEL",
     "INVALID_KEY",
+    "KEY_LIMIT",
+    "MODEL_LOADING",
     "QUEUE_FULL",
     "OVERLOADED",
     "WORKER_FAILED",
@@ -34,6 +36,8 @@ STATUSES: dict[Reason, str] = {
     "UNSUPPORTED_TASK": "INVALID_ARGUMENT",
     "UNKNOWN_MODEL": "NOT_FOUND",
     "INVALID_KEY": "UNAUTHENTICATED",
+    "KEY_LIMIT": "UNAVAILABLE",
+    "MODEL_LOADING": "UNAVAILABLE",
     "QUEUE_FULL": "UNAVAILABLE",
     "OVERLOADED": "UNAVAILABLE",
     "WORKER_FAILED": "UNAVAILABLE",
@@ -73,9 +77,14 @@ class CallError(Exception):
         self.retry_after = retry_after
         self.status = STATUSES[reason]
 
+    @property
+    def http_status(self) -> int:
+        """gRPC's clients retry only UNAVAILABLE. HTTP has a status for a caller's own excess."""
+        return 429 if self.reason == "KEY_LIMIT" else HTTP_STATUSES[self.status]
+
 
 class StartError(Exception):
-    """The server cannot start as it was configured."""
+    """The server cannot start, or change, as it was configured."""
 
 
 class EngineError(Exception):
@@ -101,7 +110,7 @@ def as_call_error(error: Exception) -> CallError:
         return CallError(
             "INPUT_TOO_LONG" if is_long else "INVALID_FIELD", error.detail, error.field
         )
-    if isinstance(error, BundleChangedError):
+    if isinstance(error, BundleChangedError | EngineFailedError):
         return engine_down()
     if isinstance(error, DeadlinePassedError):
         return CallError("DEADLINE_PASSED", "The deadline passed")

@@ -40,6 +40,34 @@ MAX_ATTENTION_MAPS = 2**12
 MAX_TEMPLATE_SECONDS = 2  # of CPU, for one conversation
 MAX_TEMPLATE_BYTES = 2**30
 MAX_TEMPLATE_CHARACTERS = 2**21  # that it adds to the messages
+_INT32 = 2**31 - 1
+_OPTION_RANGES: dict[str, tuple[float, float]] = {
+    "max_tokens": (1, _INT32),
+    "min_tokens": (0, _INT32),
+    "temperature": (0, 1000),
+    "top_k": (0, _INT32),
+    "top_p": (0, 1),
+    "min_p": (0, 1),
+    "repetition_penalty": (0.01, 100),
+    "frequency_penalty": (-2, 2),
+    "presence_penalty": (-2, 2),
+    "no_repeat_ngram_size": (0, _INT32),
+    "num_beams": (1, MAX_BEAMS),
+    "length_penalty": (-20, 20),
+    "num_return_sequences": (1, MAX_RETURN_SEQUENCES),
+    "top_logprobs": (0, MAX_TOP_LOGPROBS),
+}
+
+
+def check_ranges(options: object) -> None:
+    """Of the generation options that it has."""
+    for field, (least, most) in _OPTION_RANGES.items():
+        value = getattr(options, field, None)
+        if value is not None and not least <= value <= most:  # NaN fails too
+            bounds = f"at least {least}" if most == _INT32 > value else f"from {least} to {most}"
+            raise invalid(field, f"must be {bounds}, not {value}")
+    if getattr(options, "top_p", None) == 0:
+        raise invalid("top_p", "must be above 0")
 
 
 def check_count(field: str, items: Sized, most: int, least: int = 1) -> None:

@@ -1,11 +1,13 @@
-"""The settings of `octavo serve`. Each is a flag and an OCTAVO_* variable."""
+"""The settings of `octavo serve`. Each is a flag, an OCTAVO_* variable and a key of --config."""
 
 import re
 import shlex
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AliasChoices, ByteSize, Field, field_validator
+from pydantic import AliasChoices, BaseModel, ByteSize, ConfigDict, Field, field_validator
+from pydantic_core import ErrorDetails
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from octavo.engine.backends.cpu.library import Kernels
@@ -23,6 +25,12 @@ OLD_NAMES = {"speculative_decoding": "guess"}  # which still work, as flags and 
 
 def variables_of(name: str) -> list[str]:
     return [f"OCTAVO_{each.upper()}" for each in (name, OLD_NAMES.get(name)) if each]
+
+
+def setting_of(fault: ErrorDetails) -> str:
+    """The one that pydantic refused, which it may call by a variable's name."""
+    name = str(fault["loc"][0]).lower().removeprefix("octavo_")
+    return next((new for new, old in OLD_NAMES.items() if old == name), name)
 
 
 def _as_browsers_send(origin: str) -> str:
@@ -48,6 +56,9 @@ class Settings(BaseSettings):
     models: Annotated[list[str], NoDecode] = Field(
         [DEFAULT_MODEL],
         description="Hugging Face ids, checkpoint folders or bundles, each with an optional name",
+    )
+    config: Path | None = Field(
+        None, description="a YAML file of settings and models, which may change while they serve"
     )
     host: str = Field("127.0.0.1", description="the address to listen on")
     grpc_port: Port = Field(50051, description="the gRPC port; 0 picks a free one")
@@ -87,7 +98,7 @@ class Settings(BaseSettings):
     kv_cache_size: ByteSize | None = Field(
         None,
         gt=0,
-        description="memory for keys and values, shared between the models and CPU replicas "
+        description="memory for keys and values, which the models and CPU replicas share "
         "(default: what the memory limit leaves, up to 2GiB a replica, or most of a GPU's)",
     )
     prefix_cache: bool = Field(True, description="reuse the keys and values of earlier prompts")
@@ -149,10 +160,6 @@ class Settings(BaseSettings):
         None, description="send a span for every call to this OTLP/gRPC collector's URL"
     )
 
-    @property
-    def devices(self) -> list[str]:
-        return self.device.split(",")
-
     @field_validator("device")
     @classmethod
     def _check_distinct(cls, value: str) -> str:
@@ -171,3 +178,53 @@ class Settings(BaseSettings):
     @classmethod
     def _split_words(cls, value: object) -> object:
         return shlex.split(value) if isinstance(value, str) else value
+
+
+class Generation(BaseModel):
+    """Defaults that take the place of a bundle's own."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    max_tokens: int | None = None
+    min_tokens: int | None = None
+    temperature: float | None = None
+    top_k: int | None = None
+    top_p: float | None = None
+    min_p: float | None = None
+    repetition_penalty: float | None = None
+    no_repeat_ngram_size: int | None = None
+    num_beams: int | None = None
+    length_penalty: float | None = None
+    early_stopping: bool | None = None
+
+
+# A model has the server's value of these, unless it has its own.
+INHERITED = (
+    *("precision", "device", "replicas", "prefix_cache", "speculative_decoding", "truncate"),
+    *("max_queue", "max_queue_bytes", "max_wait"),
+)
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    model: str
+    precision: str
+    device: str
+    replicas: int | None
+    prefix_cache: bool
+    speculative_decoding: bool
+    truncate: bool
+    max_queue: int
+    max_queue_bytes: int
+    max_wait: float | None
+    revision: str | None = None
+    kv_cache_size: int | None = None  # with none of its own, it shares the server's
+    generation: Generation | None = None
+
+    @classmethod
+    def of(cls, model: str, settings: Settings, **own: Any) -> Self:
+        return cls(model, **{name: getattr(settings, name) for name in INHERITED} | own)
+
+    @property
+    def devices(self) -> list[str]:
+        return self.device.split(",")

@@ -65,6 +65,11 @@ class WorkerProcess:
         # At the lowest priority it may take a while to die.
         threading.Thread(target=self._process.wait, daemon=True).start()
 
+    def close(self) -> None:
+        """For one that is idle, and of normal priority."""
+        self._process.kill()
+        self._process.wait()
+
     def _watch(self, answered: threading.Event, patience: float) -> None:
         """By CPU time, since on a crowded core a process that works can take any time."""
         before = None

@@ -49,10 +49,10 @@ class Estimate(NamedTuple):
     space: float  # its share of the rows or of the cache, whichever is more
 
 
-@dataclass(frozen=True)
+@dataclass
 class Forecast:
     limits: Limits
-    pages: int
+    pages: int  # of the cache's budget, which changes as models come and go
     costs: StepCosts
     lengths: AnswerLengths
 

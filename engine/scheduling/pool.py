@@ -14,8 +14,10 @@ class PagePool:
     def __init__(self, size: int, budget: int | None = None) -> None:
         self.size = size
         self.budget = self.idle_limit = min(size, budget or size)
+        self.withheld = 0  # of the budget, for other pools that share its memory
         self._holders: list[int] = []  # grows as pages are first used
         self._free: list[int] = []
+        self._given_back: list[int] = []  # as good as not yet used
         self._idle: OrderedDict[int, None] = OrderedDict()  # least recently used first
         self._page_by_key: dict[bytes, int] = {}
         self._key_by_page: dict[int, bytes] = {}
@@ -27,12 +29,17 @@ class PagePool:
         return key in self._page_by_key
 
     @property
+    def resident(self) -> int:
+        """The pages that take memory."""
+        return len(self._holders) - len(self._given_back)
+
+    @property
     def held(self) -> int:
-        return len(self._holders) - len(self._free) - len(self._idle)
+        return self.resident - len(self._free) - len(self._idle)
 
     @property
     def available(self) -> int:
-        return max(0, self.budget - self.held)
+        return max(0, self.budget - self.withheld - self.held)
 
     @property
     def idle(self) -> int:
@@ -48,12 +55,14 @@ class PagePool:
         """A page for the caller alone. Used ones come first: the rest cost no memory yet."""
         if self._free:
             page = self._free.pop()
-        elif not self._idle or (len(self._holders) < self.budget and self.idle <= self.idle_limit):
+        elif self._idle and (self.resident >= self.budget or self.idle > self.idle_limit):
+            page = self._evict()
+        elif self._given_back:
+            page = self._given_back.pop()
+        else:
             page = len(self._holders)
             assert page < self.size
             self._holders.append(0)
-        else:
-            page = self._evict()
         self._holders[page] = 1
         return page
 
@@ -68,6 +77,14 @@ class PagePool:
                 self._idle[page] = None
             else:
                 self._free.append(page)
+
+    def give_back(self, count: int) -> list[int]:
+        """Up to so many pages that nothing holds, whose memory the caller may then free."""
+        pages: list[int] = []
+        while len(pages) < count and (self._free or self._idle):
+            pages.append(self._free.pop() if self._free else self._evict())
+        self._given_back += pages
+        return pages
 
     def publish(self, key: bytes, page: int) -> None:
         """Makes a page findable. It must never be written again."""
@@ -98,7 +115,7 @@ class PagePool:
         page, _ = self._idle.popitem(last=False)
         key = self._key_by_page.pop(page)
         del self._page_by_key[key]
-        if len(self._holders) < self.budget:  # once all are used, the limit has nothing to save
+        if self.resident < self.budget:  # once all are used, the limit has nothing to save
             self._evicted[key] = self.idle_limit, self._evictions
             self._evictions += 1
             if len(self._evicted) > self.budget:

@@ -76,6 +76,12 @@ class AttentionMaps:
             self._worker.kill()
         self._worker = None
 
+    def close(self) -> None:
+        if self._idle:
+            self._idle.cancel()
+        self.stop()
+        self._waiter.shutdown(wait=False)
+
     def _ask(self, worker: WorkerProcess, request: object) -> bytes:
         try:
             return worker.ask(request)

@@ -1,16 +1,18 @@
 """Counts what the server needs of its memory limit, and gives the CPU's caches what is left."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from itertools import chain
+import resource
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 from octavo.engine.backend import Limits
-from octavo.engine.backends.cgroups import memory_limit
-from octavo.model.manifest import WEIGHTS_FILE, Manifest
-from octavo.server.models.heap import anonymous_bytes
+from octavo.engine.backends.cgroups import memory_limit, read
+from octavo.model.manifest import SOURCE_TOKENIZER_FILE, TOKENIZER_FILE, WEIGHTS_FILE, Manifest
+from octavo.server.errors import StartError
 from octavo.server.models.placement import Placement, unshared_bytes
-from octavo.server.settings import Settings
+from octavo.server.settings import ModelSettings, Settings
 
 logger = logging.getLogger(__name__)
 
@@ -18,12 +20,22 @@ _MIB = 2**20
 _MOST_CACHE = 2048 * _MIB
 _USEFUL_CACHE = 48 * _MIB  # for one model, so that short requests still run in batches
 _LEAST_CACHE = 16 * _MIB
+_BUSY_MODELS = 4  # so many of them are taken to need their cache at once
 _CODE = 64 * _MIB  # the libraries' pages, which are not anonymous
 _TEMPLATE_PROCESS, _MAPS_PROCESS = 24 * _MIB, 64 * _MIB
-_REPLICA_PROCESS, _REPLICA_MODEL = 80 * _MIB, 64 * _MIB  # the second for its tokenizer and graphs
+_REPLICA_PROCESS, _GRAPHS = 80 * _MIB, 8 * _MIB
+_TOKENIZER_GROWTH = 32  # from its file to memory, with what grammars need
 _TOKENIZING = 96 * _MIB
 _ACTIVATIONS = 48 * _MIB
 _COPIES = 4  # of a request, while it is parsed
+_CERTAIN = (
+    "weights",
+    "process",
+    "steps",
+    "replicas",
+    "own caches",
+    "export",
+)  # the rest are reserves
 
 
 def intake_bytes(settings: Settings) -> int:
@@ -31,56 +43,158 @@ def intake_bytes(settings: Settings) -> int:
     return min(settings.max_queue_bytes, memory_limit() // 32)
 
 
-class CacheShare(NamedTuple):
+@dataclass(eq=False)
+class Tenant:
+    """A version of a model, from when room is found for it until its memory is freed."""
+
+    name: str
+    settings: ModelSettings
+    folder: Path
+    manifest: Manifest
+    placements: list[Placement]
+    is_open: bool = False  # then the server's own process shows what it takes there
+
+    @property
+    def has_cpu_cache(self) -> bool:
+        return self.manifest.device == "cpu" and self.manifest.cache is not None
+
+    @property
+    def shares_cache(self) -> bool:
+        return self.manifest.cache is not None and not self.settings.kv_cache_size
+
+
+class CacheSize(NamedTuple):
+    """Of one replica, in bytes."""
+
+    size: int = 0  # that one request may need. A GPU takes 0 to mean a part of its free memory.
+    budget: int = 0  # that its batch may hold. 0 for its share of the host's.
+
+
+class Budget(NamedTuple):
     """In bytes."""
 
-    budget: int
-    size: int  # more only where a request that runs alone needs it, so that none is refused
+    limit: int
+    uses: Mapping[str, int]
+    shared_cache: int  # of each host on the CPU that has one
+    needed: int  # what must fit the limit, for every model to run
 
 
-def cpu_cache_shares(
-    manifests: Mapping[str, Manifest], settings: Settings, placements: Sequence[Placement]
-) -> dict[str, CacheShare]:
-    """For each replica of a model that has a cache on the CPU."""
-    cached = {name: m for name, m in manifests.items() if m.cache and m.device == "cpu"}
-    replicas = max(1, sum(each.device == "cpu" for each in placements))
-    limit, uses = memory_limit(), _uses(list(manifests.values()), settings, replicas)
-    if own := [each.models for each in placements if each.has_process]:
-        models = (_REPLICA_MODEL + unshared_bytes(manifests[name]) for name in chain(*own))
-        uses["replicas"] = len(own) * _REPLICA_PROCESS + sum(models)
-    most = (settings.kv_cache_size or _MOST_CACHE) // max(1, len(cached))
-    shares = dict.fromkeys(cached, most // replicas)
-    if not settings.kv_cache_size:
+def cache_size(tenant: Tenant, tenants: Collection[Tenant], settings: Settings) -> CacheSize:
+    own, given = tenant.settings, tenant.settings.kv_cache_size or settings.kv_cache_size
+    neighbours = {
+        t.name for t in tenants if t.shares_cache and {*t.placements} & {*tenant.placements}
+    }
+    sharers = len(neighbours) if tenant.shares_cache else 1
+    if tenant.manifest.device != "cpu":  # a GPU's cache takes all of its memory at once
+        return CacheSize((given or 0) // sharers)
+    # Replicas that no one asked for must refuse nothing that one took.
+    size = given // (own.replicas or 1) if given else _MOST_CACHE
+    budget = (own.kv_cache_size or 0) // len(tenant.placements)
+    return CacheSize(size if _is_reserving_free() else size // sharers, budget)
+
+
+def count_budget(
+    tenants: Collection[Tenant], settings: Settings, process_bytes: int, export_bytes: int = 0
+) -> Budget:
+    """`process_bytes` is what the server's process holds now, apart from its caches."""
+    limit, uses = memory_limit(), _uses(tenants, settings, process_bytes, export_bytes)
+    sharing = [each for each in tenants if each.has_cpu_cache and each.shares_cache]
+    hosts = len({placement for each in sharing for placement in each.placements})
+    certain = sum(uses.get(name, 0) for name in _CERTAIN)
+    if not hosts:
+        each = least = 0
+    elif settings.kv_cache_size:
+        each = least = settings.kv_cache_size // hosts
+    else:
+        needs = {t.name: max(_USEFUL_CACHE, _longest_request(t.manifest)) for t in sharing}
+        largest, least = sorted(needs.values())[-_BUSY_MODELS:], _USEFUL_CACHE
         # A whole context comes before the reserves, which only a rare load fills.
-        certain = uses["weights"] + uses["process"] + uses["steps"] + uses.get("replicas", 0)
-        needs = {n: min(most, max(_USEFUL_CACHE, _longest_request(m))) for n, m in cached.items()}
-        for name, need in _capped(needs, (limit - certain) // replicas).items():
-            needs[name] = min(most, max(need, _LEAST_CACHE))
-        spare = (limit - sum(uses.values())) // replicas - sum(needs.values())
-        extra = _capped({name: most - need for name, need in needs.items()}, spare)
-        shares = {name: needs[name] + extra[name] for name in cached}
-    elif settings.replicas:  # replicas that no one asked for must refuse nothing that one took
-        most //= replicas
-    _report(limit, uses | {"cache": replicas * sum(shares.values())}, settings)
-    return {name: CacheShare(budget, most) for name, budget in shares.items()}
+        first = max(_LEAST_CACHE * len(largest), min(sum(largest), (limit - certain) // hosts))
+        each = min(_MOST_CACHE, max(first, (limit - sum(uses.values())) // hosts))
+    return Budget(limit, uses | {"cache": hosts * each}, each, certain + hosts * least)
 
 
-def _uses(manifests: list[Manifest], settings: Settings, replicas: int) -> dict[str, int]:
-    on_cpu = [each for each in manifests if each.device == "cpu"]
-    logits = [4 * Limits().rows * each.vocabulary_size * bool(each.cache) for each in on_cpu]
-    return {
-        "weights": sum(each.file_sizes.get(WEIGHTS_FILE, 0) for each in on_cpu),
-        "process": _CODE + anonymous_bytes(),
-        "steps": replicas * (max(logits, default=0) + _ACTIVATIONS),
-        "worker processes": sum(
-            _TEMPLATE_PROCESS * bool(each.chat_template)
-            + _MAPS_PROCESS * bool(each.attention) * (1 + bool(each.languages))
-            for each in manifests
-        ),
+def check_fits(budget: Budget, what: str) -> None:
+    if budget.needed > budget.limit:
+        raise StartError(
+            f"There is no room for {what}: the server would need {budget.needed // _MIB} MiB, and "
+            f"its limit is {budget.limit // _MIB}. An old version stays until the new one serves. "
+            "Raise the limit, lower kv_cache_size, or remove a model first."
+        )
+
+
+def report(budget: Budget, settings: Settings) -> None:
+    parts = ", ".join(f"{name} {size // _MIB}" for name, size in budget.uses.items())
+    logger.info("Memory budget, of %d MiB: %s", budget.limit // _MIB, parts)
+    if (total := sum(budget.uses.values())) > budget.limit:
+        logger.warning(
+            "At its fullest the server may need %d MiB, and the limit is %d. Raise the limit, "
+            "lower %s--max-queue-bytes, or serve fewer models.",
+            total // _MIB,
+            budget.limit // _MIB,
+            "--kv-cache-size or " if settings.kv_cache_size else "",
+        )
+
+
+def _uses(
+    tenants: Collection[Tenant], settings: Settings, process_bytes: int, export_bytes: int
+) -> dict[str, int]:
+    hosts: dict[Placement, list[Manifest]] = {}
+    for tenant in tenants:
+        for placement in tenant.placements:
+            hosts.setdefault(placement, []).append(tenant.manifest)
+    files = {
+        (t.folder, t.manifest.digest): t.manifest for t in tenants if t.manifest.device == "cpu"
+    }
+    opened, coming = ([t for t in tenants if t.is_open == is_open] for is_open in (True, False))
+    coming_bytes = (
+        _tokenizer_bytes([t.manifest for t in tenants])
+        - _tokenizer_bytes([t.manifest for t in opened])
+        + sum(_engine_bytes(t.manifest) for t in coming if not t.placements[0].has_process)
+    )
+    latest = {tenant.name: tenant for tenant in tenants}.values()
+    uses = {
+        "weights": sum(each.file_sizes.get(WEIGHTS_FILE, 0) for each in files.values()),
+        "process": _CODE + process_bytes + coming_bytes,
+        "steps": sum(max(map(_step_bytes, own)) for at, own in hosts.items() if at.device == "cpu"),
+        "worker processes": sum(_worker_bytes(each.manifest) for each in latest),
         "tokenizing": _TOKENIZING,
-        "queues": len(manifests) * settings.max_queue_bytes,
+        "queues": sum(each.settings.max_queue_bytes for each in latest),
         "receiving": _COPIES * intake_bytes(settings),
     }
+    rarer = {
+        "replicas": sum(
+            _REPLICA_PROCESS + _tokenizer_bytes(own) + sum(map(_engine_bytes, own))
+            for placement, own in hosts.items()
+            if placement.has_process
+        ),
+        "own caches": sum(t.settings.kv_cache_size or 0 for t in tenants if t.has_cpu_cache),
+        "export": export_bytes,
+    }
+    return uses | {name: size for name, size in rarer.items() if size}
+
+
+def _step_bytes(manifest: Manifest) -> int:
+    return _ACTIVATIONS + 4 * Limits().rows * manifest.vocabulary_size * bool(manifest.cache)
+
+
+def _engine_bytes(manifest: Manifest) -> int:
+    return _GRAPHS + unshared_bytes(manifest)
+
+
+def _worker_bytes(manifest: Manifest) -> int:
+    maps = bool(manifest.attention) * (1 + bool(manifest.languages))
+    return _TEMPLATE_PROCESS * bool(manifest.chat_template) + _MAPS_PROCESS * maps
+
+
+def _tokenizer_bytes(manifests: Collection[Manifest]) -> int:
+    """In one process, where equal files are read once."""
+    sizes = {
+        each.file_digests.get(name, (each.digest, name)): each.file_sizes.get(name, 0)
+        for each in manifests
+        for name in (TOKENIZER_FILE, SOURCE_TOKENIZER_FILE)
+    }
+    return _TOKENIZER_GROWTH * sum(sizes.values())
 
 
 def _longest_request(manifest: Manifest) -> int:
@@ -90,23 +204,8 @@ def _longest_request(manifest: Manifest) -> int:
     return (pages_for(manifest.max_source_tokens) + targets) * manifest.layout.page_bytes
 
 
-def _capped(wanted: Mapping[str, int], total: int) -> dict[str, int]:
-    """Equal shares of the total, where those who want less leave the rest to the others."""
-    given: dict[str, int] = {}
-    for name in sorted(wanted, key=wanted.__getitem__):
-        share = max(0, total - sum(given.values())) // (len(wanted) - len(given))
-        given[name] = min(wanted[name], share)
-    return given
-
-
-def _report(limit: int, uses: Mapping[str, int], settings: Settings) -> None:
-    parts = ", ".join(f"{name} {size // _MIB}" for name, size in uses.items())
-    logger.info("Memory budget, of %d MiB: %s", limit // _MIB, parts)
-    if (total := sum(uses.values())) > limit:
-        logger.warning(
-            "At its fullest the server may need %d MiB, and the limit is %d. Raise the limit, "
-            "lower %s--max-queue-bytes, or serve fewer models.",
-            total // _MIB,
-            limit // _MIB,
-            "--kv-cache-size or " if settings.kv_cache_size else "",
-        )
+def _is_reserving_free() -> bool:
+    """Whether each model may map the whole of the shared cache, of which it uses only a part."""
+    limits = (resource.getrlimit(each)[0] for each in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
+    is_strict = read(Path("/proc/sys/vm/overcommit_memory")) == "2"
+    return not is_strict and all(each == resource.RLIM_INFINITY for each in limits)

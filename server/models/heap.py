@@ -13,6 +13,8 @@ from octavo.engine.backends.cgroups import read
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # from malloc.h
 _LARGE = 4 * 2**20
 _CHECK_SECONDS, _TRIM_SECONDS = 1, 30
+_CLOSING_SECONDS = 0.5  # within which an engine has let go of it
+_HAS_GLIBC = platform.libc_ver()[0] == "glibc"
 _YOUNG_OBJECTS = 8000  # at Python's 700, a busy server walks each call's objects several times
 
 
@@ -23,14 +25,27 @@ def anonymous_bytes() -> int:
 
 
 def collect_seldom() -> None:
-    """For when the models are loaded. A collection stops every stream."""
+    """A collection stops every stream. No cycle of what exists now will ever be freed."""
     gc.freeze()
     gc.set_threshold(_YOUNG_OBJECTS)
 
 
+def give_back_soon() -> None:
+    """For when a model has been closed, whose cycles might hold its memory and its files."""
+
+    def give_back() -> None:
+        gc.collect()
+        if _HAS_GLIBC:
+            ctypes.CDLL(None).malloc_trim(0)
+
+    timer = threading.Timer(_CLOSING_SECONDS, give_back)
+    timer.daemon = True
+    timer.start()
+
+
 def keep_heap_small(until: threading.Event) -> None:
     """On a thread of its own."""
-    if platform.libc_ver()[0] == "glibc":
+    if _HAS_GLIBC:
         threading.Thread(target=_trim, args=(until,), name="octavo-heap", daemon=True).start()
 
 

@@ -1,92 +1,85 @@
-"""Opens bundles on one device, and shares the cache's memory between them."""
+"""Makes engines of bundles on one device, each with its cache."""
 
 import logging
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from octavo.engine.backend import Backend
-from octavo.engine.backends.cpu.library import resolve_kernels
-from octavo.engine.backends.devices import Device, device_for, open_gpu
-from octavo.engine.backends.opening import open_backend
+from octavo.engine.backends.devices import Device, open_gpu
+from octavo.engine.backends.errors import DeviceError
 from octavo.engine.backends.probe import probe_pages
-from octavo.engine.backends.sessions import start_threads
 from octavo.engine.base import BaseEngine
 from octavo.engine.encoding import EncodingEngine
 from octavo.engine.engine import Engine
+from octavo.export.errors import ExportError
 from octavo.model.bundle import Bundle
+from octavo.model.errors import BundleError, CheckpointError
 from octavo.model.manifest import CacheLayout, Manifest
 from octavo.server.errors import StartError
-from octavo.server.models.budget import CacheShare
-from octavo.server.models.placement import Placement
-from octavo.server.settings import Settings
+from octavo.server.models.budget import CacheSize
+from octavo.server.settings import ModelSettings
 
 logger = logging.getLogger(__name__)
 
 OpenBackend = Callable[[Bundle, Device], Backend]
+# Those that a message explains. Any other is a fault of Octavo's, and gets a traceback.
+LOAD_FAULTS = BundleError, CheckpointError, DeviceError, ExportError, StartError, OSError
 
 GPU_CACHE_SHARE = 0.85  # of the free memory; captured graphs and fragmentation need the rest
 _IDLE_BYTES, _IDLE_TOKENS = 64 * 2**20, 4096  # kept for prefix reuse, until more would have paid
 
 
-def load_engines(
-    bundles: Mapping[str, Bundle],
-    settings: Settings,
-    placement: Placement,
-    cpu_shares: Callable[[], Mapping[str, CacheShare]],
-    open_backend: OpenBackend = open_backend,
-) -> dict[str, BaseEngine[Any]]:
-    """Each has passed its probe."""
-    threads = start_threads(placement.threads)
-    if placement.device == "cpu":
-        logger.info("CPU kernels: %s, on %d threads", resolve_kernels(settings.kernels), threads)
-    # All weights are loaded first, so that the caches can share what memory is left.
-    backends = {
-        name: open_backend(bundle, device_for(bundle.manifest, placement.device, settings.kernels))
-        for name, bundle in bundles.items()
-    }
-    manifests = {name: bundle.manifest for name, bundle in bundles.items()}
-    shares = {**cpu_shares(), **_gpu_cache_shares(manifests, settings, placement.device)}
+class Order(NamedTuple):
+    """For a host to load a version of a model."""
 
-    engines: dict[str, BaseEngine[Any]] = {}
-    for name, bundle in bundles.items():
-        manifest, backend, detail = bundle.manifest, backends[name], ""
-        engine: BaseEngine[Any]
-        if manifest.cache:
-            backend.reserve(_count_pages(name, manifest, shares[name].size))
-            engine = Engine(
-                backend,
-                prefix_cache=settings.prefix_cache,
-                speculative_decoding=settings.speculative_decoding,
-                page_budget=max(1, shares[name].budget // manifest.layout.page_bytes),
-            )
-            detail = f", cache of {engine.pool.budget * backend.limits.page_size} tokens"
-            if manifest.device == "cpu":  # a GPU's cache takes all of its memory at once
-                engine.pool.idle_limit = _idle_pages(manifest.layout)
-        else:
-            engine = EncodingEngine(backend)
-            if manifest.task and manifest.task.name == "embed" and manifest.task.pooling:
-                detail = f", with {manifest.task.pooling} pooling"
-        backend.probe()
-        logger.info("Loaded %s: %s on %s%s", name, manifest.precision, manifest.device, detail)
-        engines[name] = engine
-    return engines
+    number: int  # of the version, among all that the server has had
+    name: str
+    folder: Path
+    digest: str  # that its bundle must have
+    settings: ModelSettings
+    cache: CacheSize
+
+
+def make_engine(
+    name: str, manifest: Manifest, backend: Backend, own: ModelSettings, cache: CacheSize
+) -> BaseEngine[Any]:
+    """It has yet to pass its probe."""
+    if not manifest.cache:
+        return EncodingEngine(backend)
+    backend.reserve(_count_pages(name, manifest, cache.size))
+    engine = Engine(
+        backend, prefix_cache=own.prefix_cache, speculative_decoding=own.speculative_decoding
+    )
+    engine.set_budget((cache.budget or cache.size) // manifest.layout.page_bytes)
+    if manifest.device == "cpu":  # a GPU's cache takes all of its memory at once
+        engine.pool.idle_limit = _idle_pages(manifest.layout)
+    return engine
+
+
+def log_loaded(name: str, manifest: Manifest, engine: BaseEngine[Any]) -> None:
+    detail = ""
+    if manifest.cache:
+        detail = f", cache of {engine.forecast.pages * manifest.layout.page_size} tokens"
+    elif manifest.task and manifest.task.name == "embed" and manifest.task.pooling:
+        detail = f", with {manifest.task.pooling} pooling"
+    logger.info("Loaded %s: %s on %s%s", name, manifest.precision, manifest.device, detail)
+
+
+def gpu_cache_sizes(
+    orders: Sequence[Order], device: str, keeps_spare: bool
+) -> Mapping[int, CacheSize]:
+    """By the orders' numbers, once their weights are loaded. A spare share is for a later load."""
+    free, _ = open_gpu(device).memory()
+    if (given := sum(order.cache.size for order in orders)) > free:
+        raise StartError(f"--kv-cache-size is {given} bytes, and the GPU has {free} free")
+    shares = sum(not order.cache.size for order in orders) + keeps_spare
+    each = int((free - given) * GPU_CACHE_SHARE) // max(1, shares)
+    return {order.number: CacheSize(order.cache.size or each) for order in orders}
 
 
 def _idle_pages(layout: CacheLayout) -> int:
     return max(_IDLE_BYTES // layout.page_bytes, _IDLE_TOKENS // layout.page_size)
-
-
-def _gpu_cache_shares(
-    manifests: Mapping[str, Manifest], settings: Settings, device: str
-) -> dict[str, CacheShare]:
-    names = [name for name, each in manifests.items() if each.cache and each.device != "cpu"]
-    if not names:
-        return {}
-    free, _ = open_gpu(device).memory()
-    size = settings.kv_cache_size or int(free * GPU_CACHE_SHARE)
-    if size > free:
-        raise StartError(f"--kv-cache-size is {size} bytes, and the GPU has {free} free")
-    return dict.fromkeys(names, CacheShare(size // len(names), size // len(names)))
 
 
 def _count_pages(name: str, manifest: Manifest, budget: int) -> int:

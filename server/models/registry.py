@@ -1,121 +1,206 @@
-"""Owns the models and their replicas, from loading them to closing them."""
+"""Owns the models and their versions, from loading them to closing them."""
 
 import asyncio
 import logging
 import math
-import os
-from collections.abc import Mapping
-from functools import cache, partial
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from octavo.engine.backends.opening import open_backend
+from octavo.export.store import BundleStore, Export
 from octavo.model.bundle import Bundle
 from octavo.model.errors import BundleChangedError
-from octavo.server.errors import engine_down
-from octavo.server.models.budget import cpu_cache_shares
-from octavo.server.models.loading import OpenBackend, load_engines
-from octavo.server.models.placement import place
-from octavo.server.models.replicas.base import Host, Listener, Replica
-from octavo.server.models.replicas.local import ThreadHost
-from octavo.server.models.replicas.messages import Start
-from octavo.server.models.replicas.remote import ProcessHost
+from octavo.model.manifest import Manifest, read_manifest
+from octavo.server.models.background import in_background
+from octavo.server.models.budget import Tenant
+from octavo.server.models.defaults import with_defaults
+from octavo.server.models.finding import find
+from octavo.server.models.heap import give_back_soon
+from octavo.server.models.hosts import Hosts
+from octavo.server.models.loading import OpenBackend
+from octavo.server.models.replicas.base import Report
 from octavo.server.models.served_model import ServedModel
-from octavo.server.settings import Settings
+from octavo.server.models.versions import Slot, Version
+from octavo.server.settings import ModelSettings, Settings
 
 logger = logging.getLogger(__name__)
 
+_FREEING_SECONDS = 2  # within which the memory of a closed version has gone back
+_LAST_REPORT_SECONDS = 0.1  # within which a replica's process has sent the figures of a call
+
+
+class LoadFailedError(Exception):
+    def __init__(self, name: str, cause: Exception) -> None:
+        self.name, self.cause = name, cause
+
 
 class Registry:
-    """Belongs to the event loop. It must be closed, even if loading fails."""
+    """Belongs to the event loop, and must be closed. One load runs at a time."""
 
-    def __init__(self, settings: Settings, open_backend: OpenBackend = open_backend) -> None:
-        self.models: dict[str, ServedModel] = {}
-        self.replicas: dict[str, list[Replica]] = {}
-        self._settings, self._open_backend = settings, open_backend
-        self._hosts: list[Host] = []
-        self._changed: set[str] = set()  # models whose files have changed
-
-    async def load(self, folders: Mapping[str, Path]) -> None:
-        """On other threads and in other processes, so that the loop answers /health meanwhile."""
-        bundles = {
-            name: await asyncio.to_thread(Bundle, folder) for name, folder in folders.items()
-        }
-        self._hosts = self._make_hosts(bundles)
-        # All are waited for, so that none is still starting when they are closed.
-        for outcome in await asyncio.gather(
-            *(h.start() for h in self._hosts), return_exceptions=True
-        ):
-            if outcome:
-                raise outcome
-        for name, bundle in bundles.items():
-            own = [host.replicas[name] for host in self._hosts if name in host.replicas]
-            size = own[0].limits, min(replica.pages for replica in own)
-            model = await asyncio.to_thread(
-                ServedModel, name, bundle, *size, self._settings.kernels, self._settings.truncate
-            )
-            self.models[name], self.replicas[name] = model, own
-
-    def listen(self, listener: Listener) -> None:
-        for host in self._hosts:
-            host.listener = listener
+    def __init__(
+        self, settings: Settings, open_backend: OpenBackend = open_backend, is_fleet: bool = False
+    ) -> None:
+        self.models: Mapping[str, Slot] = {}  # replaced whole, for any thread to read
+        self.draining: list[Version] = []
+        self.hosts = Hosts(settings, open_backend, is_fleet)
+        self.observers: list[Callable[[], None]] = []  # called after each change
+        self._settings, self._is_fleet = settings, is_fleet
+        self._rebudget_at = math.inf
 
     @property
     def is_healthy(self) -> bool:
         """False if only a restart of the server would bring some model back."""
-        is_lost = (all(each.is_lost for each in own) for own in self.replicas.values())
-        return not (self._changed or any(is_lost))
+        if self._is_fleet:  # which loads a failed model again
+            return not any(host.is_stuck for host in self.hosts)
+        return all(slot.state != "failed" for slot in self.models.values())
 
     @property
     def is_ready(self) -> bool:
-        is_up = (any(each.is_up for each in own) for own in self.replicas.values())
-        return not self._changed and all(is_up)
+        """In a fleet, one model must not take the traffic from the others."""
+        are_ready = (slot.state == "ready" for slot in self.models.values())
+        return any(are_ready) if self._is_fleet else all(are_ready)
 
     @property
     def failure(self) -> Exception | None:
-        return next((host.failure for host in self._hosts if host.failure), None)
+        return next((host.failure for host in self.hosts if host.failure), None)
 
-    def check_available(self, name: str) -> None:
-        """Raises unless the model can take a call. One model's failure is its own."""
-        if name in self._changed:
-            raise engine_down()
-        for replica in (own := self.replicas[name]):
-            if replica.is_up:
-                return
-        raise min((each.refusal() for each in own), key=lambda error: error.retry_after or math.inf)
+    async def load(
+        self, wanted: Mapping[str, ModelSettings], store: BundleStore, together: bool
+    ) -> tuple[dict[str, Version], dict[str, Exception]]:
+        """Exports, verifies and probes them off the loop. The versions must then be served.
+
+        If they load `together`, one's fault is raised as LoadFailedError, and none is kept.
+        """
+        versions, faults, tenants = dict[str, Version](), dict[str, Exception](), list[Tenant]()
+
+        @contextmanager
+        def failing(name: str) -> Iterator[None]:
+            try:
+                yield
+            except Exception as error:  # of any kind, since it must not end the other models
+                if together:
+                    raise LoadFailedError(name, error) from error
+                faults[name] = error
+
+        try:
+            found, bundles = dict[str, tuple[Path, Manifest]](), dict[Tenant, Bundle]()
+            for name, own in wanted.items():
+                with failing(name):
+                    found[name] = await self._find(name, own, store)
+            self.hosts.expect([manifest for _, manifest in found.values()])
+            for name, (folder, manifest) in found.items():
+                with failing(name):
+                    tenants.append(self.hosts.admit(name, wanted[name], folder, manifest))
+            for tenant in tenants:
+                with failing(tenant.name):
+                    bundles[tenant] = await in_background(partial(_verify, tenant))
+            for tenant, replicas in self.hosts.load(bundles).items():
+                with failing(tenant.name):
+                    for replica in replicas:
+                        if fault := await asyncio.shield(replica.opened):
+                            raise fault
+                    size = replicas[0].limits, min(replica.pages for replica in replicas)
+                    own, kernels = tenant.settings, self._settings.kernels
+                    given = bundles[tenant], *size, kernels, own.truncate, own.generation
+                    model = await in_background(partial(ServedModel, tenant.name, *given))
+                    versions[tenant.name], tenant.is_open = Version(tenant, model, replicas), True
+        except BaseException:
+            versions.clear()
+            raise
+        finally:
+            for tenant in tenants:
+                if tenant.name not in versions:
+                    self.hosts.release(tenant)
+            if len(versions) < len(tenants):
+                give_back_soon()
+            self.hosts.rebudget()
+        return versions, faults
+
+    def serve(self, versions: Mapping[str, Version], removed: Collection[str] = ()) -> None:
+        """In one step. The versions that these replace finish their calls."""
+        models = {**self.models}
+        for name in (*versions, *removed):
+            slot = models.get(name, Slot())
+            old = (slot.current,) if slot.current else ()
+            self.draining += old
+            models[name] = Slot(versions.get(name), slot.draining + old, slot.past)
+        self._publish({name: slot for name, slot in models.items() if name not in removed})
+        self.hosts.rebudget(logs=True)
+
+    def announce(self, names: Collection[str], has_failed: bool = False) -> None:
+        """Says that they are loading, or have failed to. One that has a version keeps its state."""
+        slots = {name: self.models.get(name, Slot()) for name in names}
+        self._publish(
+            {**self.models} | {n: s._replace(has_failed=has_failed) for n, s in slots.items()}
+        )
+
+    def withdraw(self, names: Collection[str]) -> None:
+        """For those that were announced, and have no version."""
+        self._publish({name: slot for name, slot in self.models.items() if name not in names})
 
     def check(self, is_draining: bool) -> None:
-        """A model whose files have changed refuses every call from then on."""
-        for host in self._hosts:
+        """To be called several times a second."""
+        for host in self.hosts:
             host.check(is_draining)
-        for name in self.models.keys() - self._changed:
-            try:
-                self.models[name].bundle.check_unchanged()
-            except BundleChangedError as error:
-                logger.error("%s has failed: %s", name, error)
-                self._changed.add(name)
+        for slot in self.models.values():
+            if slot.current:
+                slot.current.check_files()
+        now = time.monotonic()
+        for version in [each for each in self.draining if not each.open_calls]:
+            version.idle_since = min(version.idle_since, now)
+            if now > version.idle_since + _LAST_REPORT_SECONDS:
+                self._close_version(version)
+        if now > self._rebudget_at:
+            self._rebudget_at = math.inf
+            self.hosts.rebudget()
 
     def close(self) -> bool:
         """False if a step is stuck, and its thread is still running."""
-        have_stopped = [host.close() for host in self._hosts]
-        for model in self.models.values():
-            model.attention_maps.stop()
-            model.tag_maps.stop()
+        have_stopped = [host.close() for host in self.hosts]
+        for version in self.versions():
+            version.model.close()
         return all(have_stopped)
 
-    def _make_hosts(self, bundles: Mapping[str, Bundle]) -> list[Host]:
-        settings, hosts = self._settings, list[Host]()
-        manifests = {name: bundle.manifest for name, bundle in bundles.items()}
-        placements = place(manifests, settings)
-        shares = cache(partial(cpu_cache_shares, manifests, settings, placements))
-        files = {
-            name: (each.folder.absolute(), each.manifest.digest) for name, each in bundles.items()
-        }
-        for number, placement in enumerate(placements, 1):
-            if placement.has_process:
-                start = settings, placement, files, shares(), self._open_backend
-                hosts.append(ProcessHost(Start(f"Replica {number}", os.getpid(), *start)))
-            else:
-                own = {name: bundles[name] for name in placement.models}
-                load = partial(load_engines, own, settings, placement, shares, self._open_backend)
-                hosts.append(ThreadHost(load, settings.stall_seconds, not settings.threads))
-        return hosts
+    def versions(self) -> list[Version]:
+        return [*(slot.current for slot in self.models.values() if slot.current), *self.draining]
+
+    async def _find(
+        self, name: str, own: ModelSettings, store: BundleStore
+    ) -> tuple[Path, Manifest]:
+        found = await in_background(partial(find, own, store))
+        if isinstance(export := found, Export):
+            with self.hosts.exporting(name, export.memory):
+                folder = await in_background(partial(store.make, export))
+        else:
+            folder = export
+        return folder, with_defaults(
+            await in_background(partial(read_manifest, folder)), own.generation
+        )
+
+    def _close_version(self, version: Version) -> None:
+        name, models = version.model.name, {**self.models}
+        self.draining.remove(version)
+        if (slot := models.get(name)) and version in slot.draining:
+            past = Report.total([slot.past, *version.reports()]).at_rest()
+            others = tuple(each for each in slot.draining if each is not version)
+            models[name] = slot._replace(draining=others, past=past)
+        self._publish(models)
+        version.model.close()
+        self.hosts.release(version.tenant)
+        give_back_soon()
+        self._rebudget_at = time.monotonic() + _FREEING_SECONDS
+        logger.info("Closed %s, version %s", name, version.model.manifest.digest)
+
+    def _publish(self, models: Mapping[str, Slot]) -> None:
+        self.models = models
+        for observer in self.observers:
+            observer()
+
+
+def _verify(tenant: Tenant) -> Bundle:
+    if (bundle := Bundle(tenant.folder)).manifest.digest != tenant.manifest.digest:
+        raise BundleChangedError(f"{tenant.folder} changed while it was being loaded")
+    return bundle

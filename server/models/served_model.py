@@ -6,6 +6,8 @@ from octavo.engine.backend import Limits
 from octavo.engine.backends.cpu.library import Kernels
 from octavo.model.bundle import Bundle
 from octavo.server.models.attention_maps import AttentionMaps
+from octavo.server.models.defaults import with_defaults
+from octavo.server.settings import Generation
 from octavo.server.text.grammars import Grammars
 from octavo.server.text.pieces import Pieces
 from octavo.server.text.prompts import Prompts
@@ -22,9 +24,10 @@ class ServedModel:
         pages: int,
         kernels: Kernels,
         truncates: bool = False,  # for a call that does not say
+        generation: Generation | None = None,
     ) -> None:
         self.name, self.bundle, self.truncates = name, bundle, truncates
-        self.manifest, self.tokenizer = bundle.manifest, bundle.tokenizer
+        self.manifest, self.tokenizer = with_defaults(bundle.manifest, generation), bundle.tokenizer
         self.limits, self.pages = limits, pages  # that every replica has
         self.attention_maps = AttentionMaps(bundle, kernels)
         # A translation waits for these, so on a busy server they must not wait for idle time.
@@ -34,6 +37,10 @@ class ServedModel:
         self.spelling = Spelling(bundle.tokenizer.output)
         self.pieces = Pieces(bundle.tokenizer.output, self.manifest.vocabulary_size)
         self.grammars = Grammars(bundle, self.spelling)
+
+    def close(self) -> None:
+        self.attention_maps.close()
+        self.tag_maps.close()
 
     @cached_property
     def tasks(self) -> list[str]:

@@ -9,10 +9,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from octavo.engine.jobs import Priority
-from octavo.server.models.served_model import ServedModel
 from octavo.server.service.keys import ANYONE, Key
 from octavo.server.service.mailbox import Usage
 from octavo.server.service.queue import Share
+from octavo.server.service.routing import Target
 from octavo.server.text.chat import Conversation
 from octavo.server.warnings import CallWarning
 
@@ -32,7 +32,8 @@ class Call:
     peer: str = ""  # the caller's address
     key: Key = ANYONE
     priority: Priority = "normal"
-    model: ServedModel | None = None  # so a name that we do not serve never becomes a label
+    model_name: str = ""  # only one that we serve, since it becomes a label
+    target: Target | None = None  # the version of it that the call holds, until it has ended
     size: int = 0
     prompts: Sequence[object] = ()  # for the log
     held: Share = field(default_factory=Share)
@@ -62,7 +63,7 @@ class Call:
         fields: dict[str, str | int | float] = {
             "id": self.id,
             "method": self.method,
-            "model": self.model.name if self.model else "",
+            "model": self.model_name,
             "key": self.key.name,
             "peer": self.peer if self.reason == "INVALID_KEY" else "",
             "priority": "" if self.priority == "normal" else self.priority,

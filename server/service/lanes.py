@@ -1,7 +1,7 @@
 """The threads that take long work off the event loop."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -30,6 +30,13 @@ class Lanes:
                 _THREADS[lane], f"octavo-{lane}", give_way_to_event_loop
             )
         return await asyncio.get_running_loop().run_in_executor(self._threads[name], work)
+
+    def keep_only(self, models: Collection[str]) -> None:
+        """The threads of any other end when their work has."""
+        for name in [
+            (lane, model) for lane, model in self._threads if model and model not in models
+        ]:
+            self._threads.pop(name).shutdown(wait=False)
 
     def close(self) -> None:
         for threads in self._threads.values():

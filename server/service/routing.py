@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 
 from octavo.engine.jobs import Caller, EncodingJob, Progress
 from octavo.server.models.replicas.base import AnyJob, Replica
+from octavo.server.models.versions import Version
 from octavo.server.service.admission import Admission
+from octavo.server.service.queue import Queue
 
 
 @dataclass(slots=True, eq=False)
@@ -67,6 +69,20 @@ class Pool:
         """A new call goes to the replica that has least to do."""
         up = [member for member in self.members if member.replica.is_up]
         return min((member.admission.expected_wait(now) for member in up), default=0.0)
+
+
+class Target(NamedTuple):
+    """A version of a model, with what the service keeps for it."""
+
+    version: Version
+    queue: Queue
+    pool: Pool
+
+    @classmethod
+    def of(cls, version: Version) -> "Target":
+        own = version.tenant.settings
+        queue = Queue(own.max_queue, own.max_queue_bytes)
+        return cls(version, queue, Pool(version.replicas, own.max_wait))
 
 
 def by_input(jobs: Sequence[Any]) -> Iterator[list[Any]]:

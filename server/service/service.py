@@ -18,16 +18,18 @@ from octavo.server.models.budget import intake_bytes
 from octavo.server.models.registry import Registry
 from octavo.server.models.replicas.base import AnyJob
 from octavo.server.models.served_model import ServedModel
+from octavo.server.models.versions import Slot, Version
+from octavo.server.service.access import Access
 from octavo.server.service.calls import Call
 from octavo.server.service.engines import Engines
 from octavo.server.service.floods import Floods
 from octavo.server.service.inputs import SERVER_LIMITS, InputLimits, checked_inputs
 from octavo.server.service.intake import Intake
-from octavo.server.service.keys import ANYONE, ApiKeys, Key
+from octavo.server.service.keys import Key
 from octavo.server.service.lanes import Lanes
 from octavo.server.service.leases import TaskLease
-from octavo.server.service.queue import FlowName, Queue
-from octavo.server.service.routing import Part, Pool, by_input
+from octavo.server.service.queue import FlowName
+from octavo.server.service.routing import Part, Target, by_input
 from octavo.server.service.workload import Workload
 from octavo.server.settings import Settings
 from octavo.server.tasks.task import Demand, Result, Task, sample_of
@@ -43,42 +45,40 @@ class Service:
         self,
         registry: Registry,
         settings: Settings,
-        keys: ApiKeys | None,
+        access: Access,
         report: Callable[[Call], None],
         input_limits: InputLimits = SERVER_LIMITS,
     ) -> None:
-        self.registry, self.models = registry, registry.models
-        self.queues = {
-            name: Queue(settings.max_queue, settings.max_queue_bytes) for name in self.models
-        }
-        self.pools = {name: Pool(own, settings.max_wait) for name, own in registry.replicas.items()}
+        self.registry, self.access = registry, access
+        self.targets: Mapping[Version, Target] = {}  # replaced whole, for any thread to read
         self.intake = Intake(intake_bytes(settings))
         self.lanes = Lanes()
         self.draining = False
         self.open_calls = 0
-        self._keys, self._report, self._input_limits = keys, report, input_limits
+        self._report, self._input_limits = report, input_limits
         self._engines, self._floods = Engines(), Floods()
         self._leases: set[TaskLease] = set()
         self._admitted: dict[Workload, TaskLease] = {}  # of those, the ones with work for an engine
-        registry.listen(self._engines)
+        registry.hosts.listen(self._engines)
+        registry.observers.append(self._follow_registry)
+        self._follow_registry()
 
     def close(self) -> None:
         self.lanes.close()
-
-    def authenticate(self, headers: Mapping[str, str]) -> Key:
-        return self._keys.identify(headers.get("authorization", "")) if self._keys else ANYONE
 
     @contextmanager
     def serving(self, call: Call) -> Iterator[None]:
         """Spans a call from its headers to its last byte. Any failure leaves as a CallError."""
         self.open_calls += 1
+        has_entered = False
         try:
-            call.key = self.authenticate(call.headers)
+            call.key, has_entered = self.access.identify(call.headers), True
+            self.access.enter(call.key)
             yield
         except CallError as error:
             call.status, call.reason, call.field_name = error.status, error.reason, error.field
-            if error.reason == "QUEUE_FULL" and call.model:
-                error.retry_after = self.pools[call.model.name].time_to_room(time.monotonic())
+            if error.reason == "QUEUE_FULL" and call.target:
+                error.retry_after = call.target.pool.time_to_room(time.monotonic())
             raise
         except asyncio.CancelledError:
             # The caller's clock may end the call a moment before ours would.
@@ -92,26 +92,35 @@ class Service:
         finally:
             self.open_calls -= 1
             call.end = time.monotonic()
-            if call.model:
-                self.queues[call.model.name].give_back(call.held)
+            if has_entered:
+                self.access.leave(call.key)
+            if call.target:
+                call.target.queue.give_back(call.held)
+                call.target.version.open_calls -= 1
             self._report(call)
-            call.prompts = ()
+            # Whatever still holds the call must not hold a version that is to be closed.
+            call.prompts, call.target = (), None
 
-    def find(self, name: str) -> ServedModel:
-        if not name and len(self.models) == 1:
-            return next(iter(self.models.values()))
-        if name in self.models:
-            return self.models[name]
-        served = f"This server has {', '.join(self.models)}."
-        if not name:
-            raise invalid("model", f"must be named where there are several. {served}")
-        raise CallError("UNKNOWN_MODEL", f"{quoted(name)} is unknown. {served}", "model")
+    def models_for(self, key: Key) -> list[ServedModel]:
+        slots = (slot for name, slot in self.registry.models.items() if key.may_use(name))
+        return [slot.current.model for slot in slots if slot.current]
+
+    def find(self, call: Call, name: str) -> Version:
+        """To a key, a model that it may not use is one that does not exist."""
+        slots = self.registry.models
+        if not (name in slots and call.key.may_use(name)):
+            name = _only_model(name, slots, call.key)
+        call.model_name = name
+        return slots[name].version_to_call()
 
     def route(
         self, call: Call, name: str, kind: type[Task[Any]], priority: str | None = None
     ) -> ServedModel:
         """Finds the call's model, and takes room in its queue for the call's bytes."""
-        call.model = model = self.find(name)
+        version = self.find(call, name)
+        call.target = target = self.targets[version]
+        model = version.model
+        version.open_calls += 1
         call.priority = min(_read_priority(priority), call.key.priority, key=WEIGHTS.__getitem__)
         if kind.name and kind.name not in model.tasks:
             message = f"{model.name} has no task {kind.name!r}. It has {', '.join(model.tasks)}."
@@ -120,27 +129,26 @@ class Service:
             if kind.name == "score" and not model.manifest.task:
                 message += " Its bundle is from an earlier release. Export the model again."
             raise CallError("UNSUPPORTED_TASK", message, "model")
-        self.registry.check_available(model.name)
+        version.check_available()
         if self.draining:
             raise _draining()
         call.held.flow = call.key.name, call.priority
-        if self.pools[model.name].is_busy:
+        if target.pool.is_busy:
             self._floods.check(_kind_of(call), call.size, call.seconds_allowed, time.monotonic())
-        self.queues[model.name].take_bytes(call.held, call.size)
+        target.queue.take_bytes(call.held, call.size)
         return model
 
     async def run(self, call: Call, task: Task[Result], write: Callable[[Result], Reply]) -> Reply:
         """Runs the task of a routed call. `write` makes the reply, on the task's output lane."""
-        name = task.model.name
+        assert call.target
+        _, queue, pool = call.target
         call.prompts = task.inputs = checked_inputs(task, self._input_limits)
         call.usage.jobs = task.job_count()
-        if self.queues[name].is_full:
-            self._make_place(name, call.held.flow)
-        self.queues[name].take_place(call.held, call.usage.jobs)
+        if queue.is_full:
+            self._make_place(call.target, call.held.flow)
+        queue.take_place(call.held, call.usage.jobs)
         caller = Caller(call.arrival, call.deadline, call.key.digest, *call.held.flow)
-        lease = TaskLease(
-            call, task, caller, self.queues[name], self._engines, self.pools[name], self.lanes
-        )
+        lease = TaskLease(call, task, caller, queue, self._engines, pool, self.lanes)
         self._leases.add(lease)
         try:
             async with lease.interruption:
@@ -169,9 +177,14 @@ class Service:
             return
         # What a stream has sent cannot be taken back, so a retry would not be seamless.
         committed = {workload for workload, lease in self._admitted.items() if lease.has_answered}
-        for member in chain.from_iterable(pool.members for pool in self.pools.values()):
+        for member in chain.from_iterable(each.pool.members for each in self.targets.values()):
             for workload in member.admission.drain(seconds, committed, time.monotonic()):
                 self._admitted[workload].refuse(_draining())
+
+    def _follow_registry(self) -> None:
+        versions = self.registry.versions()
+        self.targets = {each: self.targets.get(each) or Target.of(each) for each in versions}
+        self.lanes.keep_only({each.model.name for each in versions})
 
     @contextmanager
     def _admitting(self, lease: TaskLease, demand: Demand) -> Iterator[None]:
@@ -211,9 +224,9 @@ class Service:
             raise
         return workload
 
-    def _make_place(self, name: str, flow: FlowName) -> None:
+    def _make_place(self, target: Target, flow: FlowName) -> None:
         """A key that has filled the queue gives up a new call to one that has less of it."""
-        queue, members = self.queues[name], self.pools[name].members
+        queue, members = target.queue, target.pool.members
         if not (crowding := queue.crowding(flow)):
             return
         for member in sorted(members, key=lambda member: -member.load):
@@ -224,6 +237,19 @@ class Service:
                     return
 
 
+def _only_model(asked: str, slots: Mapping[str, Slot], key: Key) -> str:
+    """For a call that names none that its key may use."""
+    names = [name for name in slots if key.may_use(name)]
+    # One that is being added must not make calls ambiguous that worked, and may again.
+    settled = [name for name in names if slots[name].state != "loading"] or names
+    if not asked and len(settled) == 1:
+        return settled[0]
+    served = f"This server has {', '.join(names) or 'no model for this key'}."
+    if not asked and names:
+        raise invalid("model", f"must be named where there are several. {served}")
+    raise CallError("UNKNOWN_MODEL", f"{quoted(asked)} is unknown. {served}", "model")
+
+
 def _read_priority(given: str | None) -> Priority:
     for priority in WEIGHTS:
         if priority == (given or "normal"):
@@ -232,7 +258,7 @@ def _read_priority(given: str | None) -> Priority:
 
 
 def _kind_of(call: Call) -> Hashable:
-    return call.model, call.method, call.held.flow, call.deadline < math.inf
+    return call.model_name, call.method, call.held.flow, call.deadline < math.inf
 
 
 def _draining() -> CallError:

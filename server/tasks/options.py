@@ -13,27 +13,10 @@ from octavo.server.errors import CallError, invalid
 T = TypeVar("T")
 
 DEFAULT_MAX_TOKENS = 256
-_INT32 = 2**31 - 1
 STRUCTURES = ("json_schema", "regex", "choices")
 _UNSTRUCTURED = ("min_tokens", "no_repeat_ngram_size", "ignore_eos", "target_prefix")
 _NEED_SELECT_V2 = ("min_p", "frequency_penalty", "presence_penalty", "logit_bias")
 _MOST_BIAS = 100
-_RANGES: dict[str, tuple[float, float]] = {
-    "max_tokens": (1, _INT32),
-    "min_tokens": (0, _INT32),
-    "temperature": (0, 1000),
-    "top_k": (0, _INT32),
-    "top_p": (0, 1),
-    "min_p": (0, 1),
-    "repetition_penalty": (0.01, 100),
-    "frequency_penalty": (-2, 2),
-    "presence_penalty": (-2, 2),
-    "no_repeat_ngram_size": (0, _INT32),
-    "num_beams": (1, limits.MAX_BEAMS),
-    "length_penalty": (-20, 20),
-    "num_return_sequences": (1, limits.MAX_RETURN_SEQUENCES),
-    "top_logprobs": (0, limits.MAX_TOP_LOGPROBS),
-}
 # The engine gets these by name: the request's value, or else the bundle's, or else its own default.
 _PASSED_ON = [name for name in Decoding._fields if name in OPTION_FIELDS]
 INHERITED = OPTION_FIELDS.keys() & GenerationDefaults.model_fields.keys()
@@ -162,18 +145,12 @@ def default_max_tokens(
 
 
 def _check(options: Options) -> None:
-    for field, (least, most) in _RANGES.items():
-        value = getattr(options, field)
-        if value is not None and not least <= value <= most:  # NaN fails too
-            bounds = f"at least {least}" if most == _INT32 > value else f"from {least} to {most}"
-            raise invalid(field, f"must be {bounds}, not {value}")
+    limits.check_ranges(options)
     if given := structures(options):
         clashes = [field for field, _ in given[1:]]
         clashes += [name for name in _UNSTRUCTURED if getattr(options, name)]
         if clashes := clashes + ["num_beams"] * ((options.num_beams or 1) > 1):
             raise invalid(clashes[0], f"cannot be combined with {given[0][0]}")
-    if options.top_p == 0:
-        raise invalid("top_p", "must be above 0")
     if options.logit_bias:
         limits.check_count("logit_bias", options.logit_bias, limits.MAX_BIASED_TOKENS)
         if not all(abs(bias) <= _MOST_BIAS for bias in options.logit_bias.values()):

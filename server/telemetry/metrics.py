@@ -1,11 +1,12 @@
-"""Every Prometheus metric. docs/server.md lists them."""
+"""The Prometheus metrics of calls and engines. docs/server.md lists them."""
 
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache, partial
 from itertools import accumulate, product
 from statistics import fmean
 from typing import get_args
+from weakref import WeakSet
 
 from prometheus_client import (
     CollectorRegistry,
@@ -27,8 +28,9 @@ from octavo.engine import stats
 from octavo.server.errors import STATUSES
 from octavo.server.models.replicas.base import Replica, Report
 from octavo.server.models.served_model import ServedModel
+from octavo.server.service.keys import ANYONE
+from octavo.server.service.mailbox import Usage
 from octavo.server.service.queue import Queue
-from octavo.server.service.routing import Pool
 from octavo.server.service.service import Service
 from octavo.server.warnings import WarningKind
 
@@ -84,9 +86,10 @@ _QUEUE_GAUGES: dict[str, tuple[str, Callable[[Queue], int]]] = {
     "queue_capacity_bytes": ("The most that open calls may come to.", lambda q: q.capacity.bytes),
 }
 _PAGE_GAUGES: dict[str, tuple[str, Callable[[stats.PageCounts], int]]] = {
-    "kv_cache_capacity_bytes": ("The cache's size.", lambda p: p.capacity),
+    "kv_cache_capacity_bytes": ("The most that the cache may take.", lambda p: p.capacity),
     "kv_cache_used_bytes": ("Cache that running requests hold.", lambda p: p.used),
     "kv_cache_reusable_bytes": ("Cache kept for prefix reuse until needed.", lambda p: p.reusable),
+    "kv_cache_resident_bytes": ("Memory that the cache takes now.", lambda p: p.resident),
 }
 _REPLICA_GAUGES: dict[str, tuple[str, Callable[[Replica], int]]] = {
     "replicas": ("The engines that the model should have.", lambda replica: 1),
@@ -111,9 +114,8 @@ class Metrics(Collector):
 
     def __init__(self) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
-        self._models: Collection[ServedModel] = ()
-        self._queues: Mapping[str, Queue] = {}
-        self._pools: Mapping[str, Pool] = {}
+        self._service: Service | None = None
+        self._started = WeakSet[ServedModel]()
         self.registry = CollectorRegistry()
         self.registry.register(self)
         ProcessCollector(registry=self.registry)
@@ -135,6 +137,18 @@ class Metrics(Collector):
             ["model", "kind"],
             registry=self.registry,
         )
+        self._key_tokens = Counter(
+            "octavo_key_tokens",
+            "Tokens of the calls that ended, by the key's name.",
+            ["key", "model", "kind"],
+            registry=self.registry,
+        )
+        self._key_refusals = Counter(
+            "octavo_key_refusals",
+            "Calls that were refused for their key's max_calls.",
+            ["key"],
+            registry=self.registry,
+        )
         self._durations = Histogram(
             "octavo_request_duration_seconds",
             "From arrival to the last byte, of the calls that succeeded.",
@@ -146,18 +160,24 @@ class Metrics(Collector):
             cache(self._calls.labels),
             cache(self._durations.labels),
         )
+        self._key_tokens_of = cache(self._key_tokens.labels)
 
     def watch(self, service: Service, tasks_by_method: Mapping[str, str | None]) -> None:
-        self._models, self._queues = service.models.values(), service.queues
-        self._pools = service.pools
-        # A rate cannot see a series' first value, so those that alerts watch start at 0.
-        for model, (reason, status) in product(self._models, STATUSES.items()):
-            if status == "UNAVAILABLE":
+        self._service = service
+        service.registry.observers.append(lambda: self._start_series(service, tasks_by_method))
+        self._start_series(service, tasks_by_method)
+
+    def _start_series(self, service: Service, tasks_by_method: Mapping[str, str | None]) -> None:
+        """A rate cannot see a series' first value, so those that alerts watch start at 0."""
+        models = [each for each in service.models_for(ANYONE) if each not in self._started]
+        self._started.update(models)
+        for model, (reason, status) in product(models, STATUSES.items()):
+            if status == "UNAVAILABLE" and reason != "KEY_LIMIT":  # which comes before the model
                 self._refusals.labels(model.name, reason)
-        for model, kind in product(self._models, get_args(WarningKind)):
+        for model, kind in product(models, get_args(WarningKind)):
             if kind == "lost_character" or "translate" in model.tasks:
                 self._warnings.labels(model.name, kind)
-        for model, (method, task) in product(self._models, tasks_by_method.items()):
+        for model, (method, task) in product(models, tasks_by_method.items()):
             if task in model.tasks:
                 for status in ("OK", "UNAVAILABLE", "DEADLINE_EXCEEDED", "INTERNAL"):
                     self._calls.labels(model.name, method, status)
@@ -171,21 +191,34 @@ class Metrics(Collector):
     def count_refusal(self, model: str, reason: str) -> None:
         self._refusals.labels(model, reason).inc()
 
+    def count_use(self, key: str, model: str, usage: Usage, was_at_limit: bool) -> None:
+        if was_at_limit:
+            self._key_refusals.labels(key).inc()
+        elif model:
+            self._key_tokens_of(key, model, "input").inc(usage.input_tokens)
+            self._key_tokens_of(key, model, "output").inc(usage.output_tokens)
+
     def count_warnings(self, model: str, kind: str, count: int) -> None:
         self._warnings.labels(model, kind).inc(count)
 
     def collect(self) -> Iterator[Metric]:
-        replicas = {name: [m.replica for m in pool.members] for name, pool in self._pools.items()}
-        each = {name: [replica.report() for replica in own] for name, own in replicas.items()}
-        totals = {name: Report.total(reports) for name, reports in each.items()}
+        if not self._service:
+            return
+        slots, targets = self._service.registry.models, self._service.targets
+        current = {name: slot.current for name, slot in slots.items() if slot.current}
+        # The two are replaced one after the other, so a version may be missing for a moment.
+        serving = {name: targets[each] for name, each in current.items() if each in targets}
+        replicas = {name: version.replicas for name, version in current.items()}
+        each = {name: version.reports() for name, version in current.items()}
+        totals = {name: slots[name].report() for name in current}
         for name, (about, count) in _COUNTERS.items():
             yield _counter(name, about, {m: count(total.stats) for m, total in totals.items()})
         for name, (about, level) in _GAUGES.items():
             yield _gauge(name, about, {m: level(total) for m, total in totals.items()})
         for name, (about, share) in _QUEUE_GAUGES.items():
-            yield _gauge(name, about, {m: share(queue) for m, queue in self._queues.items()})
+            yield _gauge(name, about, {m: share(target.queue) for m, target in serving.items()})
         now = time.monotonic()
-        waits = {name: pool.expected_wait(now) for name, pool in self._pools.items()}
+        waits = {name: target.pool.expected_wait(now) for name, target in serving.items()}
         yield _gauge("expected_wait_seconds", "Until a new call would start.", waits)
         for name, (about, count_of) in _REPLICA_GAUGES.items():
             yield _gauge(name, about, {m: sum(map(count_of, own)) for m, own in replicas.items()})
@@ -193,9 +226,10 @@ class Metrics(Collector):
         yield _counter("replica_restarts", "Times that a replica was started again.", restarts)
         for name, (about, pages) in _PAGE_GAUGES.items():
             sizes = {
-                model.name: pages(counts) * model.manifest.layout.page_bytes
-                for model in self._models
-                if (counts := totals[model.name].pages)
+                m: sum(pages(report.pages) for report in each[m] if report.pages)
+                * layout.page_bytes
+                for m, version in current.items()
+                if (layout := version.model.manifest.cache)
             }
             yield _gauge(name, about, sizes)
         for name, (about, select) in _HISTOGRAMS.items():
@@ -212,13 +246,3 @@ class Metrics(Collector):
                 for m, own in each.items()
             }
             yield make(name, about, {m: combine(values) for m, values in given.items() if values})
-        yield self._describe_models()
-
-    def _describe_models(self) -> Metric:
-        labels = ["model", "family", "device", "precision", "digest"]
-        info = GaugeMetricFamily(
-            "octavo_model_info", "What each model is. Always 1.", labels=labels
-        )
-        for model in self._models:
-            info.add_metric([model.name, *(getattr(model.manifest, key) for key in labels[1:])], 1)
-        return info

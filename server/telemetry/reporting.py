@@ -35,10 +35,12 @@ class Reporter:
         self._logs_prompts = logs_prompts
 
     def report(self, call: Call) -> None:
-        model = call.model.name if call.model else ""
+        model = call.model_name
         self._metrics.count_call(model, call.method, call.status, call.end - call.arrival)
         if call.status == "UNAVAILABLE":
             self._metrics.count_refusal(model, call.reason)
+        if call.key.name:
+            self._metrics.count_use(call.key.name, model, call.usage, call.reason == "KEY_LIMIT")
         for kind, count in (
             Counter(each.kind for each in call.warnings).items() if call.warnings else ()
         ):

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
+from weakref import WeakValueDictionary
 
 from octavo.server.errors import CallError
 from octavo.server.limits import MAX_TEMPLATE_BYTES, MAX_TEMPLATE_CHARACTERS, MAX_TEMPLATE_SECONDS
@@ -19,6 +20,7 @@ logger = logging.getLogger(__name__)
 _PROGRAM = f"{__package__}.template_process"
 _TRIES, _PATIENCE_SECONDS = 2, 3
 _CUT = "OCTAVO_CONTINUES_HERE"
+_templates: "WeakValueDictionary[object, ChatTemplate]" = WeakValueDictionary()
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +44,16 @@ class ChatTemplate:
         self._source, self._variables = source, {**special_tokens, "documents": None}
         self._lock = threading.Lock()
         self._worker: WorkerProcess | None = None
+
+    @classmethod
+    def shared(cls, source: str, special_tokens: Mapping[str, str]) -> "ChatTemplate":
+        """So a model's new version takes over a process that is running."""
+        key = source, *special_tokens.items()
+        return _templates.setdefault(key, cls(source, special_tokens))
+
+    def __del__(self) -> None:
+        if self._worker:
+            self._worker.close()
 
     def render(self, conversation: Conversation) -> str:
         messages, tools = list(conversation.messages), conversation.tools

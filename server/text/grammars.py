@@ -7,8 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from dataclasses import dataclass
 from typing import Any, Self
+from weakref import WeakValueDictionary
 
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
+from tokenizers import Tokenizer
 
 from octavo.engine.jobs import ConstraintError
 from octavo.model.bundle import Bundle
@@ -73,40 +75,58 @@ class Grammar:
         return bytes(mask)
 
 
+class _Lexicon:
+    """A vocabulary as llguidance takes it. Making it holds the GIL, and takes tens of MiB."""
+
+    def __init__(self, tokenizer: Tokenizer, size: int, end_tokens: Sequence[int]) -> None:
+        spelling = Spelling(tokenizer)
+        tokens = [
+            spelling.of(n) if spelling.is_text(n) else _SPECIAL + b"%d" % n for n in range(size)
+        ]
+        wrapper = TokenizerWrapper(_Vocabulary(tokens, end_tokens[0]))
+        self.vocabulary = LLTokenizer(wrapper, eos_token=[*end_tokens])
+        self.usual = UsualTokens(tokenizer, tokens)
+        single = [*(bytes([byte]) for byte in range(END)), _SPECIAL + b"end"]
+        self.single_bytes = LLTokenizer(TokenizerWrapper(_Vocabulary(single, END)), slices=[])
+        spaced = next((n for n, each in enumerate(tokens) if each[:1] == b" " != each), 0)
+        self.drops_first_space = not tokenizer.decode([spaced]).startswith(" ")
+
+
+_lexicons = WeakValueDictionary[tuple[Tokenizer, int, tuple[int, ...]], _Lexicon]()
+
+
 class Grammars:
-    """Compiles grammars for one model. Making it holds the GIL; compiling does not."""
+    """Compiles grammars for one model, which does not hold the GIL."""
 
     def __init__(self, bundle: Bundle, spelling: Spelling) -> None:
-        size, end_tokens = bundle.manifest.vocabulary_size, bundle.manifest.generation.end_tokens
-        self._vocabulary: LLTokenizer | None = None
-        if end_tokens and spelling.is_exact:
-            tokens = [
-                spelling.of(n) if spelling.is_text(n) else _SPECIAL + b"%d" % n for n in range(size)
-            ]
-            wrapper = TokenizerWrapper(_Vocabulary(tokens, end_tokens[0]))
-            self._vocabulary = LLTokenizer(wrapper, eos_token=[*end_tokens])
-            self._usual = UsualTokens(bundle.tokenizer.output, tokens)
-            # Such a bundle, as Marian's, may know only how its sources are split.
-            self._knows_usual = not bundle.manifest.source_shares_ids
-            single = [*(bytes([byte]) for byte in range(END)), _SPECIAL + b"end"]
-            self._bytes = LLTokenizer(TokenizerWrapper(_Vocabulary(single, END)), slices=[])
-            spaced = next((n for n, each in enumerate(tokens) if each[:1] == b" " != each), 0)
-            self._drops_first_space = not bundle.tokenizer.output.decode([spaced]).startswith(" ")
+        manifest, end_tokens = bundle.manifest, bundle.manifest.generation.end_tokens
+        self._has_grammars = bool(end_tokens and spelling.is_exact)
+        self._key = bundle.tokenizer.output, manifest.vocabulary_size, end_tokens
+        # Such a bundle, as Marian's, may know only how its sources are split.
+        self._knows_usual = not manifest.source_shares_ids
+        self._lexicon = _lexicons.get(self._key)
+        if self._has_grammars and manifest.chat_template:  # other models seldom get a grammar
+            self._prepare()
+
+    def _prepare(self) -> _Lexicon:
+        self._lexicon = self._lexicon or _lexicons.get(self._key) or _Lexicon(*self._key)
+        return _lexicons.setdefault(self._key, self._lexicon)
 
     def compile(self, field: str, given: str | Sequence[str], starts_text: bool) -> Grammar:
         """`field` is json_schema, regex or choices. Without `starts_text` it continues a prompt."""
-        if not self._vocabulary:
+        if not self._has_grammars:
             raise invalid(field, "needs a model with an end token, and a BPE or unigram tokenizer")
-        space = '" "' if starts_text and self._drops_first_space else ""
+        lexicon = self._prepare()
+        space = '" "' if starts_text and lexicon.drops_first_space else ""
         # Its forcing would scan all of a long fixed text at once. A `Scout` goes a little way.
         top = {"lark_grammar": f'%llguidance {{"no_forcing": true}}\nstart: {space} @body'}
         try:
             whole = json.dumps({"grammars": [top, _body(field, given) | {"name": "body"}]})
-            matcher = LLMatcher(self._vocabulary, whole, log_level=0, limits=_LIMITS)
+            matcher = LLMatcher(lexicon.vocabulary, whole, log_level=0, limits=_LIMITS)
             scouted = whole if self._knows_usual else _ANY_TEXT
-            scout = Scout(LLMatcher(self._bytes, scouted, log_level=0, limits=_LIMITS))
+            scout = Scout(LLMatcher(lexicon.single_bytes, scouted, log_level=0, limits=_LIMITS))
             recipe = field, given if isinstance(given, str) else tuple(given), starts_text
-            return Grammar(recipe, matcher, scout, self._usual)
+            return Grammar(recipe, matcher, scout, lexicon.usual)
         except ConstraintError as error:
             raise invalid(field, error.cause) from error
         except (ValueError, RecursionError) as error:

@@ -21,7 +21,7 @@ class Prompts:
         self._vocabulary = vocabulary
         self._tokenizer, self._manifest = bundle.tokenizer, bundle.manifest
         template, special_tokens = bundle.manifest.chat_template, bundle.manifest.special_tokens
-        self._template = ChatTemplate(template, special_tokens) if template else None
+        self._template = ChatTemplate.shared(template, special_tokens) if template else None
 
     def encode(self, field: str, prompt: Prompt, room: int, truncate: bool) -> list[int]:
         """At least one token and at most `room`."""

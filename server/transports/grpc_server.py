@@ -4,7 +4,7 @@ import asyncio
 import logging
 
 import grpc
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_health.v1 import health_pb2_grpc
 
 from octavo.proto.v1 import MESSAGE_SIZE_OPTIONS, SMALL_MESSAGE_BYTES
 from octavo.server.errors import StartError
@@ -12,8 +12,10 @@ from octavo.server.service.service import Service
 from octavo.server.settings import Settings
 from octavo.server.transports import join_address
 from octavo.server.transports.grpc_calls import SERVICE, add_methods
+from octavo.server.transports.health import Health
 from octavo.server.transports.open_files import files_for_connections
 from octavo.server.transports.reflection import add_reflection
+from octavo.server.transports.tls import Tls
 
 _OPTIONS = (
     *MESSAGE_SIZE_OPTIONS,
@@ -35,7 +37,7 @@ _OPTIONS = (
 class GrpcServer:
     """Takes its port when it is made, so that a clash shows before any model is loaded."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, tls: Tls | None) -> None:
         logging.getLogger("grpc._cython.cygrpc").addFilter(_is_our_fault)
         options = list(_OPTIONS)
         # Less the server's own files, and a few for health checks over HTTP.
@@ -43,14 +45,13 @@ class GrpcServer:
         if settings.max_connection_age:  # calls that are open then still finish
             options.append(("grpc.max_connection_age_ms", int(settings.max_connection_age * 1000)))
         self._server = grpc.aio.server(options=options)
-        self._health = health.aio.HealthServicer()
+        self._health = Health()
         self._client_timeout = settings.client_timeout
-        self._serving = False
         self._closing: asyncio.Task[None] | None = None
-        address, tls = join_address(settings.host, settings.grpc_port), _credentials(settings)
+        address = join_address(settings.host, settings.grpc_port)
         try:
             if tls:
-                port = self._server.add_secure_port(address, tls)
+                port = self._server.add_secure_port(address, tls.grpc_credentials())
             else:
                 port = self._server.add_insecure_port(address)
         except RuntimeError as error:
@@ -64,14 +65,15 @@ class GrpcServer:
         add_methods(self._server, service, self._client_timeout)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         add_reflection(self._server, service)
-        await self.report(serving=True)
+        await self.report(service)
         await self._server.start()
 
-    async def report(self, serving: bool) -> None:
-        if serving != self._serving:
-            self._serving, states = serving, health_pb2.HealthCheckResponse
-            for name in ("", SERVICE):
-                await self._health.set(name, states.SERVING if serving else states.NOT_SERVING)
+    async def report(self, service: Service) -> None:
+        registry, is_open = service.registry, not service.draining
+        models = {name: is_open and slot.state == "ready" for name, slot in registry.models.items()}
+        await self._health.report(
+            models | dict.fromkeys(("", SERVICE), is_open and registry.is_ready)
+        )
 
     def send_clients_away(self, grace: float) -> None:
         """Closes the port and sends GOAWAY. Calls that are open go on for `grace` seconds."""
@@ -88,12 +90,3 @@ def _is_our_fault(record: logging.LogRecord) -> bool:
     """gRPC logs a traceback where a client leaves between a reply and the status after it."""
     error = record.exc_info and record.exc_info[1]
     return not (isinstance(error, grpc.aio.InternalError) and "SendStatusFromServer" in str(error))
-
-
-def _credentials(settings: Settings) -> grpc.ServerCredentials | None:
-    cert, key, client_ca = settings.tls_cert, settings.tls_key, settings.tls_client_ca
-    if not (cert and key):
-        return None
-    roots = client_ca.read_bytes() if client_ca else None
-    pair = key.read_bytes(), cert.read_bytes()
-    return grpc.ssl_server_credentials([pair], roots, require_client_auth=bool(client_ca))

@@ -99,8 +99,8 @@ METHODS = {
 }
 
 
-def list_models(service: Service) -> Message:
-    return pb.ListModelsResponse(models=map(messages.write_model, service.models.values()))
+def list_models(service: Service, call: Call) -> Message:
+    return pb.ListModelsResponse(models=map(messages.write_model, service.models_for(call.key)))
 
 
 async def answer(service: Service, call: Call, request: Awaitable[Any]) -> Message:
@@ -142,7 +142,7 @@ def _write_reply(method: Method, task: Task[Any], result: Any) -> Message:
 
 
 def _with_model_and_digest(reply: Any, call: Call) -> Message:
-    assert call.model
-    reply.model, reply.digest = call.model.name, call.model.manifest.digest
+    assert call.target
+    reply.model, reply.digest = call.model_name, call.target.version.model.manifest.digest
     named: Message = reply
     return named

@@ -24,7 +24,7 @@ def add_reflection(server: grpc.aio.Server, service: Service) -> None:
 
     async def reflect(requests: Any, context: Context) -> AsyncIterator[Any]:
         try:
-            service.authenticate(headers_of(context))
+            service.access.identify(headers_of(context))
         except CallError as error:
             await abort(context, error)
         async for response in standard.ServerReflectionInfo(requests, context):

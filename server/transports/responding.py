@@ -21,6 +21,6 @@ async def respond(
         await methods.stream(service, call, request, send)
     elif call.method == methods.LIST_MODELS:
         await request
-        await send(methods.list_models(service))
+        await send(methods.list_models(service, call))
     else:
         await send(await methods.answer(service, call, request))

@@ -1,7 +1,9 @@
 """A bundle run in this process, a step at a time."""
 
+import asyncio
+from contextlib import closing
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 
 from octavo.engine.backends.cuda.modes import STANDARD
 from octavo.engine.backends.devices import Cpu
@@ -10,20 +12,25 @@ from octavo.engine.backends.probe import outputs_of
 from octavo.engine.engine import Engine
 from octavo.engine.jobs import Caller
 from octavo.engine.step import Packer, Step, ints
+from octavo.export.store import BundleStore
 from octavo.model.bundle import Bundle
 from octavo.proto.v1.options import Options
-from octavo.server.models.budget import cpu_cache_shares
-from octavo.server.models.loading import load_engines
-from octavo.server.models.placement import Placement
+from octavo.server.models.registry import Registry
 from octavo.server.models.served_model import ServedModel
+from octavo.server.models.starting import load_models
 from octavo.server.tasks.generate import Generate
 
 
 def load_engine(folder, settings):
-    """As a small server does."""
-    bundle, placement = Bundle(folder), Placement(["m"], "cpu", has_process=False)
-    shares = partial(cpu_cache_shares, {"m": bundle.manifest}, settings, [placement])
-    return load_engines({"m": bundle}, settings, placement, shares)["m"]
+    """As a small server does. It is closed, and its sizes can still be read."""
+
+    async def load():
+        own = settings.model_copy(update={"models": [f"m={folder}"]})
+        with closing(Registry(own)) as registry:
+            await load_models(registry, own, BundleStore())
+            return registry.models["m"].current.replicas[0]._engine
+
+    return asyncio.run(load())
 
 
 class _Local:

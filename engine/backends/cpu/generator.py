@@ -2,6 +2,8 @@
 
 import math
 import mmap
+from collections.abc import Sequence
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -51,14 +53,32 @@ class CpuGenerator(GuardedBackend):
             for name in names
         }
         self.cache: Feeds = {}
+        self._memory: list[mmap.mmap] = []  # of its tensors
         self._graphs: dict[str, _Graph] = {}
         self._chosen: Feeds = {}
         self._logits: Rows | None = None
 
     def reserve(self, pages: int) -> None:
-        self.cache = _reserve_cache(self._manifest.layout, pages)
+        layout = self._manifest.layout
+        memory = {name: _reserve(pages, page, layout) for name, page in layout.tensors().items()}
+        self._memory = [*memory.values()]
+        self.cache = {
+            name: np.frombuffer(memory[name], layout.dtype).reshape(pages, *page)
+            for name, page in layout.tensors().items()
+        }
         self._graphs = {name: _Graph(each, self.cache) for name, each in self._sessions.items()}
         self.pages, self._chosen = pages, {}
+
+    def discard(self, pages: Sequence[int]) -> None:
+        for _, run in groupby(enumerate(sorted(pages)), lambda pair: pair[1] - pair[0]):
+            neighbours = [page for _, page in run]
+            for memory in self._memory:
+                size = len(memory) // self.pages
+                # Only the system's pages that lie wholly within them.
+                start = -(-neighbours[0] * size // mmap.PAGESIZE) * mmap.PAGESIZE
+                end = (neighbours[-1] + 1) * size // mmap.PAGESIZE * mmap.PAGESIZE
+                if start < end:
+                    memory.madvise(mmap.MADV_DONTNEED, start, end - start)
 
     def _submit(self, step: Step) -> None:
         if step.selection is None:
@@ -80,6 +100,7 @@ class CpuGenerator(GuardedBackend):
 
     def close(self) -> None:
         self._graphs, self._sessions, self.cache, self._weights = {}, {}, {}, None
+        self._memory = []
 
     def _compute_logits(self, step: Step) -> None:
         """For checks: serving never brings logits into Python."""
@@ -142,16 +163,12 @@ class _Graph:
         self.session.run_with_iobinding(self._binding)
 
 
-def _reserve_cache(layout: CacheLayout, pages: int) -> Feeds:
-    """Anonymous mappings read as zeros, and take no memory until they are written."""
-    cache = {}
-    for name, page in layout.tensors().items():
-        size = pages * math.prod(page) * np.dtype(layout.dtype).itemsize
-        try:
-            memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
-        except (OSError, OverflowError) as error:
-            raise DeviceError(
-                f"The cache cannot be reserved: {error}. Lower --kv-cache-size."
-            ) from error
-        cache[name] = np.frombuffer(memory, layout.dtype).reshape(pages, *page)
-    return cache
+def _reserve(pages: int, shape: tuple[int, ...], layout: CacheLayout) -> mmap.mmap:
+    """An anonymous mapping reads as zeros, and takes no memory until it is written."""
+    size = pages * math.prod(shape) * np.dtype(layout.dtype).itemsize
+    try:
+        return mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    except (OSError, OverflowError) as error:
+        raise DeviceError(
+            f"The cache cannot be reserved: {error}. Lower --kv-cache-size."
+        ) from error

@@ -1,5 +1,6 @@
 """What the event loop knows of an engine, wherever that runs."""
 
+import asyncio
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -12,7 +13,9 @@ from octavo.engine.jobs import Caller, EncodingJob, Job, Update
 from octavo.engine.scheduling.forecast import Forecast, JobSize
 from octavo.engine.scheduling.shares import Horizon
 from octavo.engine.stats import PageCounts, Stats
+from octavo.model.bundle import Bundle
 from octavo.server.errors import CallError, engine_down
+from octavo.server.models.loading import Order
 
 AnyJob = Job | EncodingJob
 
@@ -43,15 +46,28 @@ class Report(NamedTuple):
         all_pages = PageCounts(*counts) if counts else None
         return cls(sum(stats, Stats()), sum(running), sum(waiting), all_pages, dict(statistics))
 
+    def at_rest(self) -> "Report":
+        """Only its counters, for an engine that has gone."""
+        seconds = {name: each for name, each in self.statistics.items() if name.endswith("seconds")}
+        return Report(self.stats, pages=self.pages and PageCounts(0, 0, 0, 0), statistics=seconds)
+
 
 class Replica(ABC):
     """One engine of one model. Any thread may ask for its report."""
 
-    host: "Host"
+    # These three are known once it has opened.
     forecast: Forecast
     limits: Limits
     pages: int  # the most that a job may need
-    is_missing = False  # its host has started again without it
+
+    def __init__(self, host: "Host") -> None:
+        self.host = host
+        self.opened = asyncio.Future[Exception | None]()  # with its fault, if it did not
+
+    @property
+    @abstractmethod
+    def is_missing(self) -> bool:
+        """Its host goes on without it."""
 
     @property
     def is_up(self) -> bool:
@@ -92,7 +108,6 @@ class Listener(Protocol):
 class Host(ABC):
     """A thread or a process, in which one replica of each of its models takes turns."""
 
-    replicas: dict[str, Replica]
     listener: Listener | None = None  # until there is one, it has no job
     restarts = 0
     is_leaving = False  # it ends the jobs that it has, and should get no others
@@ -107,13 +122,26 @@ class Host(ABC):
         """It is down, and not expected back."""
         return not self.is_up
 
+    @property
+    def is_stuck(self) -> bool:
+        """It is down, and only a restart of the server would replace it."""
+        return False
+
     @abstractmethod
     def refusal(self) -> CallError:
         """For a call that it cannot take."""
 
     @abstractmethod
-    async def start(self) -> None:
-        """Returns when its replicas have passed their probes."""
+    def load(self, orders: Sequence[Order], bundles: Mapping[int, Bundle]) -> dict[int, Replica]:
+        """By the orders' numbers. Each must be unloaded, whether or not it opens."""
+
+    @abstractmethod
+    def unload(self, number: int) -> None:
+        """For a replica that has no job."""
+
+    @abstractmethod
+    def resize_cache(self, size: int) -> None:
+        """The bytes that its models share, unless they have a size of their own."""
 
     @abstractmethod
     def check(self, is_draining: bool) -> None:

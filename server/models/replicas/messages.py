@@ -7,7 +7,6 @@ several times faster than a class.
 import pickle
 import struct
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from octavo.engine.backend import Limits
@@ -15,16 +14,13 @@ from octavo.engine.jobs import Caller, Decoding, EncodingJob, Job, Output, Progr
 from octavo.engine.scheduling.costs import Learned
 from octavo.engine.scheduling.lengths import LengthTable
 from octavo.server.errors import CallError, as_call_error
-from octavo.server.models.budget import CacheShare
-from octavo.server.models.loading import OpenBackend
-from octavo.server.models.placement import Placement
 from octavo.server.models.replicas.base import AnyJob, Report
-from octavo.server.settings import Settings
+from octavo.server.models.replicas.engines import HostSettings
 from octavo.server.text.grammars import Grammar
 from octavo.server.text.stream import TextRecipe, TextStream
 
 LENGTH = struct.Struct("<Q")
-SUBMIT, CANCEL, EXPECT = range(3)  # an order starts with one of these, and then a model's name
+SUBMIT, CANCEL, EXPECT, LOAD, UNLOAD, RESIZE = range(6)  # an order starts with one of these
 Flat = tuple[Any, ...]
 
 
@@ -38,30 +34,32 @@ class Start(NamedTuple):
 
     name: str
     server_pid: int
-    settings: Settings
-    placement: Placement
-    bundles: Mapping[str, tuple[Path, str]]  # with the digest that each must have
-    cache_shares: Mapping[str, CacheShare]
-    open_backend: OpenBackend
-    is_restart: bool = False  # then it goes on without a model whose bundle has gone
+    host: HostSettings
 
 
-class Started(NamedTuple):
-    """The first that it sends. Then come lists of updates, and a `Status` now and then."""
+class Opened(NamedTuple):
+    limits: Limits
+    pages: int
+    budget: int  # in pages
+    cache_bytes: int
 
-    engines: Mapping[str, tuple[Limits, int, int]]  # with its pages, and those of its budget
-    status: "Status | None" = None
-    error: str = ""
+
+class Loaded(NamedTuple):
+    """Its answer to a LOAD. It also sends lists of updates, and a `Status` now and then."""
+
+    outcomes: Mapping[int, Opened | str]  # or why it did not
+    status: "Status"
 
 
 class EngineStatus(NamedTuple):
     report: Report
     costs: Learned
     lengths: tuple[int, LengthTable]
+    has_failed: bool
 
 
 class Status(NamedTuple):
-    engines: Mapping[str, EngineStatus]
+    engines: Mapping[int, EngineStatus]
     progress: Sequence[tuple[int, Flat]]  # of each call, by the number of one of its jobs
     step_started: float  # on the monotonic clock, which processes share
     is_leaving: bool

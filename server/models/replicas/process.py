@@ -10,26 +10,24 @@ import struct
 import sys
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
-from functools import cache
+from functools import cache, partial
 from typing import Any, NoReturn
 from weakref import WeakValueDictionary
 
-from octavo.engine.backends.cpu.crowding import share_cores
-from octavo.engine.backends.errors import DeviceError
 from octavo.engine.base import BaseEngine
 from octavo.engine.jobs import Caller, EncodingJob, Update
-from octavo.engine.thread import EngineThread
+from octavo.engine.scheduling.shares import Horizon
 from octavo.model.bundle import Bundle
-from octavo.model.errors import BundleChangedError, BundleError
-from octavo.server.errors import StartError
+from octavo.model.errors import BundleChangedError
 from octavo.server.logs import start_logging
-from octavo.server.models.heap import collect_seldom, keep_heap_small
-from octavo.server.models.loading import load_engines
+from octavo.server.models.heap import collect_seldom, give_back_soon, keep_heap_small
+from octavo.server.models.loading import LOAD_FAULTS, Order
 from octavo.server.models.replicas import messages
 from octavo.server.models.replicas.base import Report
-from octavo.server.models.replicas.messages import EngineStatus, Flat, Start, Started, Status
+from octavo.server.models.replicas.engines import Faults, HostedEngines
+from octavo.server.models.replicas.messages import EngineStatus, Flat, Loaded, Opened, Start, Status
 from octavo.server.text.grammars import Grammars, start_compiler
 from octavo.server.text.pieces import Pieces
 from octavo.server.text.spelling import Spelling
@@ -77,47 +75,88 @@ class _Text:
 
 
 class _Replicas:
-    def __init__(
-        self,
-        connection: _Connection,
-        bundles: Mapping[str, Bundle],
-        engines: Mapping[str, BaseEngine[Any]],
-    ) -> None:
-        self._connection, self._engines = connection, engines
-        self._texts = {name: _Text(each) for name, each in bundles.items() if each.manifest.cache}
+    """A model is known by the number of its version."""
+
+    def __init__(self, connection: _Connection, start: Start) -> None:
+        self._connection, self._name = connection, start.name
+        self._texts: dict[int, _Text] = {}
+        self._page_bytes: dict[int, int] = {}
         self._jobs: dict[int, Any] = {}  # by number. None while its grammar is compiled.
         self._numbers: dict[Any, int] = {}
         self._callers = WeakValueDictionary[int, Caller]()
-        self._lock = threading.Lock()  # for the first two, and the order of what the thread gets
+        self._lock = threading.Lock()  # for those two, and the order of what the thread gets
         self._compiler = start_compiler()
-        self._thread = EngineThread(list(engines.values()), self._deliver, lambda _: _exit(1))
+        self._hosted = HostedEngines(start.host, self._deliver, lambda _: _exit(1))
+        self._thread = self._hosted.thread
         self.is_leaving = False
 
     def run(self) -> NoReturn:
-        self._thread.start()
         threading.Thread(target=self._report, name="octavo-status", daemon=True).start()
+        handlers: dict[int, Callable[..., None]] = {
+            messages.SUBMIT: self._submit,
+            messages.CANCEL: self._cancel,
+            messages.EXPECT: self._expect,
+            messages.LOAD: self._load,
+            messages.UNLOAD: self._unload,
+            messages.RESIZE: self._hosted.resize_cache,
+        }
         while True:
-            for kind, model, *order in self._connection.receive():
-                if kind == messages.SUBMIT:
-                    self._submit(model, *order)
-                elif kind == messages.CANCEL:
-                    self._cancel(model, *order)
-                elif engine := self._engines.get(model):
-                    engine.expect(*order)
+            for kind, *order in self._connection.receive():
+                handlers[kind](*order)
 
-    def status(self) -> Status:
-        engines = {}
-        for name, engine in self._engines.items():
+    def _load(self, orders: Sequence[Order]) -> None:
+        self._hosted.load(orders, self._open_bundle, partial(self._tell_loaded, orders))
+
+    def _open_bundle(self, order: Order) -> Bundle:
+        if (bundle := Bundle(order.folder)).manifest.digest != order.digest:
+            raise BundleChangedError(
+                f"{order.folder} is no longer the bundle that the server started with."
+            )
+        if bundle.manifest.cache:
+            self._texts[order.number] = _Text(bundle)
+            self._page_bytes[order.number] = bundle.manifest.layout.page_bytes
+        return bundle
+
+    def _tell_loaded(self, orders: Sequence[Order], faults: Faults) -> None:
+        outcomes: dict[int, Opened | str] = {}
+        for number in (order.number for order in orders):
+            page_bytes = self._page_bytes.pop(number, 0)
+            if fault := faults.get(number):
+                self._texts.pop(number, None)
+                if not isinstance(fault, (*LOAD_FAULTS, MemoryError)):
+                    logger.error("A model failed to load", exc_info=fault)
+                outcomes[number] = str(fault) or f"{self._name} ran out of memory"
+            else:
+                engine = self._hosted.engines[number]
+                limits, pages = engine.backend.limits, engine.backend.pages
+                outcomes[number] = Opened(limits, pages, engine.forecast.pages, pages * page_bytes)
+        self._connection.send(Loaded(outcomes, self._status(self._hosted.engines)))
+
+    def _unload(self, model: int) -> None:
+        def forget() -> None:
+            self._texts.pop(model, None)
+            give_back_soon()
+
+        self._hosted.unload(model, forget)
+
+    def _expect(self, model: int, horizon: Horizon) -> None:
+        if engine := self._hosted.engines.get(model):
+            engine.expect(horizon)
+
+    def _status(self, engines: Mapping[int, BaseEngine[Any]]) -> Status:
+        statuses = {}
+        for number, engine in engines.items():
             costs, lengths = engine.forecast.costs, engine.forecast.lengths
-            engines[name] = EngineStatus(
-                Report.of(engine), costs.learned, (lengths.count, lengths.table)
+            learned = costs.learned, (lengths.count, lengths.table)
+            statuses[number] = EngineStatus(
+                Report.of(engine), *learned, engine in self._thread.failed
             )
         with self._lock:
             calls = {job.caller: number for job, number in self._numbers.items()}
         progress = [(n, messages.flatten_progress(caller.progress)) for caller, n in calls.items()]
-        return Status(engines, progress, self._thread.step_started, self.is_leaving)
+        return Status(statuses, progress, self._thread.step_started, self.is_leaving)
 
-    def _submit(self, model: str, flat_caller: Flat, flat_jobs: dict[int, Flat]) -> None:
+    def _submit(self, model: int, flat_caller: Flat, flat_jobs: dict[int, Flat]) -> None:
         if not (caller := self._callers.get(flat_caller[0])):
             caller = self._callers[flat_caller[0]] = messages.restore_caller(flat_caller)
         with self._lock:
@@ -129,26 +168,30 @@ class _Replicas:
         else:
             self._start(model, caller, flat_jobs)
 
-    def _start(self, model: str, caller: Caller, flat_jobs: dict[int, Flat]) -> None:
+    def _start(self, model: int, caller: Caller, flat_jobs: dict[int, Flat]) -> None:
         jobs: dict[int, Any]
         if text := self._texts.get(model):
             makers = text.follow, cache(text.grammars.compile)
             wanted = ((n, flat) for n, flat in flat_jobs.items() if n in self._jobs)
             jobs = {n: messages.restore_job(flat, caller, *makers) for n, flat in wanted}
+        elif model not in self._hosted.engines:  # they were cancelled, and it has been closed since
+            return
         else:
             jobs = {n: EncodingJob(f[0], f[1], caller, f[2]) for n, f in flat_jobs.items()}
         with self._lock:
             jobs = {number: job for number, job in jobs.items() if number in self._jobs}
             self._jobs |= jobs
             self._numbers |= {job: number for number, job in jobs.items()}
-            self._thread.submit(self._engines[model], list(jobs.values()))
+            if jobs:
+                self._thread.submit(self._hosted.engines[model], list(jobs.values()))
 
-    def _cancel(self, model: str, numbers: list[int]) -> None:
+    def _cancel(self, model: int, numbers: list[int]) -> None:
         with self._lock:
             jobs = [job for number in numbers if (job := self._jobs.pop(number, None))]
             for job in jobs:
                 del self._numbers[job]
-            self._thread.cancel(self._engines[model], jobs)
+            if jobs:
+                self._thread.cancel(self._hosted.engines[model], jobs)
 
     def _deliver(self, updates: list[Update[Any]]) -> None:
         flat = []
@@ -161,16 +204,19 @@ class _Replicas:
         self._connection.send(flat)
 
     def _report(self) -> None:
-        """Also says that the process is alive."""
-        sent, was_busy, steps = 0.0, False, 0
+        """Also says that the process is alive. Idle models are left out of the frequent ones."""
+        sent, steps, were_busy = 0.0, dict[int, int](), set[int]()
         while True:
             time.sleep(_BUSY_SECONDS)
-            before, steps = steps, sum(e.forecast.costs.steps for e in self._engines.values())
-            is_busy = bool(self._jobs) or steps > before
-            if is_busy or was_busy or time.monotonic() > sent + _IDLE_SECONDS:
-                self._connection.send(self.status())
+            engines, before = self._hosted.engines, steps
+            steps = {number: each.forecast.costs.steps for number, each in engines.items()}
+            busy = {n for n, each in engines.items() if each.is_busy or steps[n] != before.get(n)}
+            if time.monotonic() > sent + _IDLE_SECONDS:
+                self._connection.send(self._status(engines))
                 sent = time.monotonic()
-            was_busy = is_busy
+            elif lately := (busy | were_busy) & engines.keys():
+                self._connection.send(self._status({n: engines[n] for n in lately}))
+            were_busy = busy
 
 
 def main() -> None:
@@ -180,50 +226,19 @@ def main() -> None:
     start: Start = connection.receive()
     if os.getppid() != start.server_pid:  # it ended before there was a signal to send
         _exit(0)
-    settings, placement = start.settings, start.placement
+    settings, placement, *_ = start.host
     start_logging(settings.log_format, settings.log_level)
     if placement.cpus:
         os.sched_setaffinity(0, placement.cpus)  # before any thread that computes is made
-    try:
-        bundles = _open_bundles(start)
-        engines = load_engines(
-            bundles, settings, placement, lambda: start.cache_shares, start.open_backend
-        )
-    except (BundleError, DeviceError, StartError, OSError, MemoryError) as error:
-        connection.send(Started({}, error=str(error) or f"{start.name} ran out of memory"))
-        _exit(1)
-    replicas = _Replicas(connection, bundles, engines)
+    collect_seldom()
+    keep_heap_small(until=threading.Event())
+    replicas = _Replicas(connection, start)
     # A service manager may signal every process at once, and open calls should still drain.
     signal.signal(signal.SIGTERM, lambda *_: setattr(replicas, "is_leaving", True))
-    collect_seldom()
-    never = threading.Event()
-    keep_heap_small(until=never)
-    if placement.device == "cpu" and not settings.threads:
-        share_cores(until=never)
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
     cpus = f", on CPUs {','.join(map(str, sorted(placement.cpus)))}" if placement.cpus else ""
     logger.info("%s is process %d%s", start.name, os.getpid(), cpus)
-    sizes = {n: (e.backend.limits, e.backend.pages, e.forecast.pages) for n, e in engines.items()}
-    connection.send(Started(sizes, replicas.status()))
     replicas.run()
-
-
-def _open_bundles(start: Start) -> dict[str, Bundle]:
-    bundles, faults = {}, {}
-    for name in start.placement.models:
-        folder, digest = start.bundles[name]
-        try:
-            if (bundle := Bundle(folder)).manifest.digest != digest:
-                raise BundleChangedError(
-                    f"{folder} is no longer the bundle that the server started with."
-                )
-            bundles[name] = bundle
-        except (BundleError, OSError) as error:
-            faults[name] = error
-    for name, fault in faults.items():
-        if not (start.is_restart and bundles):
-            raise fault
-        logger.error("%s goes on without %s: %s", start.name, name, fault)
-    return bundles
 
 
 def _fail_if_raised(work: Future[None]) -> None:

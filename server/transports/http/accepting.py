@@ -7,13 +7,13 @@ import asyncio
 import logging
 import math
 import socket
-import ssl
 from contextlib import suppress
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from octavo.server.transports.open_files import files_for_connections
+from octavo.server.transports.tls import Tls
 
 logger = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ _RETRY_SECONDS, _WARNING_SECONDS = 0.1, 60
 
 
 class Acceptor:
-    def __init__(self, listener: socket.socket, tls: ssl.SSLContext | None) -> None:
+    def __init__(self, listener: socket.socket, tls: Tls | None) -> None:
         self._listener, self._tls = listener, tls
         self._tasks: set[asyncio.Task[None]] = set()
         self._busy: dict[web.RequestHandler, object] = {}  # with the task of its request
@@ -82,7 +82,8 @@ class Acceptor:
     async def _connect(self, server: web.Server, connection: socket.socket) -> None:
         with suppress(OSError):  # a failed handshake
             loop = asyncio.get_running_loop()
-            await loop.connect_accepted_socket(server, connection, ssl=self._tls)
+            context = self._tls.context if self._tls else None
+            await loop.connect_accepted_socket(server, connection, ssl=context)
 
     def _make_room(self, server: web.Server, cause: str) -> bool:
         """Closes the oldest connection that has no call, if there is one."""

@@ -16,7 +16,7 @@ from pydantic import BaseModel
 from pydantic_core import to_json
 
 from octavo.proto.v1 import MAX_MESSAGE_BYTES
-from octavo.server.errors import HTTP_STATUSES, CallError
+from octavo.server.errors import CallError
 from octavo.server.service.calls import ID_HEADER, Call
 from octavo.server.service.intake import Room
 from octavo.server.service.service import Service
@@ -87,9 +87,8 @@ class Exchange:
             if name in names
             else error.field
         )
-        status = HTTP_STATUSES[error.status]
         message = f"{param}: {error.detail}" if param else error.detail
-        reply = error_reply(status, message, error.reason, param)
+        reply = error_reply(error.http_status, message, error.reason, param)
         if error.retry_after is not None:
             wait = spread(error.retry_after)
             reply.headers[hdrs.RETRY_AFTER] = str(math.ceil(wait / 1000))

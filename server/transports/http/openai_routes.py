@@ -139,12 +139,13 @@ async def _embed(exchange: Exchange) -> None:
 
 
 async def _list_models(exchange: Exchange) -> None:
-    cards = [replies.ModelCard(id=name, created=_STARTED) for name in exchange.service.models]
+    models = exchange.service.models_for(exchange.call.key)
+    cards = [replies.ModelCard(id=model.name, created=_STARTED) for model in models]
     await exchange.send(to_json(replies.ModelCards(data=cards)))
 
 
 async def _show_model(exchange: Exchange) -> None:
-    model = exchange.service.find(exchange.request.match_info["model"])
+    model = exchange.service.find(exchange.call, exchange.request.match_info["model"]).model
     await exchange.send(to_json(replies.ModelCard(id=model.name, created=_STARTED)))
 
 
@@ -155,7 +156,7 @@ def _naming_overflow(respond: Respond) -> Respond:
         try:
             await respond(exchange)
         except CallError as error:
-            model = exchange.call.model
+            model = exchange.call.target and exchange.call.target.version.model
             if not model or error.reason not in ("INPUT_TOO_LONG", "EXCEEDS_CACHE"):
                 raise
             most = model.manifest.max_source_tokens or model.manifest.context_length

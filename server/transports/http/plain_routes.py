@@ -60,7 +60,7 @@ async def _attend_to_translation(exchange: Exchange) -> None:
 
 
 async def _list_models(exchange: Exchange) -> None:
-    await _send(exchange, methods.list_models(exchange.service))
+    await _send(exchange, methods.list_models(exchange.service, exchange.call))
 
 
 async def _send(exchange: Exchange, reply: Message) -> None:

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import socket
-import ssl
 
 from aiohttp import hdrs, web
 from aiohttp.http import HttpProcessingError
@@ -17,6 +16,7 @@ from octavo.server.settings import Settings
 from octavo.server.telemetry.metrics import Metrics
 from octavo.server.transports import join_address
 from octavo.server.transports.http.accepting import Acceptor
+from octavo.server.transports.tls import Tls
 
 logger = logging.getLogger(__name__)
 
@@ -24,12 +24,16 @@ _DOWN = "a model or the engine has failed, or is stuck"
 _NO_API = "This port serves /metrics, /health and /ready. --http-api adds the rest."
 
 
+def check_http_settings(settings: Settings) -> None:
+    if settings.cors_origins and not settings.http_api:
+        raise StartError("--cors-origins needs --http-api, which adds the routes to call.")
+
+
 class HttpServer:
     """Answers from the start, while the models load: alive at once, and ready with a service."""
 
-    def __init__(self, settings: Settings, tls: ssl.SSLContext | None, metrics: Metrics) -> None:
-        if settings.cors_origins and not settings.http_api:
-            raise StartError("--cors-origins needs --http-api, which adds the routes to call.")
+    def __init__(self, settings: Settings, tls: Tls | None, metrics: Metrics) -> None:
+        check_http_settings(settings)
         self.service: Service | None = None
         tls, self._metrics = tls if settings.http_api else None, metrics
         listener = _listen(settings.host, settings.http_port)
@@ -39,7 +43,13 @@ class HttpServer:
 
         app = web.Application(middlewares=[self._once_started], client_max_size=MAX_MESSAGE_BYTES)
         app.middlewares.insert(0, self._acceptor.mark_busy)
-        operations = {"/health": self._health, "/ready": self._ready, "/metrics": self._scrape}
+        operations: dict[str, Handler] = {
+            "/health": self._health,
+            "/ready": self._ready,
+            "/metrics": self._scrape,
+            "/health/{model:.+}": self._model_state,  # a model's name may have a slash
+            "/ready/{model:.+}": self._model_state,
+        }
         app.add_routes([web.get(path, handler) for path, handler in operations.items()])
         if settings.http_api:
             from octavo.server.transports.http.api import add_api  # its schemas take time to build
@@ -74,7 +84,7 @@ class HttpServer:
 
     @web.middleware
     async def _once_started(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        if self.service or request.path == "/health":
+        if self.service or request.path == "/health" or request.path.startswith("/health/"):
             return await handler(request)
         return _text(503, "starting")
 
@@ -85,8 +95,19 @@ class HttpServer:
     async def _ready(self, _: web.Request) -> web.Response:
         service = self._started_service()
         if not service.registry.is_ready:
-            return _text(503, "starting again" if service.registry.is_healthy else _DOWN)
+            states = {slot.state for slot in service.registry.models.values()}
+            is_down = not service.registry.is_healthy or states == {"failed"}
+            return _text(503, _DOWN if is_down else "starting again")
         return _text(503, "draining") if service.draining else _text(200, "ready")
+
+    async def _model_state(self, request: web.Request) -> web.Response:
+        if not self.service:
+            return _text(200, "starting")  # only /health is let through so early
+        if not (slot := self.service.registry.models.get(request.match_info["model"])):
+            return _text(404, "unknown")
+        state = "draining" if self.service.draining and slot.state == "ready" else slot.state
+        passes = state != "failed" if request.path.startswith("/health/") else state == "ready"
+        return _text(200 if passes else 503, state)
 
     async def _scrape(self, _: web.Request) -> web.Response:
         body = await asyncio.to_thread(generate_latest, self._metrics.registry)

@@ -4,7 +4,7 @@ from pydantic import ValidationError
 from octavo.model.manifest import read_manifest
 from octavo.server.errors import StartError
 from octavo.server.models import budget, placement
-from octavo.server.settings import Settings
+from octavo.server.settings import ModelSettings, Settings
 
 GIB = 2**30
 
@@ -13,13 +13,14 @@ GIB = 2**30
 def place(bundle, monkeypatch):
     """On cores of two CPUs each, numbered as Linux does."""
 
-    def on_machine(cores, quota=None, memory=256 * GIB, models=("fp32",), **settings):
+    def on_machine(cores, quota=None, memory=256 * GIB, precision="fp32", **given):
         siblings = [{core, core + cores} for core in range(cores)]
         monkeypatch.setattr(placement, "physical_cores", lambda: siblings)
         monkeypatch.setattr(placement, "usable_cores", lambda: quota or cores)
         monkeypatch.setattr(placement, "memory_limit", lambda: memory)
-        manifests = {each: read_manifest(bundle("llama", each)) for each in models}
-        return placement.place(manifests, Settings(**settings))
+        manifest, settings = read_manifest(bundle("llama", precision)), Settings(**given)
+        usual = placement.usual_replicas([manifest], settings.threads)
+        return placement.place(manifest, ModelSettings.of("m", settings), usual, settings.threads)
 
     return on_machine
 
@@ -54,7 +55,7 @@ def test_a_small_machine_or_a_number_of_threads_keeps_one_process(place, machine
 
 def test_the_default_leaves_room_for_each_replicas_copy_of_fp32_weights(bundle, place):
     weights = (bundle("llama") / "weights.bin").stat().st_size
-    counts = [len(place(64, memory=4 * GIB + weights, models=[each])) for each in ("int8", "fp32")]
+    counts = [len(place(64, memory=4 * GIB + weights, precision=each)) for each in ("int8", "fp32")]
     assert counts == [4, 3]
 
 
@@ -63,14 +64,15 @@ def test_more_replicas_than_cores_share_them(place):
 
 
 def test_each_gpu_has_a_process_and_cpu_models_stay_apart(place):
-    placements = place(4, models=("fp16", "fp32"), device="cuda:0,cuda:1")
-    assert [(each.device, each.models, each.has_process) for each in placements] == [
-        ("cuda:0", ["fp16"], True),
-        ("cuda:1", ["fp16"], True),
-        ("cpu", ["fp32"], False),
+    on_gpus, on_cpu = (place(4, precision=p, device="cuda:0,cuda:1") for p in ("fp16", "fp32"))
+    assert [(each.device, each.has_process) for each in on_gpus + on_cpu] == [
+        ("cuda:0", True),
+        ("cuda:1", True),
+        ("cpu", False),
     ]
+    assert place(4, precision="fp16") == place(4, precision="fp16", device="cuda") == on_gpus[:1]
     with pytest.raises(StartError, match="a GPU has one replica"):
-        place(4, models=("fp16",), device="cuda", replicas=2)
+        place(4, precision="fp16", device="cuda", replicas=2)
     with pytest.raises(ValidationError, match="each GPU once"):
         Settings(device="cuda:1,cuda:01")
 
@@ -85,6 +87,8 @@ def test_each_gpu_has_a_process_and_cpu_models_stay_apart(place):
 )
 def test_replicas_share_the_cache(bundle, place, monkeypatch, settings, each, alone):
     monkeypatch.setattr(budget, "memory_limit", lambda: 256 * GIB)
-    manifests = {"fp32": read_manifest(bundle("llama"))}
-    shares = budget.cpu_cache_shares(manifests, Settings(**settings), place(32, **settings))
-    assert shares == {"fp32": (each, alone)}
+    folder, given = bundle("llama"), Settings(**settings)
+    own, placements = ModelSettings.of("m", given), place(32, **settings)
+    tenant = budget.Tenant("m", own, folder, read_manifest(folder), placements)
+    assert budget.count_budget([tenant], given, 0).shared_cache == each
+    assert budget.cache_size(tenant, [tenant], given).size == alone

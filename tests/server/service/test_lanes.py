@@ -3,8 +3,11 @@ import threading
 
 import pytest
 
+from octavo.export.store import BundleStore
 from octavo.proto.v1.options import Options
 from octavo.server.models.registry import Registry
+from octavo.server.models.starting import load_models
+from octavo.server.service.access import Access
 from octavo.server.service.calls import Call
 from octavo.server.service.service import Service
 from octavo.server.settings import Settings
@@ -13,10 +16,10 @@ from octavo.server.tasks.generate import Generate
 
 def with_service(bundle, use):
     async def run():
-        settings = Settings(kv_cache_size="8MiB")
-        registry = Registry(settings)
-        await registry.load(dict.fromkeys(["m", "other"], bundle("llama")))
-        service = Service(registry, settings, None, repr)
+        models = [f"{name}={bundle('llama')}" for name in ("m", "other")]
+        settings = Settings(models=models, kv_cache_size="8MiB")
+        await load_models(registry := Registry(settings), settings, BundleStore())
+        service = Service(registry, settings, Access(None), repr)
         try:
             return await use(service)
         finally:
