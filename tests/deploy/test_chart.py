@@ -14,7 +14,8 @@ import yaml
 from support.programs import DEPLOY, attempt, free_port, is_listening, output_of, running
 from support.servers import Server, wait_until
 
-CHART = DEPLOY / "helm/octavo"
+from .charts import CHART, VALUES, container_of, pod_of, render, spec_of
+
 EVERYTHING = {
     "models": ["en-de=google-t5/t5-small"],
     "settings": {"max-queue-bytes": 64_000_000, "prefix-cache": False, "http-api": True},
@@ -24,6 +25,11 @@ EVERYTHING = {
     "modelsClaim": "models",
     "serviceMonitor": {"enabled": True, "labels": {"release": "monitoring"}},
     "autoscaling": {"enabled": True, "expectedWaitSeconds": 0.5, "refusalsPerSecond": 2},
+}
+FLEET = {
+    "config": {"http_api": True, "models": {"translate": "google-t5/t5-small"}},
+    "readinessPath": "/ready/translate",
+    "strategy": {"type": "Recreate"},
 }
 # It stands in for the Prometheus Operator's, so the API server checks no field of the spec.
 SERVICE_MONITORS = """
@@ -38,20 +44,6 @@ spec:
     - {name: v1, served: true, storage: true,
        schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}
 """
-
-
-def render(values):
-    flags = "--set", "image.repository=example.test/octavo", "--values", "-"
-    return output_of("helm", "template", "octavo", CHART, *flags, input=json.dumps(values))
-
-
-def spec_of(manifests, kind):
-    (found,) = (m for m in yaml.safe_load_all(manifests) if m["kind"] == kind)
-    return found["spec"]
-
-
-def pod_of(manifests):
-    return spec_of(manifests, "Deployment")["template"]["spec"]
 
 
 @pytest.fixture(scope="module")
@@ -85,7 +77,9 @@ def kubectl(tmp_path_factory):
         yield command
 
 
-@pytest.mark.parametrize(("values", "objects"), [({}, 4), (EVERYTHING, 7)])
+@pytest.mark.parametrize(
+    ("values", "objects"), [({}, 4), (EVERYTHING, 7), (FLEET, 6), ({"existingConfigMap": "a"}, 4)]
+)
 def test_the_api_server_accepts_it_under_the_restricted_policy(kubectl, values, objects):
     apply = (
         *kubectl,
@@ -99,6 +93,27 @@ def test_the_api_server_accepts_it_under_the_restricted_policy(kubectl, values, 
     assert output_of(*apply, input=manifests).count("created") == objects
     as_root = manifests.replace("runAsNonRoot: true", "runAsNonRoot: false")
     assert "violate PodSecurity" in attempt(*apply, input=as_root).stderr
+
+
+def test_an_upgrade_of_the_models_and_its_rollback_leave_the_deployment_alone(kubectl):
+    given = dict(flag.removeprefix("--").split("=", 1) for flag in kubectl[1:])
+    cluster = f"""--kube-apiserver={given["server"]} --kube-token={given["token"]} --namespace=test
+        --kube-ca-file={given["certificate-authority"]} --kubeconfig=/dev/null""".split()
+
+    def after(*arguments, values=None):
+        output_of("helm", *arguments, *cluster, input=json.dumps(values))
+        listed = output_of(*kubectl, "get", "deployment/fleet-octavo", "cm/fleet-octavo", "-ojson")
+        deployment, config_map = json.loads(listed)["items"]
+        models = yaml.safe_load(config_map["data"]["octavo.yml"])["models"]
+        return deployment["metadata"]["generation"], models
+
+    upgrade = "upgrade", "--install", "fleet", CHART, *VALUES
+    old, new = {"m": "a/v1", "gone": "a/b"}, {"m": "a/v2"}
+    assert after(*upgrade, values={"config": {"models": old}}) == (1, old)
+    assert after(*upgrade, values={"config": {"models": new}}) == (1, new)
+    assert after("rollback", "fleet") == (1, old)
+    restarting = {"config": {"models": old, "threads": 1}, "strategy": {"type": "Recreate"}}
+    assert after(*upgrade, values=restarting) == (2, old)
 
 
 def test_it_lints_and_asks_for_its_image():
@@ -132,14 +147,29 @@ def test_an_autoscaler_with_no_target_is_refused():
     [
         (False, {}, []),
         (False, {"kv-cache-size": "512MiB"}, ["512MiB"]),
-        (True, {}, ["1GiB"]),
+        (True, {}, []),
+        (True, {"kv-cache-size": "1GiB"}, ["1GiB"]),
         (True, {"kv-cache-size": 8_000_000_000}, ["8000000000"]),
         (True, {"kv-cache-size": None}, []),
     ],
 )
-def test_the_cache_is_left_to_the_memory_limit_on_a_cpu(has_gpu, settings, sizes):
-    (container,) = pod_of(render({"gpu": {"enabled": has_gpu}, "settings": settings}))["containers"]
+def test_the_cache_is_left_to_the_server_unless_it_is_set(has_gpu, settings, sizes):
+    container = container_of(render({"gpu": {"enabled": has_gpu}, "settings": settings}))
     assert [a.split("=")[1] for a in container["args"] if a.startswith("--kv-cache-size")] == sizes
+
+
+@pytest.mark.parametrize(
+    ("given", "rendered"),
+    [
+        ({}, {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}),
+        (None, {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}),
+        ({"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}},) * 2,
+        ({"type": "Recreate"},) * 2,
+    ],
+)
+def test_a_rollout_need_not_take_a_spare_gpu(given, rendered):
+    manifests = render({"gpu": {"enabled": True}, "strategy": given})
+    assert spec_of(manifests, "Deployment")["strategy"] == rendered
 
 
 def test_the_pod_has_what_the_server_needs():

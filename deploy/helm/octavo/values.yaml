@@ -4,11 +4,20 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# Each is [NAME=]MODEL. With none, the image's own: a baked bundle, or t5-small.
+# The file of `octavo serve --config`, as keys and values or as text: --set-file config=octavo.yml
+# A change to its models restarts no pod. For example:
+#   config:
+#     models:
+#       translate: { model: google-t5/t5-small, generation: { num_beams: 4 } }
+config: {}
+existingConfigMap: "" # or the name of one that you have made, with the file as "octavo.yml"
+
+# Each is [NAME=]MODEL. With none here or in the file, the image's own: a baked bundle, or t5-small.
 models: []
-# Flags of `octavo serve`, without their dashes. One that is "" or null is left out.
+# Flags of `octavo serve`, without their dashes. One that is "" or null is left out. The values
+# below give way to the file's.
 settings:
-  # Left empty, it fits the memory limit below. On a GPU, "" means 1GiB, and null most of its memory.
+  # Left empty, it fits the memory limit below, or takes most of a GPU's memory.
   kv-cache-size: ""
   http-api: false # true adds a Service, NAME-http
   log-format: json
@@ -16,6 +25,10 @@ settings:
 env: [] # further variables, as in a container's spec
 
 replicas: 2 # unless autoscaling is on
+# As in a Deployment. This one starts a pod before it stops one, and so needs room for one more.
+# With no GPU to spare, set maxSurge to 0 and maxUnavailable to 1, or type to Recreate.
+strategy:
+  rollingUpdate: { maxUnavailable: 0, maxSurge: 1 }
 # The server starts a thread for each whole CPU in its limit.
 resources:
   requests: { cpu: 2, memory: 3Gi }
@@ -25,7 +38,7 @@ gpu:
   resource: nvidia.com/gpu
   runtimeClassName: ""
 
-# The names of Secrets that you have made.
+# The names of Secrets that you have made. Running pods take up a change to any but huggingFace.
 secrets:
   apiKeys: "" # with the keys file as "keys"
   tls: "" # with tls.crt and tls.key
@@ -36,6 +49,7 @@ secrets:
 # pod fetches and exports its own.
 modelsClaim: ""
 
+readinessPath: /ready # with /ready/NAME, a pod gets calls only while that model is ready
 startupSeconds: 900
 preStopSeconds: 10 # it serves on while DNS and proxies forget it
 drainSeconds: 30

@@ -15,27 +15,32 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end -}}
 
+{{- /* Not empty if the HTTP port serves the API. The file may spell true as a flag's value may. */ -}}
+{{- define "octavo.httpApi" -}}
+{{- $inFile := get (include "octavo.config" . | fromJson) "http_api" | toString | lower -}}
+{{- if or (get .Values.settings "http-api") (has $inFile (list "true" "t" "yes" "y" "on" "1")) }}true{{ end -}}
+{{- end -}}
+
 {{- /* The HTTP port takes TLS only where it serves the API. */ -}}
 {{- define "octavo.httpScheme" -}}
-{{- and .Values.secrets.tls (get .Values.settings "http-api") | empty | ternary "HTTP" "HTTPS" -}}
+{{- and .Values.secrets.tls (include "octavo.httpApi" .) | empty | ternary "HTTP" "HTTPS" -}}
 {{- end -}}
 
 {{- define "octavo.arguments" -}}
 {{- $flags := list (printf "--drain-seconds=%v" .Values.drainSeconds) -}}
-{{- range $name, $value := .Values.settings -}}
-  {{- /* No limit of the pod's bounds a GPU's memory, and pods may share the GPU. */ -}}
-  {{- if and $.Values.gpu.enabled (eq $name "kv-cache-size") (eq (toJson $value) `""`) -}}
-    {{- $value = "1GiB" -}}
-  {{- end -}}
+{{- range $name, $value := include "octavo.settings" . | fromJson -}}
   {{- if kindIs "bool" $value -}}
     {{- $flags = append $flags (printf "--%s%s" (ternary "" "no-" $value) $name) -}}
   {{- else if kindIs "string" $value -}}
-    {{- if $value }}{{ $flags = append $flags (printf "--%s=%s" $name $value) }}{{ end -}}
-  {{- else if not (kindIs "invalid" $value) -}}
+    {{- $flags = append $flags (printf "--%s=%s" $name $value) -}}
+  {{- else -}}
     {{- /* As JSON, or a large number would get an exponent. */ -}}
     {{- $flags = append $flags (printf "--%s=%s" $name (toJson $value)) -}}
   {{- end -}}
 {{- end -}}
+{{- if include "octavo.configMap" . }}{{ $flags = append $flags "--config=/config/octavo.yml" }}{{ end -}}
+{{- /* The chart cannot read that file, which must not move the ports from under the probes. */ -}}
+{{- if .Values.existingConfigMap }}{{ $flags = concat $flags (list "--grpc-port=50051" "--http-port=8000") }}{{ end -}}
 {{- with .Values.secrets -}}
   {{- if .apiKeys }}{{ $flags = append $flags "--api-keys-file=/secrets/keys" }}{{ end -}}
   {{- if .tls }}{{ $flags = concat $flags (list "--tls-cert=/secrets/tls.crt" "--tls-key=/secrets/tls.key") }}{{ end -}}

@@ -4,6 +4,17 @@
 {{- if .Values.gpu.enabled }}
 {{- $resources = merge $resources (dict "limits" (dict .Values.gpu.resource 1)) }}
 {{- end }}
+{{- $configMap := include "octavo.configMap" . }}
+{{- $annotations := .Values.podAnnotations }}
+{{- if .Values.config }}
+{{- $annotations = merge (dict "checksum/restart-settings" (include "octavo.restartChecksum" .)) ($annotations | default dict) }}
+{{- end }}
+{{- /* An upgrade with --reuse-values has no default for a value that is newer than its release. */}}
+{{- $strategy := .Values.strategy | default (dict "rollingUpdate" (dict "maxUnavailable" 0 "maxSurge" 1)) }}
+{{- if eq (get $strategy "type") "Recreate" }}
+{{- $strategy = omit $strategy "rollingUpdate" }}
+{{- end }}
+{{- $readinessPath := .Values.readinessPath | default "/ready" }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -13,14 +24,13 @@ spec:
   {{- if not .Values.autoscaling.enabled }}
   replicas: {{ .Values.replicas }}
   {{- end }}
-  strategy:
-    rollingUpdate: { maxUnavailable: 0, maxSurge: 1 }
+  strategy: {{- toYaml $strategy | nindent 4 }}
   selector:
     matchLabels: {{- include "octavo.selector" . | nindent 6 }}
   template:
     metadata:
       labels: {{- include "octavo.labels" . | nindent 8 }}
-      annotations: {{- toYaml .Values.podAnnotations | nindent 8 }}
+      annotations: {{- toYaml $annotations | nindent 8 }}
     spec:
       # A Service called octavo would otherwise set OCTAVO_* variables of its own.
       enableServiceLinks: false
@@ -51,6 +61,10 @@ spec:
               valueFrom:
                 secretKeyRef: { name: {{ quote . }}, key: token }
             {{- end }}
+            {{- if include "octavo.clearsModels" . }}
+            # A baked image names its bundle here, which would clash with the file's models.
+            - { name: OCTAVO_MODELS, value: "" }
+            {{- end }}
             {{- with .Values.env }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -63,7 +77,7 @@ spec:
             timeoutSeconds: 2
             failureThreshold: {{ div (add1 .Values.startupSeconds) 2 }}
           readinessProbe:
-            httpGet: { path: /ready, port: http, scheme: {{ include "octavo.httpScheme" . }} }
+            httpGet: { path: {{ quote $readinessPath }}, port: http, scheme: {{ include "octavo.httpScheme" . }} }
             periodSeconds: 5
             timeoutSeconds: 3
           livenessProbe:
@@ -82,6 +96,10 @@ spec:
           volumeMounts:
             - { name: models, mountPath: /models }
             - { name: tmp, mountPath: /tmp }
+            {{- /* Whole folders, since a file that is mounted by its subPath never changes. */}}
+            {{- if $configMap }}
+            - { name: config, mountPath: /config, readOnly: true }
+            {{- end }}
             {{- if $mountsSecrets }}
             - { name: secrets, mountPath: /secrets, readOnly: true }
             {{- end }}
@@ -94,6 +112,10 @@ spec:
           {{- end }}
         - name: tmp
           emptyDir: {}
+        {{- with $configMap }}
+        - name: config
+          configMap: { name: {{ quote . }} }
+        {{- end }}
         {{- if $mountsSecrets }}
         - name: secrets
           projected:

@@ -13,7 +13,7 @@ spec:
       port: 50051
       targetPort: grpc
       appProtocol: {{ .Values.secrets.tls | empty | ternary "kubernetes.io/h2c" "https" }}
-{{- if get .Values.settings "http-api" }}
+{{- if include "octavo.httpApi" . }}
 ---
 # For HTTP clients. It is a Service apart, since a proxy speaks one protocol to each.
 apiVersion: v1

@@ -1,0 +1,11 @@
+{{- if include "octavo.configMap" . }}
+{{- include "octavo.checkConfig" . }}
+{{- end }}
+{{- if .Values.config }}
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ include "octavo.configMap" . }}
+  labels: {{- include "octavo.labels" . | nindent 4 }}
+data: {{- dict "octavo.yml" (include "octavo.configText" .) | toYaml | nindent 2 }}
+{{- end }}
