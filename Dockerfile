@@ -64,7 +64,7 @@ ENV OCTAVO_DEVICE=cuda NVIDIA_DRIVER_CAPABILITIES=compute,utility
 FROM runtime AS torch
 COPY --from=torch-packages /opt/octavo /opt/octavo
 
-# These two take --build-context bundle=FOLDER.
+# These two take --build-context bundle=FOLDER. For a config file's models, set OCTAVO_MODELS to "".
 FROM cpu AS baked
 COPY --from=bundle --chown=10001:10001 / /bundle
 ENV OCTAVO_MODELS=/bundle HF_HUB_OFFLINE=1

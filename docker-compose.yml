@@ -1,6 +1,8 @@
 # docker compose up                        the server, Prometheus and Grafana
 # docker compose --profile gpu up          and a GPU server, on port 50052
 # docker compose --profile load-test up    and five minutes of traffic
+#
+# OCTAVO_CONFIG_DIR=deploy/config docker compose up    serves the octavo.yml of that folder
 name: octavo
 
 x-confined: &confined
@@ -12,9 +14,17 @@ x-confined: &confined
 x-server: &server
   <<: *confined
   environment:
-    OCTAVO_MODELS: ${OCTAVO_MODELS:-google-t5/t5-small}
+    OCTAVO_MODELS: ${OCTAVO_MODELS:-} # with none here or in the file, google-t5/t5-small
+    OCTAVO_CONFIG: ${OCTAVO_CONFIG_DIR:+/config/octavo.yml}
     HF_TOKEN:
-  volumes: ["models:/models"]
+  volumes:
+    - models:/models
+    # The folder, since a mount of the file alone would keep the old one after a rename.
+    - type: bind
+      source: ${OCTAVO_CONFIG_DIR:-./deploy/config}
+      target: /config
+      read_only: true
+      bind: { create_host_path: false }
   restart: unless-stopped
   stop_grace_period: 35s # more than --drain-seconds
   networks:
