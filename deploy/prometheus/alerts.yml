@@ -115,3 +115,62 @@ groups:
         annotations:
           summary: "{{ $labels.model }} on {{ $labels.instance }} runs on the slower standard graphs."
           action: Its start-up log says why. Run `octavo doctor` there, and check the driver.
+
+      - alert: OctavoModelFailed
+        expr: octavo_model_state{state="failed"} == 1
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.model }} has failed on {{ $labels.instance }}."
+          action: >-
+            The server's log has the cause. A model of the config file is tried again by itself,
+            and at once on SIGHUP. Correct its entry, or name its last good version.
+
+      - alert: OctavoModelNotReady
+        expr: sum without (state) (octavo_model_state{state=~"loading|restarting"}) == 1
+        for: 20m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.model }} has been starting on {{ $labels.instance }} for 20 minutes."
+          action: Read the server's log. If a download or an export takes that long, name a bundle.
+
+      - alert: OctavoReloadFailed
+        expr: octavo_reload_failed == 1
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} cannot apply its {{ $labels.file }} file."
+          action: >-
+            It goes on with what it had, old keys too, but a server that starts now may fail. Its
+            log has the cause. Correct the file, or roll it back.
+
+      - alert: OctavoRestartNeeded
+        expr: octavo_restart_needed == 1
+        for: 20m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} does not have the config file's {{ $labels.setting }}."
+          action: Restart the servers in turn, or put the value back. If a rollout is stuck, see why.
+
+      # A bundle is for one kind of device, and two releases of the chart may use the same name.
+      - alert: OctavoVersionsDiffer
+        expr: >-
+          count by (namespace, service, model, device)
+          (count by (namespace, service, model, device, digest) (octavo_model_info)) > 1
+        for: 20m
+        labels: { severity: warning }
+        annotations:
+          summary: "Servers have {{ $value }} versions of {{ $labels.model }}, so its answers vary."
+          action: >-
+            octavo_model_info gives each one's digest. Look for a failed reload or a stuck rollout.
+            If a Hub branch has moved between their starts, pin `revision` to a commit.
+
+      - alert: OctavoOldVersionStays
+        expr: octavo_model_draining_versions > 0
+        for: 20m
+        labels: { severity: warning }
+        annotations:
+          summary: "An old version of {{ $labels.model }} still has calls on {{ $labels.instance }}."
+          action: >-
+            It holds memory that the next reload may need. Have callers send deadlines. A restart
+            ends its calls.

@@ -26,6 +26,50 @@ tests:
       - { expr: 'ALERTS{alertstate="firing"}', eval_time: 14m, exp_samples: [] }
       - { expr: ALERTS, eval_time: 30m, exp_samples: [] }
 
+  - name: a key at its limit is no overload
+    interval: 1m
+    input_series:
+      - { series: 'up{job="octavo"}', values: 1+0x30 }
+      - { series: 'octavo_requests_total{model="m", status="OK"}', values: 0+100x30 }
+      - { series: 'octavo_requests_total{model="", status="UNAVAILABLE"}', values: 0+9000x30 }
+      - { series: 'octavo_refusals_total{model="", reason="KEY_LIMIT"}', values: 0+9000x30 }
+      - { series: 'octavo_key_refusals_total{key="k"}', values: 0+9000x30 }
+    promql_expr_test:
+      - { expr: 'ALERTS{alertstate="firing"}', eval_time: 5m, exp_samples: [] }
+      - { expr: 'ALERTS{alertstate="firing"}', eval_time: 10m, exp_samples: [] }
+      - { expr: 'ALERTS{alertstate="firing"}', eval_time: 30m, exp_samples: [] }
+
+  - name: a rollout that takes ten minutes
+    interval: 1m
+    input_series:
+      - { series: 'up{job="octavo"}', values: 1+0x30 }
+      - { series: 'octavo_model_info{model="m", instance="a", digest="1"}', values: 1+0x10 stale }
+      - { series: 'octavo_model_info{model="m", instance="a", digest="2"}', values: _x11 1+0x19 }
+      - { series: 'octavo_model_info{model="m", instance="b", digest="2"}', values: 1+0x30 }
+      - { series: 'octavo_model_draining_versions{model="m"}', values: 1+0x10 0+0x19 }
+      - { series: 'octavo_model_state{model="new", state="loading"}', values: 1+0x10 0+0x19 }
+      - { series: 'octavo_model_state{model="new", state="ready"}', values: 0+0x10 1+0x19 }
+      - { series: 'octavo_refusals_total{model="new", reason="MODEL_LOADING"}', values: 0+100x10 1000+0x19 }
+      - { series: 'octavo_restart_needed{setting="threads"}', values: 1+0x10 stale }
+      - { series: 'octavo_reload_failed{file="config"}', values: 0+0x3 1 0+0x25 }
+    promql_expr_test:
+      - { expr: 'ALERTS{alertstate="firing"}', eval_time: 5m, exp_samples: [] }
+      - { expr: 'ALERTS{alertstate="firing"}', eval_time: 10m, exp_samples: [] }
+      - { expr: 'ALERTS{alertstate="firing"}', eval_time: 30m, exp_samples: [] }
+
+  - name: one name on other devices and in other releases
+    interval: 1m
+    input_series:
+      - { series: 'up{job="octavo"}', values: 1+0x30 }
+      - { series: 'octavo_model_info{model="m", device="cpu", digest="1"}', values: 1+0x30 }
+      - { series: 'octavo_model_info{model="m", device="cuda", digest="2"}', values: 1+0x30 }
+      - { series: 'octavo_model_info{model="m", device="cpu", namespace="staging", digest="3"}', values: 1+0x30 }
+      - { series: 'octavo_model_info{model="m", device="cpu", service="canary", digest="4"}', values: 1+0x30 }
+    promql_expr_test:
+      - { expr: 'ALERTS{alertstate="firing"}', eval_time: 5m, exp_samples: [] }
+      - { expr: 'ALERTS{alertstate="firing"}', eval_time: 10m, exp_samples: [] }
+      - { expr: 'ALERTS{alertstate="firing"}', eval_time: 30m, exp_samples: [] }
+
   - name: OctavoDown
     interval: 1m
     input_series: []
@@ -152,3 +196,69 @@ tests:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 30m
         exp_samples: [{ labels: '{alertname="OctavoGpuFallback"}', value: 1 }]
+
+  - name: OctavoModelFailed
+    interval: 1m
+    input_series:
+      - { series: 'up{job="octavo"}', values: 1+0x30 }
+      - { series: 'octavo_model_state{model="m", state="failed"}', values: 1+0x30 }
+      - { series: 'octavo_model_state{model="m", state="loading"}', values: 0+0x30 }
+      - { series: 'octavo_model_state{model="n", state="failed"}', values: 0+0x30 }
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 30m
+        exp_samples: [{ labels: '{alertname="OctavoModelFailed"}', value: 1 }]
+
+  - name: OctavoModelNotReady
+    interval: 1m
+    input_series:
+      - { series: 'up{job="octavo"}', values: 1+0x30 }
+      - { series: 'octavo_model_state{model="m", state="loading"}', values: 1+0x15 0+0x14 }
+      - { series: 'octavo_model_state{model="m", state="restarting"}', values: 0+0x15 1+0x14 }
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 30m
+        exp_samples: [{ labels: '{alertname="OctavoModelNotReady"}', value: 1 }]
+
+  - name: OctavoReloadFailed
+    interval: 1m
+    input_series:
+      - { series: 'up{job="octavo"}', values: 1+0x30 }
+      - { series: 'octavo_reload_failed{file="config"}', values: 0+0x30 }
+      - { series: 'octavo_reload_failed{file="keys"}', values: 1+0x30 }
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 30m
+        exp_samples: [{ labels: '{alertname="OctavoReloadFailed"}', value: 1 }]
+
+  - name: OctavoRestartNeeded
+    interval: 1m
+    input_series:
+      - { series: 'up{job="octavo"}', values: 1+0x30 }
+      - { series: 'octavo_restart_needed{setting="threads"}', values: 1+0x30 }
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 30m
+        exp_samples: [{ labels: '{alertname="OctavoRestartNeeded"}', value: 1 }]
+
+  - name: OctavoVersionsDiffer
+    interval: 1m
+    input_series:
+      - { series: 'up{job="octavo"}', values: 1+0x30 }
+      - { series: 'octavo_model_info{model="m", instance="a", digest="1"}', values: 1+0x30 }
+      - { series: 'octavo_model_info{model="m", instance="b", digest="1"}', values: 1+0x30 }
+      - { series: 'octavo_model_info{model="m", instance="c", digest="2"}', values: 1+0x30 }
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 30m
+        exp_samples: [{ labels: '{alertname="OctavoVersionsDiffer"}', value: 1 }]
+
+  - name: OctavoOldVersionStays
+    interval: 1m
+    input_series:
+      - { series: 'up{job="octavo"}', values: 1+0x30 }
+      - { series: 'octavo_model_draining_versions{model="m"}', values: 1+0x30 }
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 30m
+        exp_samples: [{ labels: '{alertname="OctavoOldVersionStays"}', value: 1 }]
