@@ -1,6 +1,7 @@
 """Builds the Dockerfile with buildah and runs it in a chroot, so that no engine is needed."""
 
 import json
+import os
 import ssl
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,8 +9,9 @@ from pathlib import Path
 import psutil
 import pytest
 
+from octavo.model.manifest import read_manifest
 from support.checkpoints import T5_SMALL
-from support.programs import PROMPT, ROOT, TRANSLATION, attempt, output_of
+from support.programs import PROMPT, ROOT, TRANSLATION, attempt, output_of, running
 from support.servers import OCTAVO, Server, wait_until
 
 pytestmark = pytest.mark.needs_root
@@ -120,14 +122,56 @@ def test_it_exports_onto_its_volume_translates_and_drains_without_root(baked, ch
         assert attempt(*health_check).returncode
 
 
-def test_a_baked_bundle_serves_with_no_network_and_stops_as_process_1(baked):
-    """In namespaces of its own, where there is only a loopback."""
-    chroot = ["chroot", "--userspec=10001:10001", baked.root, "env", *baked.config["Env"]]
-    inside = [*chroot, "OCTAVO_HOST=127.0.0.1", *baked.config["Entrypoint"]]
-    mounts = f"mount --rbind /dev {baked.root}/dev && mount -t proc proc {baked.root}/proc"
+def test_it_serves_a_mounted_config_file_and_replaces_a_model_under_a_stream(
+    baked, bundle, tmp_path
+):
+    def name(model):
+        (tmp_path / "next.yml").write_text(f"models: {{translate: {model}}}")
+        (tmp_path / "next.yml").replace(tmp_path / "octavo.yml")
+
+    output_of("cp", "-rL", "--no-preserve=mode", bundle("t5"), tmp_path / "v2")
+    tmp_path.chmod(0o755)
+    name("/bundle")
+    old, new = (read_manifest(each).digest for each in (baked.root / "bundle", tmp_path / "v2"))
+    flags = f"--volume={tmp_path}:/config:ro", "--env=OCTAVO_CONFIG=/config/octavo.yml"
+    check = *baked.config["Entrypoint"], "serve", "--check"
+    assert "Keep them in one place" in attempt(*baked.run(*flags), *check).stderr
+    with baked.serving(*flags, "--env=OCTAVO_MODELS=") as (server, _), server.client() as client:
+        assert client.generate(PROMPT).digest == old
+        stream = client.stream(PROMPT, max_tokens=500, ignore_eos=True)
+        tokens = next(stream).token_ids
+        name("./v2")
+        wait_until(lambda: client.generate("Hello", max_tokens=2).digest == new)
+        assert len(tokens + [token for chunk in stream for token in chunk.token_ids]) == 500
+        name("/bundle")
+        wait_until(lambda: client.generate("Hello", max_tokens=2).digest == old)
+        assert client.generate(PROMPT).text == TRANSLATION
+
+
+def in_its_own_namespaces(image, *variables):
+    """Gives the image's entry point as process 1, where there is only a loopback."""
+    chroot = ["chroot", "--userspec=10001:10001", image.root, "env", *image.config["Env"]]
+    inside = [*chroot, "OCTAVO_HOST=127.0.0.1", *variables, *image.config["Entrypoint"]]
+    mounts = f"mount --rbind /dev {image.root}/dev && mount -t proc proc {image.root}/proc"
     setup = f'ip link set lo up && {mounts} && exec "$@"'
     alone = "unshare", "--net", "--pid", "--mount", "--kill-child", "sh", "-c", setup, "sh"
-    with Server(command=[*map(str, (*alone, *inside))]) as server:
+    return [*map(str, (*alone, *inside))]
+
+
+def test_the_health_check_finds_a_port_in_the_file_that_a_flag_names(baked):
+    (baked.root / "octavo.yml").write_text("{http_port: 8123, models: {translate: /bundle}}")
+    command = in_its_own_namespaces(baked, "OCTAVO_MODELS=")
+    with running(*command, "serve", "--config", "/octavo.yml") as outer:
+        (process,) = wait_until(psutil.Process(outer.pid).children)
+        wait_until(lambda: process.name() == "octavo")
+        beside = "nsenter", "--net", "--pid", "--mount", "--root", f"--target={process.pid}"
+        check = "env", *baked.config["Env"], *baked.config["Healthcheck"]["Test"][1:]
+        wait_until(lambda: attempt(*beside, *check).returncode == 0)
+        assert (baked.root / "tmp/octavo-http-port").read_text() == "8123"
+
+
+def test_a_baked_bundle_serves_with_no_network_and_stops_as_process_1(baked):
+    with Server(command=in_its_own_namespaces(baked)) as server:
         (process,) = psutil.Process(server.process.pid).children()
         assert Path(f"/proc/{process.pid}/status").read_text().count(f"NSpid:\t{process.pid}\t1\n")
         beside = "nsenter", "--net", f"--target={process.pid}", OCTAVO
@@ -150,3 +194,29 @@ def test_the_gpu_image_refuses_to_start_without_a_gpu(buildah):
     print(process.stderr)
     assert process.returncode == 1
     assert "CUDA cannot be used" in process.stderr and "NVIDIA driver" in process.stderr
+
+
+def test_the_torch_image_trains_a_model_and_serves_it(buildah, tmp_path):
+    """PyPI's PyTorch has several GB of CUDA, so the build gets any wheels that pip has here."""
+    folders = [each for each in os.environ.get("PIP_FIND_LINKS", "").split() if Path(each).is_dir()]
+    mounts = {Path(folder).resolve(): f"/wheels-{n}" for n, folder in enumerate(folders)}
+    (tmp_path / "pip.conf").write_text(f"[global]\nfind-links = {' '.join(mounts.values())}\n")
+    volumes = (f"--volume={outside}:{inside}:ro" for outside, inside in mounts.items())
+    image = buildah.build("torch", f"--secret=id=pip,src={tmp_path}/pip.conf", *volumes)
+    size = int(output_of("du", "-sb", image.root).split()[0])
+    version = output_of(*image.run(), "python", "-c", "import torch; print(torch.__version__)")
+    print(f"The torch image has {size / 1e6:.0f} MB, with PyTorch {version}")
+    assert not [*image.root.glob("usr/bin/*g++*"), *image.root.glob("usr/bin/gcc*")]
+
+    (work := tmp_path / "work").mkdir()
+    os.chown(work, 10001, 10001)
+    (work / "pairs.tsv").write_text("".join(f"room {n}\tZimmer {n}\n" for n in range(200)))
+    volume = f"--volume={work}:/work"
+    train = """train /work/pairs.tsv -o /work/run --languages en:de --layers 1 --width 32 --heads 2
+        --feed-forward 64 --vocabulary 300 --batch-tokens 128 --warmup-steps 10 --dropout 0
+        --learning-rate 0.01 --epochs 10 --device cpu"""
+    output_of(*image.run(volume), *image.config["Entrypoint"], *train.split())
+    assert (work / "run").stat().st_uid == 10001
+    serving = image.serving(volume, "--env=OCTAVO_MODELS=/work/run")
+    with serving as (server, _), server.client() as client:
+        assert client.generate("room 7").text.startswith("Zimmer")

@@ -143,13 +143,13 @@ class Server:
 class FaultyServer(Server):
     """A fault is "hang", "fail", "break", "slow grammars", or the seconds to add to each step."""
 
-    def __init__(self, *arguments):
+    def __init__(self, *arguments, env=None):
         self._switches = tempfile.TemporaryDirectory()
         self._switch = Path(self._switches.name) / "fault"
         self.set_fault("")
         command = sys.executable, "-P", Path(__file__).with_name("faults.py")
-        env = {"FAULT_SWITCH": str(self._switch), "PYTHONPATH": str(Path(__file__).parents[1])}
-        super().__init__(*arguments, command=command, env=env)
+        own = {"FAULT_SWITCH": str(self._switch), "PYTHONPATH": str(Path(__file__).parents[1])}
+        super().__init__(*arguments, command=command, env=own | (env or {}))
 
     def set_fault(self, fault):
         self._switch.with_name("next").write_text(str(fault))

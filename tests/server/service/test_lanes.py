@@ -64,8 +64,8 @@ def test_tokenizing_stops_when_its_call_ends(bundle, monkeypatch):
             has_ended.wait()
             return encoded[-1][1]
 
-        real = service.models["m"].prompts.encode
-        monkeypatch.setattr(service.models["m"].prompts, "encode", encode)
+        real = service.registry.models["m"].current.model.prompts.encode
+        monkeypatch.setattr(service.registry.models["m"].current.model.prompts, "encode", encode)
         call = asyncio.ensure_future(generate(service, ["a"] * 100))
         await asyncio.to_thread(has_begun.wait)
         call.cancel()

@@ -10,7 +10,8 @@ from grpc_reflection.v1alpha import reflection_pb2
 
 from octavo.client import Tls
 from octavo.server.errors import StartError
-from octavo.server.service.keys import ApiKeys
+from octavo.server.reloading import read_keys
+from octavo.server.settings import Settings
 from octavo.server.text.chat import ChatTemplate, Conversation, TemplateError
 from support.damage import rewrite
 from support.servers import FREE_PORTS, SERVICE, Server, assert_fails, octavo, refusal, wait_until
@@ -91,7 +92,7 @@ def test_prefix_reuse_does_not_cross_keys(keyed, model):
 )
 def test_a_keys_file_as_people_save_it(tmp_path, content):
     (tmp_path / "keys").write_text(content, newline="")
-    keys = ApiKeys(tmp_path / "keys")
+    keys = read_keys(Settings(api_keys_file=tmp_path / "keys"))
     assert keys.names == [keys.identify(f"Bearer {key}").name for key in (WEB, BATCH)]
     assert keys.names == ["web", "batch"]
 
@@ -108,7 +109,7 @@ def test_a_keys_file_as_people_save_it(tmp_path, content):
 def test_a_bad_keys_file_is_refused_without_showing_a_key(tmp_path, content, message):
     (tmp_path / "keys").write_text(content)
     with pytest.raises(StartError, match=message) as caught:
-        ApiKeys(tmp_path / "keys")
+        read_keys(Settings(api_keys_file=tmp_path / "keys"))
     assert not any(secret in str(caught.value) for secret in (WEB, BATCH[:-2], "secret"))
 
 

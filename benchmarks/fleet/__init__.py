@@ -1,0 +1,1 @@
+"""Measures a server whose models and keys change while it serves."""
