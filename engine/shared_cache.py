@@ -37,6 +37,7 @@ class SharedCache:
     def __init__(self) -> None:
         self._members: dict[BaseEngine[Any], _Member] = {}
         self._capacity = self._ceiling = 0
+        self._is_over = False  # jobs held more than the capacity, when pages were last taken back
 
     def add(self, engine: Engine, page_bytes: int) -> None:
         self._members[engine] = _Member(engine, page_bytes)
@@ -71,7 +72,7 @@ class SharedCache:
             member.last_step = now
             grown = member.engine.pool.resident - member.pages_seen
             member.pages_seen += grown
-            if grown > 0 or not engine.is_busy:
+            if grown > 0 or self._is_over:
                 self._reclaim(grown * member.page_bytes, now - _DORMANT_SECONDS)
 
     def _reclaim(self, grown: int, dormant_before: float) -> None:
@@ -79,9 +80,10 @@ class SharedCache:
         for member in sorted(self._members.values(), key=lambda member: member.last_step):
             wanted = max(excess, grown if member.last_step < dormant_before else 0)
             if wanted <= 0:
-                return
+                break
             pages = member.engine.pool.give_back(-(-wanted // member.page_bytes))
             member.engine.backend.discard(pages)
             member.pages_seen -= len(pages)
             freed = len(pages) * member.page_bytes
             excess, grown = excess - freed, grown - freed
+        self._is_over = excess > 0

@@ -86,8 +86,8 @@ class WatchedFile:
         if self._fault or self.is_unreadable:
             raise BundleChangedError(
                 f"{self.path} {self._fault or 'was cut short or became unreadable'} while it was "
-                "in use. Restart the server on a whole bundle. To replace one that is served, "
-                "write a new folder and rename it."
+                "in use. Serve a whole bundle again. To replace one that is served, write a new "
+                "folder and rename it."
             )
 
     def _stamp(self) -> _Stamp:

@@ -26,7 +26,7 @@ class Authority:
         }
         for name, content in {"ca": self.pem, **self.files}.items():
             (folder / name).write_bytes(content)
-        self.tls = Tls(folder / "ca", folder / "crt", folder / "key")
+        self.tls = Tls(ca=folder / "ca", cert=folder / "crt", key=folder / "key")
 
     def connect(self, server):
         context = ssl.create_default_context(cafile=self.tls.ca)

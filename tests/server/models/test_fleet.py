@@ -1,9 +1,13 @@
 """A real server whose config file changes while it serves."""
 
+import re
 import shutil
 import signal
 import time
+from collections import Counter
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 import grpc
 import psutil
@@ -55,11 +59,21 @@ def reload(server):
 
 
 def holdings(server):
-    """Its processes, their open files and the bundles that they map."""
-    parent = psutil.Process(server.process.pid)
-    family = [parent, *parent.children()]
-    maps = {each.path for one in family for each in one.memory_maps() if "weights" in each.path}
-    return len(family), sum(each.num_fds() for each in family), maps
+    """Its processes, their open files by kind, and the bundles that they map."""
+    server.get("/health")  # libuv keeps a spare descriptor from its first connection on
+    parent, files, maps = psutil.Process(server.process.pid), Counter(), set()
+    for process in (family := [parent, *parent.children()]):
+        with suppress(psutil.Error, OSError):  # one that has just ended
+            links = Path(f"/proc/{process.pid}/fd").iterdir()
+            files.update(re.sub(r"\d+", "", str(each.readlink())) for each in links)
+            maps |= {each.path for each in process.memory_maps() if "weights" in each.path}
+    return len(family), files, maps
+
+
+def assert_comes_back_to(before, server):
+    with suppress(AssertionError):
+        wait_until(lambda: holdings(server) == before, 20)
+    assert holdings(server) == before
 
 
 @HOSTS
@@ -86,7 +100,7 @@ def test_a_model_is_replaced_under_load_and_no_call_fails(bundle, configure, hos
         wait_until(lambda: server.log.count("Closed m,") == count)
         client.attention("Rain is", model="m")
         client.generate([{"role": "user", "content": "a"}], model="m", max_tokens=1)
-        wait_until(lambda: holdings(server) == before, 20)
+        assert_comes_back_to(before, server)
         assert "ERROR" not in server.log and "Closed other" not in server.log
 
 
@@ -169,7 +183,7 @@ def test_a_reload_that_fails_leaves_the_server_as_it_was(bundle, configure, tmp_
                 wait_until(lambda: not server.metric("reload_failed"))
         assert set(answers) == {expected}
         assert server.metric("reload_failures_total") >= len(faults)
-        wait_until(lambda: holdings(server) == before, 20)
+        assert_comes_back_to(before, server)
         assert "Traceback" not in server.log and "Closed" not in server.log
 
 
@@ -186,7 +200,7 @@ def test_ten_reloads_in_a_second_end_at_the_last(bundle, configure, host):
                 reload(server)
                 time.sleep(0.1)
             wait_for_versions(server, m=folders[0])
-            wait_until(lambda: holdings(server) == before, 20)
+            assert_comes_back_to(before, server)
         assert ask(client, "m") == expected and "ERROR" not in server.log
 
 
