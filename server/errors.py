@@ -76,6 +76,7 @@ class CallError(Exception):
         self.field = field
         self.retry_after = retry_after
         self.status = STATUSES[reason]
+        self.delay = 0.0  # the seconds for which a transport holds it back
 
     @property
     def http_status(self) -> int:

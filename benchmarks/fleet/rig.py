@@ -56,7 +56,7 @@ class Rig:
         if not self.has_one_tokenizer:  # a file with another digest is read anew
             with (copy / TOKENIZER_FILE).open("a") as file:
                 file.write(" " * (number + 1))
-        sealed(read_manifest(copy), copy).write(copy)
+        sealed(read_manifest(self.original), copy).write(copy)
         return copy
 
     def configure(self, bundles: Mapping[str, Path], name: str = "octavo") -> Path:

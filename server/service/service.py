@@ -73,7 +73,7 @@ class Service:
         has_entered = False
         try:
             call.key, has_entered = self.access.identify(call.headers), True
-            self.access.enter(call.key)
+            self.access.enter(call.key, call.deadline)
             yield
         except CallError as error:
             call.status, call.reason, call.field_name = error.status, error.reason, error.field

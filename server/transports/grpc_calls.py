@@ -73,6 +73,8 @@ class _Exchange:
     async def fail(self, error: CallError) -> None:
         """A client that has stalled may leave this waiting, so it lets go of the call's data."""
         let_go(error)
+        if error.delay:
+            await asyncio.sleep(error.delay)
         with suppress(grpc.aio.InternalError):  # the client has hung up
             if self._first_write:
                 await self._first_write

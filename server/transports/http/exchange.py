@@ -81,6 +81,8 @@ class Exchange:
         await self._write(EVENTS, b"data: " + data + b"\n\n")
 
     async def fail(self, error: CallError, names: Mapping[str, str]) -> web.StreamResponse:
+        if error.delay:
+            await asyncio.sleep(error.delay)
         name, bracket, index = (error.field or "").partition("[")
         param = names.get(error.field or "") or (
             names.get(name, name) + ("" if index == "0]" else bracket + index)

@@ -1,11 +1,14 @@
 """The models that a key may use, and the calls that it may have open."""
 
+import math
 from pathlib import Path
+from unittest.mock import Mock
 
 import openai
 import pytest
 
-from octavo.server.errors import StartError
+from octavo.server.errors import CallError, StartError
+from octavo.server.service.access import Access
 from octavo.server.service.keys import ApiKeys
 from support.servers import FaultyServer, refusal, wait_until
 
@@ -64,6 +67,24 @@ def test_a_key_at_its_limit_is_told_to_retry_and_the_others_go_on(keyed):
         keyed.set_fault("")
         assert patient.generate("a", model="llama", max_tokens=1).token_ids
     wait_until(lambda: not keyed.metric("key_open_calls"))
+
+
+def test_a_flood_of_refusals_is_held_back_but_not_past_a_deadline(monkeypatch):
+    keys = ApiKeys(f"a {FEW} max_calls=1\nb {FEW_TOO} max_calls=1".encode(), Path())
+    access, (flooding, other) = Access(keys), (keys.identify(f"Bearer {k}") for k in (FEW, FEW_TOO))
+
+    def delay(key, now=100, deadline=math.inf):
+        monkeypatch.setattr("octavo.server.service.access.time", Mock(monotonic=lambda: now))
+        with pytest.raises(CallError) as caught:
+            access.enter(key, deadline)
+        return caught.value.delay
+
+    access.enter(flooding, math.inf)
+    access.enter(other, math.inf)
+    delays = [delay(flooding) for _ in range(100)]
+    assert delays == sorted(delays) and (delays[18], delays[-1]) == (0, 0.5)
+    assert delay(flooding, deadline=100.25) == 0.125
+    assert delay(other) == delay(flooding, now=101) == 0
 
 
 def test_tokens_are_counted_by_the_keys_name(keyed):
