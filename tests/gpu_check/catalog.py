@@ -8,6 +8,7 @@ from gpu_check import (
     page_sizes,
     parity,
     profiling,
+    reloading,
     selection,
     serving,
     speed,
@@ -60,6 +61,7 @@ def all_parts(setup):
         parts.append(alone("t5-small", 90, translation.check, needs=("make:t5-small",)))
     else:
         parts.append(Part("t5-small", print, 0, skipped="--t5-small was not given"))
+    parts.append(alone("reload", 90, reloading.check))
     for kind in selection.HEAD_SCALES:
         parts.append(shared(f"selection:{kind}", 90, selection.check, kind, gib=4))
     for model in ("t5", "llama", "llama-long", *OTHER_FAMILIES):

@@ -53,6 +53,12 @@ class Server:
         record = {name: metrics.get(name) for name in names}
         return record | {"ready_after_seconds": time.monotonic() - self._started, "log": log}
 
+    def wait_for_log(self, phrase, times):
+        while (log := self._log.read_text()).count(phrase) < times:
+            if " ERROR " in log or self.process.poll() is not None:
+                raise RuntimeError(f"The server failed: {log[-2000:]}")
+            time.sleep(0.02)
+
     def metrics(self):
         """By name, whatever their labels."""
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
