@@ -105,7 +105,8 @@ class Registry:
                     size = replicas[0].limits, min(replica.pages for replica in replicas)
                     own, kernels = tenant.settings, self._settings.kernels
                     given = bundles[tenant], *size, kernels, own.truncate, own.generation
-                    model = await in_background(partial(ServedModel, tenant.name, *given))
+                    make = partial(ServedModel, tenant.name, *given, self._is_fleet)
+                    model = await in_background(make)
                     versions[tenant.name], tenant.is_open = Version(tenant, model, replicas), True
         except BaseException:
             versions.clear()

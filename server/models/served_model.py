@@ -25,6 +25,7 @@ class ServedModel:
         kernels: Kernels,
         truncates: bool = False,  # for a call that does not say
         generation: Generation | None = None,
+        is_in_fleet: bool = False,
     ) -> None:
         self.name, self.bundle, self.truncates = name, bundle, truncates
         self.manifest, self.tokenizer = with_defaults(bundle.manifest, generation), bundle.tokenizer
@@ -36,7 +37,7 @@ class ServedModel:
         self.prompts = Prompts(bundle, self.vocabulary)
         self.spelling = Spelling(bundle.tokenizer.output)
         self.pieces = Pieces(bundle.tokenizer.output, self.manifest.vocabulary_size)
-        self.grammars = Grammars(bundle, self.spelling)
+        self.grammars = Grammars(bundle, self.spelling, is_in_fleet)
 
     def close(self) -> None:
         self.attention_maps.close()

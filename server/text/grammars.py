@@ -17,6 +17,7 @@ from octavo.model.bundle import Bundle
 from octavo.model.errors import quoted
 from octavo.server.errors import invalid
 from octavo.server.limits import MAX_GRAMMAR_CHARACTERS, MAX_PATTERN_CHARACTERS, MAX_SCHEMA_OBJECTS
+from octavo.server.text.dates import with_real_dates
 from octavo.server.text.forced_text import END, Scout, UsualTokens
 from octavo.server.text.spelling import Spelling
 
@@ -98,14 +99,15 @@ _lexicons = WeakValueDictionary[tuple[Tokenizer, int, tuple[int, ...]], _Lexicon
 class Grammars:
     """Compiles grammars for one model, which does not hold the GIL."""
 
-    def __init__(self, bundle: Bundle, spelling: Spelling) -> None:
+    def __init__(self, bundle: Bundle, spelling: Spelling, is_in_fleet: bool = False) -> None:
         manifest, end_tokens = bundle.manifest, bundle.manifest.generation.end_tokens
         self._has_grammars = bool(end_tokens and spelling.is_exact)
         self._key = bundle.tokenizer.output, manifest.vocabulary_size, end_tokens
         # Such a bundle, as Marian's, may know only how its sources are split.
         self._knows_usual = not manifest.source_shares_ids
         self._lexicon = _lexicons.get(self._key)
-        if self._has_grammars and manifest.chat_template:  # other models seldom get a grammar
+        # A fleet may have dozens of models, and only chat models often get a grammar.
+        if self._has_grammars and (manifest.chat_template or not is_in_fleet):
             self._prepare()
 
     def _prepare(self) -> _Lexicon:
@@ -143,7 +145,9 @@ def _body(field: str, given: str | Sequence[str]) -> dict[str, Any]:
         grammar = LLMatcher.grammar_from_regex(given)
     else:
         _check_schema(given)
-        grammar = LLMatcher.grammar_from_json_schema(given, overrides=_JSON_OPTIONS)
+        grammar = LLMatcher.grammar_from_json_schema(
+            with_real_dates(given), overrides=_JSON_OPTIONS
+        )
     body: dict[str, Any] = json.loads(grammar)["grammars"][0]
     return body
 

@@ -65,10 +65,10 @@ class _Connection:
 class _Text:
     """What a model's jobs need to stop on a string, and to follow a grammar."""
 
-    def __init__(self, bundle: Bundle) -> None:
+    def __init__(self, bundle: Bundle, is_in_fleet: bool) -> None:
         self._tokenizer = tokenizer = bundle.tokenizer.output
         self._pieces = Pieces(tokenizer, bundle.manifest.vocabulary_size)
-        self.grammars = Grammars(bundle, Spelling(tokenizer))
+        self.grammars = Grammars(bundle, Spelling(tokenizer), is_in_fleet)
 
     def follow(self, recipe: TextRecipe) -> TextStream:
         return TextStream(self._tokenizer, *recipe, self._pieces)
@@ -78,7 +78,7 @@ class _Replicas:
     """A model is known by the number of its version."""
 
     def __init__(self, connection: _Connection, start: Start) -> None:
-        self._connection, self._name = connection, start.name
+        self._connection, self._name, self._is_fleet = connection, start.name, start.host.is_fleet
         self._texts: dict[int, _Text] = {}
         self._page_bytes: dict[int, int] = {}
         self._jobs: dict[int, Any] = {}  # by number. None while its grammar is compiled.
@@ -113,7 +113,7 @@ class _Replicas:
                 f"{order.folder} is no longer the bundle that the server started with."
             )
         if bundle.manifest.cache:
-            self._texts[order.number] = _Text(bundle)
+            self._texts[order.number] = _Text(bundle, self._is_fleet)
             self._page_bytes[order.number] = bundle.manifest.layout.page_bytes
         return bundle
 
