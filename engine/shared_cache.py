@@ -36,12 +36,11 @@ class SharedCache:
 
     def __init__(self) -> None:
         self._members: dict[BaseEngine[Any], _Member] = {}
-        self._capacity = self._ceiling = 0
+        self._capacity = 0
         self._is_over = False  # jobs held more than the capacity, when pages were last taken back
 
     def add(self, engine: Engine, page_bytes: int) -> None:
         self._members[engine] = _Member(engine, page_bytes)
-        self._ceiling = max(self._ceiling, engine.pool.size * page_bytes)
         engine.set_budget(self._capacity // page_bytes)
 
     def remove(self, engine: BaseEngine[Any]) -> None:
@@ -61,11 +60,12 @@ class SharedCache:
             member = self._members[engine]
             others = min(total - own, self._capacity - self._capacity // len(held))
             member.engine.pool.withheld = others // member.page_bytes
-        if total <= self._ceiling:
+        if total <= self._capacity:
             return busy
-        # A job that runs alone has no limit, so only one engine goes on until there is room again.
+        # A job that runs alone has no limit, so only one engine goes past its share meanwhile.
         largest = max(held, key=held.__getitem__)
-        return [each for each in busy if each is largest or each not in held]
+        share = self._capacity // len(held) if total - held[largest] < self._capacity else -1
+        return [each for each in busy if each is largest or held.get(each, -1) <= share]
 
     def note_step(self, engine: BaseEngine[Any], now: float) -> None:
         if member := self._members.get(engine):

@@ -104,6 +104,16 @@ def test_one_busy_engine_has_it_all_and_gives_half_to_a_second():
     host.finish()
 
 
+def test_long_requests_that_each_run_alone_do_not_all_pass_the_capacity():
+    host, peak = Host(8, capacity=40, size=1000), 0
+    for engine in host.engines:
+        engine.add(Job([1, 2], Decoding(30 * PAGE)))
+    while any(engine.is_busy for engine in host.engines):
+        host.step()
+        peak = max(peak, host.total("held"))
+    assert 40 < peak <= 40 + 32
+
+
 def test_a_dormant_engines_pages_are_taken_before_fresh_memory():
     host = Host(3, capacity=1000)
     for engine, pause in zip(host.engines, (0, 1, 3600), strict=True):
