@@ -24,9 +24,8 @@ def check(config: Config) -> Iterator[str]:
     check_http_settings(settings)
     models = config.models or models_of(settings)
     if keys := read_keys(settings):
-        yield f"API keys: {', '.join(keys.names)}"
-        if unknown := sorted(keys.named_models - models.keys()):
-            yield f"  They name models that are not served: {', '.join(unknown)}"
+        yield f"API keys: {keys.summary}"
+        keys.warn_of_unserved(models)
     if read_tls(settings):
         yield f"Certificate: {settings.tls_cert}"
     for name, own in models.items():

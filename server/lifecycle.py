@@ -90,7 +90,7 @@ async def _serve(config: Config, open_backend: OpenBackend) -> None:
 
         await grpc_server.start(service)
         stack.push_async_callback(grpc_server.stop)
-        reloader.start()
+        reloader.start([*registry.models])
         stack.callback(reloader.stop)
         http_server.service, url = service, http_server.url
         if settings.http_api:
@@ -173,7 +173,7 @@ def _close(registry: Registry) -> None:
 
 def _read_keys(settings: Settings) -> ApiKeys | None:
     if keys := read_keys(settings):
-        logger.info("API keys: %s", ", ".join(keys.names))
+        logger.info("API keys: %s", keys.summary)
     elif settings.host not in _LOOPBACK and not settings.tls_client_ca:
         logger.warning("Anyone who can reach %s may call: see --api-keys-file", settings.host)
     return keys

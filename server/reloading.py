@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from octavo.server.config import Config, needs_restart, parse_config, read_file
@@ -43,6 +43,7 @@ class Reloader:
         self.needing_restart: Sequence[str] = ()  # the file's settings that are not in force
         self._config, self._fleet, self._access, self._tls = config, fleet, access, tls
         self._watches: dict[str, Watch] = {}
+        self._models: Collection[str] = ()
         self._tasks: list[asyncio.Task[None]] = []
         if path := config.settings.config:
             self._watches["config"] = Watch(
@@ -53,7 +54,8 @@ class Reloader:
         if tls:
             self._watches["tls"] = Watch(tls.files, tls.contents, self._apply_tls)
 
-    def start(self) -> None:
+    def start(self, models: Collection[str]) -> None:
+        self._note_models(models)
         self._tasks = [asyncio.create_task(watch.run()) for watch in self._watches.values()]
 
     def ask(self) -> None:
@@ -76,6 +78,11 @@ class Reloader:
                 failures += self._fleet.failures
             yield Reloads(name, has_failed, failures)
 
+    def _note_models(self, models: Collection[str]) -> None:
+        self._models = models
+        if self._access.keys:
+            self._access.keys.warn_of_unserved(models)
+
     async def _apply_config(self, contents: Sequence[bytes]) -> None:
         running = self._config
         config = await asyncio.to_thread(parse_config, contents[0], running.given)
@@ -87,6 +94,7 @@ class Reloader:
         names = needs_restart(running.settings, config.settings)
         if self._fleet and config.models:
             self._fleet.want(config.models)
+            self._note_models(config.models)
         else:  # the models came from flags, and stay as they were loaded
             now, wanted = dict(running.settings), dict(config.settings)
             names += [name for name in INHERITED if now[name] != wanted[name]]
@@ -101,7 +109,8 @@ class Reloader:
         path: Path = self._access.keys.path
         self._access.keys = keys = await asyncio.to_thread(ApiKeys, contents[0], path)
         if keys.names:
-            logger.info("API keys: %s", ", ".join(keys.names))
+            logger.info("API keys: %s", keys.summary)
+            keys.warn_of_unserved(self._models)
         else:
             logger.warning("%s has no keys now, so every call is refused", path)
 

@@ -27,7 +27,7 @@ class Access:
         """It must leave, even if this raises."""
         self.open_calls[key.name] += 1
         if key.max_calls and self.open_calls[key.name] > key.max_calls:
-            message = f"This API key may have {key.max_calls} calls open at once. Retry soon."
+            message = f"This API key is at its limit of open calls, {key.max_calls}. Retry soon."
             refusal = CallError("KEY_LIMIT", message, retry_after=_RETRY_SECONDS)
             refusal.delay = self._delay_of_refusal(key.name, deadline)
             raise refusal

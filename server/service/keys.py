@@ -2,13 +2,18 @@
 
 import hashlib
 import hmac
+import logging
 import re
+from collections import Counter
+from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple, cast
 
 from octavo.engine.jobs import WEIGHTS, Priority
 from octavo.server.config import MODEL_NAME
 from octavo.server.errors import CallError, StartError
+
+logger = logging.getLogger(__name__)
 
 _SEPARATOR = r"\s*[\s,;:=|]\s*"
 _HEADER = re.compile(rf"name{_SEPARATOR}key({_SEPARATOR}[\w -][\w ,;|\t-]*)?", re.IGNORECASE)
@@ -57,8 +62,14 @@ class ApiKeys:
         return [*self._by_name]
 
     @property
-    def named_models(self) -> set[str]:
-        return {model for key in self._by_name.values() for model in key.models or ()}
+    def summary(self) -> str:
+        counts = Counter(key.name for key in self._keys.values())
+        return ", ".join(name if n == 1 else f"{name} ({n} keys)" for name, n in counts.items())
+
+    def warn_of_unserved(self, served: Collection[str]) -> None:
+        for key in self._by_name.values():
+            if names := ", ".join(sorted((key.models or set()) - {*served})):
+                logger.warning("The key %s names a model that is not served: %s", key.name, names)
 
     def identify(self, authorization: str) -> Key:
         """Compares with every key, by digest, so that its time says nothing of any of them."""

@@ -247,7 +247,8 @@ def _only_model(asked: str, slots: Mapping[str, Slot], key: Key) -> str:
     served = f"This server has {', '.join(names) or 'no model for this key'}."
     if not asked and names:
         raise invalid("model", f"must be named where there are several. {served}")
-    raise CallError("UNKNOWN_MODEL", f"{quoted(asked)} is unknown. {served}", "model")
+    cause = f"{quoted(asked)} is unknown" if asked else "has none to choose from"
+    raise CallError("UNKNOWN_MODEL", f"{cause}. {served}", "model")
 
 
 def _read_priority(given: str | None) -> Priority:

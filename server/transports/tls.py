@@ -1,15 +1,23 @@
 """Reads the TLS files. gRPC would report any fault in them as a port that it cannot bind."""
 
+import logging
 import ssl
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
+from uuid import uuid4
 
 import grpc
 
 from octavo.server.config import read_file
 from octavo.server.errors import StartError
 from octavo.server.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+_HAS_EXPIRED = 10  # OpenSSL's X509_V_ERR_CERT_HAS_EXPIRED
 
 
 class _Loaded(NamedTuple):
@@ -25,7 +33,9 @@ class Tls:
         self._cert, self._key, self._client_ca = cert, key, client_ca
         given = {"--tls-cert": cert, "--tls-key": key, "--tls-client-ca": client_ca}
         self.files = {flag: path for flag, path in given.items() if path}
-        self.load(self._read())
+        self._loaded = self._prepare(self._read())
+        if _has_expired(self._loaded):
+            logger.warning("%s has expired, so clients will refuse to connect", cert)
 
     @property
     def contents(self) -> Sequence[bytes]:
@@ -49,6 +59,13 @@ class Tls:
 
     def load(self, contents: Sequence[bytes]) -> None:
         """`contents` are those of its files. After a fault it is as it was."""
+        if _has_expired(loaded := self._prepare(contents)):
+            raise StartError(f"{self._cert} has expired")
+        if not _suits_grpc(loaded):
+            raise StartError(f"gRPC cannot use {self._key}. Use a plain RSA or an ECDSA key.")
+        self._loaded = loaded
+
+    def _prepare(self, contents: Sequence[bytes]) -> _Loaded:
         cert, key, client_ca = self._cert, self._key, self._client_ca
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         try:
@@ -62,17 +79,46 @@ class Tls:
                 context.load_verify_locations(client_ca)
             except OSError as error:
                 raise StartError(f"{client_ca} must hold PEM certificates: {error}") from error
-            context.verify_mode = (
-                ssl.CERT_OPTIONAL
-            )  # the API's routes require it, and probes do not
+            # The API's routes require one, and probes do not.
+            context.verify_mode = ssl.CERT_OPTIONAL
         if self._read() != [*contents]:  # `ssl` takes only names, so it has checked other bytes
             raise StartError(f"{cert} or {key} changed while it was being read")
         chain, secret, *roots = contents
         for_grpc = grpc.ssl_server_certificate_configuration([(secret, chain)], *roots)
-        self._loaded = _Loaded(contents, context, for_grpc)
+        return _Loaded(contents, context, for_grpc)
 
     def _read(self) -> list[bytes]:
         return [read_file(path, flag) for flag, path in self.files.items()]
+
+
+def _has_expired(loaded: _Loaded) -> bool:
+    """`ssl` tells that only in a handshake, so one is made in memory, with the chain as trusted."""
+    trusting = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    trusting.check_hostname, trusting.verify_flags = False, ssl.VERIFY_X509_PARTIAL_CHAIN
+    up, down = ssl.MemoryBIO(), ssl.MemoryBIO()
+    try:
+        trusting.load_verify_locations(cadata=loaded.contents[0].decode("ascii", "ignore"))
+        client, server = trusting.wrap_bio(down, up), loaded.for_http.wrap_bio(up, down, True)
+        for side in (client, server, client):
+            with suppress(ssl.SSLWantReadError):
+                side.do_handshake()
+    except ssl.SSLError as error:
+        return isinstance(error, ssl.SSLCertVerificationError) and error.verify_code == _HAS_EXPIRED
+    return False
+
+
+def _suits_grpc(loaded: _Loaded) -> bool:
+    """A running server would keep its old certificate without a word. Only a new port tells."""
+    trial = grpc.server(ThreadPoolExecutor(1))
+    credentials = grpc.dynamic_ssl_server_credentials(loaded.for_grpc, lambda: loaded.for_grpc)
+    try:
+        trial.add_secure_port(f"unix-abstract:octavo-{uuid4()}", credentials)
+    except RuntimeError:
+        return False
+    finally:
+        trial.start()  # or it would not close its socket
+        trial.stop(0).wait()
+    return True
 
 
 def read_tls(settings: Settings) -> Tls | None:

@@ -2,7 +2,9 @@
 
 import http.client
 import ssl
+import subprocess
 from contextlib import closing
+from datetime import UTC, datetime, timedelta
 from functools import partial
 
 import grpc
@@ -11,7 +13,7 @@ import trustme
 
 from octavo.client import Tls
 from support.fleets import Mount, calling
-from support.servers import OCTAVO, Server, refusal, wait_until
+from support.servers import OCTAVO, Server, octavo, refusal, wait_until
 
 OLD, NEW = "old-0123456789abcdef", "new-0123456789abcdef"
 
@@ -83,6 +85,35 @@ def test_a_certificate_and_a_key_are_rotated_under_load(bundle, tmp_path, mutual
             wait_until(lambda: all(len(own) > n for own, n in zip(results, counts, strict=True)))
         assert {status for status, _ in results[2]} == {200}
         assert "Traceback" not in server.log
+
+
+def test_a_certificate_that_would_not_work_is_not_taken(bundle, tmp_path):
+    authority, ca = Authority(tmp_path / "first"), trustme.CA()
+    expired = ca.issue_cert("127.0.0.1", not_after=datetime.now(UTC) - timedelta(days=1))
+    make = "openssl req -x509 -newkey rsa-pss -nodes -subj /CN=a -keyout pss.key -out pss.crt"
+    subprocess.run(make.split(), cwd=tmp_path, check=True, capture_output=True)
+    faults = {
+        "has expired": (expired.cert_chain_pems[0].bytes(), expired.private_key_pem.bytes()),
+        "gRPC cannot use": [(tmp_path / name).read_bytes() for name in ("pss.crt", "pss.key")],
+    }
+    secret = Mount(tmp_path / "secret", **authority.files)
+    flags = f"--tls-cert={secret.folder}/crt", f"--tls-key={secret.folder}/key"
+    with Server(bundle("llama"), "--http-api", *flags) as server:
+        for phrase, (crt, key) in faults.items():
+            secret.swap(crt=crt, key=key)
+            wait_until(lambda: phrase in server.log)  # noqa: B023
+            assert new_connections(server, authority, OLD) == (True, True)
+    secret.swap(crt=faults["has expired"][0], key=faults["has expired"][1])
+    assert "has expired" in octavo("serve", bundle("llama"), "--check", *flags).stderr
+
+
+def test_the_log_counts_a_names_keys_and_warns_of_a_model_that_is_not_served(bundle, tmp_path):
+    (keys := tmp_path / "keys").write_text(f"web {OLD} models=lama")
+    with Server(bundle("llama"), "--api-keys-file", keys) as server:
+        assert "web names a model that is not served: lama" in server.log
+        keys.write_text(f"web {OLD} models=llama,other\nweb {NEW} models=llama,other")
+        wait_until(lambda: "not served: other" in server.log)
+        assert "API keys: web (2 keys)" in server.log
 
 
 def test_the_last_key_can_be_withdrawn(bundle, tmp_path):
