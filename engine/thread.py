@@ -86,14 +86,17 @@ class EngineThread:
     def cancel(self, engine: BaseEngine[J], jobs: list[J]) -> None:
         self._inbox.put(partial(self._cancel_jobs, engine, jobs))
 
-    def between_steps(self, work: Callable[[], T]) -> Future[T]:
+    def between_steps(self, work: Callable[[], T], may_stall: bool = False) -> Future[T]:
+        """Work that `may_stall` is timed as a step is."""
         result = Future[T]()
 
         def errand() -> None:
+            self.step_started = time.monotonic() if may_stall else math.inf
             try:
                 result.set_result(work())
             except Exception as error:
                 result.set_exception(error)
+            self.step_started = math.inf
 
         self._inbox.put(partial(self._errands.append, errand))
         return result

@@ -19,6 +19,7 @@ def main(target: str, name: str, device: Any, precision: Any, *folders: str) -> 
     logging.basicConfig(format="%(levelname)s %(message)s")
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, _unwind)
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # which asks the server to reload
     try:
         checkpoint = checkpoint_in([*map(Path, folders)])
         with progress_bar() as report:

@@ -109,9 +109,10 @@ class Source:
         self.folder = Path(folder)
 
     def _refusal(self, error: BaseException) -> CheckpointError:
+        at = f" at revision {self._revision}" if self._revision else ""
         return CheckpointError(
-            f"{self.model} is not a folder, and could not be fetched from the Hugging Face Hub. "
-            + _cause(error)
+            f"{self.model} is not a folder, and could not be fetched from the Hugging Face Hub{at}."
+            f" {_cause(error)}"
         )
 
 

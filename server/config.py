@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import yaml
 from pydantic import BaseModel, ValidationError
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource
 
 from octavo.model.errors import quoted
 from octavo.server.errors import CallError, StartError
@@ -29,8 +30,24 @@ MODEL_NAME = re.compile(r"[\w.:/@-]{1,128}")
 _SERVER_KEYS = [*(Settings.model_fields.keys() - {"config"}), *OLD_NAMES.values()]
 _OWN_SETTINGS = *INHERITED, "kv_cache_size"
 _MODEL_KEYS = "model", "revision", "generation", *_OWN_SETTINGS
+# One of these with no value, as a template may leave it, must not start an open server.
+_NEVER_EMPTY = "models", "api_keys_file", "tls_cert", "tls_key", "tls_client_ca"
 _NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
 _EXAMPLE = "models: {translate: {model: google-t5/t5-small}}"
+
+
+class _FileSettings(Settings):
+    """It reads no variable."""
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        *_: Any,
+        **__: Any,
+    ) -> tuple[PydanticBaseSettingsSource]:
+        return (init_settings,)
 
 
 class Config(NamedTuple):
@@ -61,7 +78,7 @@ def parse_config(content: bytes, given: Settings) -> Config:
     for new, old in OLD_NAMES.items():
         if old in entries and entries.setdefault(new, entry := entries.pop(old)) is not entry:
             raise entry.error(f"is the old name of {new}, which is given too")
-    from_file = _validated(Settings, entries)
+    from_file = _read_settings(entries)
     paths = {
         name: given.config.parent / path.expanduser()
         for name in entries
@@ -117,7 +134,7 @@ class _Entry:
         return self.text()
 
     def entries(self, known: Collection[str] | None = None) -> dict[str, "_Entry"]:
-        """A known key with no value is as good as left out, but for `models`."""
+        """Most known keys with no value are as good as left out."""
         own, merged = dict[str, _Entry](), dict[str, _Entry]()
         for name, entry, is_merged in self._pairs(set()):
             if known is not None and name not in known:
@@ -125,8 +142,11 @@ class _Entry:
             if not is_merged and name in own:
                 raise entry.error(f"is given twice: first on line {own[name].line}")
             (merged if is_merged else own).setdefault(name, entry)
-        kept = (merged | own).items()
-        return {n: each for n, each in kept if known is None or n == "models" or not each.is_null}
+        return {
+            name: each
+            for name, each in (merged | own).items()
+            if known is None or name in _NEVER_EMPTY or not each.is_null
+        }
 
     def _pairs(self, seen: set[yaml.Node]) -> Iterator[tuple[str, "_Entry", bool]]:
         """With those that `<<: *anchor` brings in, from each anchor once."""
@@ -163,9 +183,18 @@ def _compose(content: bytes, path: Path) -> _Entry:
     return _Entry(node, path)
 
 
+def _read_settings(entries: Mapping[str, _Entry]) -> Settings:
+    size = entries.get("kv_cache_size")
+    if size and re.fullmatch(r"\d{1,5}", size.text()):
+        raise size.error(f"is {size.text()} bytes. Give it a unit, as in 256MiB.")
+    return _validated(_FileSettings, entries)
+
+
 def _read_models(listed: _Entry, settings: Settings) -> dict[str, ModelSettings]:
     if not (isinstance(listed.node, yaml.MappingNode) and listed.node.value):
-        raise listed.error(f"must have at least one model, under its name, as in {_EXAMPLE}")
+        raise listed.error(
+            f"must have at least one model, under its name and not in a list, as in {_EXAMPLE}"
+        )
     models = {}
     for name, entry in listed.entries().items():
         if not MODEL_NAME.fullmatch(name):
@@ -180,16 +209,25 @@ def _read_model(entry: _Entry, settings: Settings) -> ModelSettings:
     if "model" not in entries:
         raise entry.error("needs `model`: a Hugging Face id, a checkpoint's folder or a bundle")
     tuned = {name: entries[name] for name in _OWN_SETTINGS if name in entries}
-    checked = _validated(Settings, tuned) if tuned else settings
+    checked = _read_settings(tuned)
     own: dict[str, Any] = {name: getattr(checked, name) for name in tuned}
     if revision := entries.get("revision"):
         own["revision"] = revision.text()
     if generation := entries.get("generation"):
         own["generation"] = _read_generation(generation)
-    model = entries["model"].text()
-    beside = entry.file.parent.absolute() / model
-    is_beside = model.startswith(".") or (not model.startswith("~") and _is_folder(beside))
-    return ModelSettings.of(str(beside) if is_beside else model, settings, **own)
+    return ModelSettings.of(_locate(entries["model"]), settings, **own)
+
+
+def _locate(entry: _Entry) -> str:
+    """By its first part alone, so a mistyped or deleted version is not looked for on the Hub."""
+    model, folder = entry.text(), entry.file.parent.absolute()
+    if model.startswith("~"):
+        return model
+    if model.startswith(".") or _is_folder(folder / model.partition("/")[0]):
+        return str(folder / model)
+    if _is_folder(Path(model)):
+        raise entry.error(f"is in the working folder, and paths start at {folder}")
+    return model
 
 
 def _read_generation(entry: _Entry) -> Generation:
@@ -199,6 +237,8 @@ def _read_generation(entry: _Entry) -> Generation:
         check_ranges(generation)
     except CallError as error:
         raise entries[str(error.field)].error(error.detail) from error
+    if generation.temperature and (generation.num_beams or 1) > 1:
+        raise entries["num_beams"].error("cannot be combined with a temperature above 0")
     return generation
 
 
@@ -230,4 +270,5 @@ def _hint(name: str, known: Collection[str]) -> str:
             if plain in keys:
                 return place
     (nearest,) = difflib.get_close_matches(plain, sorted(known), n=1, cutoff=0)
-    return f"Did you mean {nearest}?"
+    may_be_model = "models" in known and not difflib.get_close_matches(plain, [nearest], cutoff=0.8)
+    return f"Did you mean {nearest}?" + " A model is indented under `models`." * may_be_model

@@ -98,7 +98,7 @@ def invalid(field: str, message: str) -> CallError:
 
 def engine_down() -> CallError:
     return CallError(
-        "ENGINE_DOWN", "This server's engine has failed or is stuck. Call another server."
+        "ENGINE_DOWN", "The model's engine has failed or is stuck. Call another server."
     )
 
 

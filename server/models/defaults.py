@@ -15,9 +15,8 @@ def with_defaults(manifest: Manifest, generation: Generation | None) -> Manifest
         )
     if given.get("min_p") and manifest.selection_version == 1:
         raise StartError("generation.min_p needs a bundle from this release. Export it again.")
-    # As in a request, a temperature turns the bundle's own beams off.
-    if given.get("temperature") and given.setdefault("num_beams", 1) > 1:
-        raise StartError("generation.num_beams cannot be combined with a temperature above 0")
+    if given.get("temperature"):  # as in a request, it turns the bundle's own beams off
+        given["num_beams"] = 1
     for name in ("max_tokens", "min_tokens"):
         if given.get(name, 0) >= manifest.context_length:
             raise StartError(

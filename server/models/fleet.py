@@ -88,6 +88,10 @@ class Fleet:
                 for name, own in before.items()
                 if wanted.get(name) == own and self._is_outdated(name, stamps[name])
             }
+            if is_behind:  # an edit that is refused must not keep a failed model down
+                slots = self._registry.models
+                again |= {n: own for n, own in before.items() if _needs_loading(slots[n].current)}
+                stamps = await _stamps_of(again)
             for name in await self._load_each(again, stamps, store) if again else ():
                 is_behind |= not _needs_loading(self._registry.models[name].current)
             self.is_behind = is_behind

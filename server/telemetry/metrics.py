@@ -222,7 +222,7 @@ class Metrics(Collector):
         yield _gauge("expected_wait_seconds", "Until a new call would start.", waits)
         for name, (about, count_of) in _REPLICA_GAUGES.items():
             yield _gauge(name, about, {m: sum(map(count_of, own)) for m, own in replicas.items()})
-        restarts = {m: sum(replica.host.restarts for replica in own) for m, own in replicas.items()}
+        restarts = {name: total.restarts for name, total in totals.items()}
         yield _counter("replica_restarts", "Times that a replica was started again.", restarts)
         for name, (about, pages) in _PAGE_GAUGES.items():
             sizes = {

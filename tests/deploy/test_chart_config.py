@@ -223,6 +223,7 @@ def test_the_file_may_repeat_what_the_chart_sets():
         ("config: {models: {m: {model: a/b, revision: 1234e56}}}", "m.revision must be text"),
         ("config: 'models: {'", "config is not YAML"),
         ("config: '# nothing'", "no settings and no models"),
+        ("config: ''", "config is an empty text"),
         ("config: [a]", "keys and values, or its text"),
         ("{config: {models: {m: a/b}}, readinessPath: /ready/n}", "no pod would ever be ready"),
     ],

@@ -74,12 +74,21 @@ def test_every_flag_is_a_key(read):
     assert None not in dict(settings).values()
 
 
-def test_paths_start_at_the_files_folder(read, tmp_path):
-    (tmp_path / "bundles/a").mkdir(parents=True)
-    config = read("api_keys_file: keys\nmodels: {a: bundles/a, b: ./b, c: bundles/c, d: /d}")
+def test_paths_start_at_the_files_folder(read, tmp_path, monkeypatch):
+    (tmp_path / "bundles/a/elsewhere").mkdir(parents=True)
+    models = "{a: bundles/a, b: ./b, mistyped: bundles/c, d: /d, id: some/id}"
+    config = read(f"api_keys_file: keys\nmodels: {models}")
     assert config.settings.api_keys_file == tmp_path / "keys"
-    expected = [f"{tmp_path}/bundles/a", f"{tmp_path}/b", "bundles/c", "/d"]
+    expected = [f"{tmp_path}/bundles/a", f"{tmp_path}/b", f"{tmp_path}/bundles/c", "/d", "some/id"]
     assert [each.model for each in config.models.values()] == expected
+    monkeypatch.chdir(tmp_path / "bundles/a")
+    with pytest.raises(StartError, match="is in the working folder"):
+        read("models: {a: elsewhere}")
+
+
+def test_a_bad_variable_that_a_flag_overrides_is_not_read(read, monkeypatch):
+    monkeypatch.setenv("OCTAVO_HTTP_PORT", "tcp://10.0.0.1:80")
+    assert read(CLEAN, http_port=1).settings.http_port == 1
 
 
 @pytest.mark.parametrize(
@@ -114,6 +123,10 @@ def test_a_file_as_people_save_it(read, text, encoding):
         ("models:\n a:\n model: b", "models.a needs `model`"),
         ("models: {a b: c}", "must be a name"),
         ("models: [a, b]", "models must have at least one model"),
+        ("models: {a: b}\ntranslate: c", "translate is unknown. .* indented under `models`"),
+        ("api_keys_file:", "api_keys_file must be one value"),
+        ("models: {a: {model: b, kv_cache_size: 256}}", "is 256 bytes. Give it a unit"),
+        ("models: {a: {model: b, generation: {num_beams: 2, temperature: 1}}}", "be combined"),
         ("models:", "models must have at least one model"),
         ("grpc_port: {a: 1}", "grpc_port must be one value"),
         ("models:\n\ta: b", "line 2: this is not YAML"),
@@ -160,7 +173,6 @@ def test_check_verifies_local_models_and_names_every_fault(bundle, checkpoint, t
         "empty": ".",
         "encoder": {"model": bundle("bert"), "generation": {"top_k": 3}},
         "long": {"model": bundle("llama"), "generation": {"max_tokens": 10**6}},
-        "both": {"model": bundle("t5"), "generation": {"num_beams": 2, "temperature": 1}},
         "pinned": {"model": bundle("t5"), "revision": "v1"},
     }
     failed = octavo("serve", "--check", env={"OCTAVO_CONFIG": str(write_config(path, models))})

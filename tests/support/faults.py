@@ -26,6 +26,8 @@ class FaultyBackend(BundleBackend):
         self._real.reserve(pages)
 
     def submit(self, step):
+        while self._switch.read_text() == "hang the probe":
+            time.sleep(0.01)
         if step.selection:  # the probe's steps and an encoder's have none
             while (fault := self._switch.read_text()) == "hang":
                 self._switch.with_suffix(".hung").touch()
@@ -34,7 +36,7 @@ class FaultyBackend(BundleBackend):
                 tables = step.targets.tables.copy()
                 tables[0] = -1  # the kernels refuse it
                 step = step._replace(targets=step.targets._replace(tables=tables))
-            elif fault and fault != "slow grammars":
+            elif fault and fault[0].isdigit():
                 time.sleep(float(fault))
         self._real.submit(step)
 

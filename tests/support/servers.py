@@ -141,7 +141,7 @@ class Server:
 
 
 class FaultyServer(Server):
-    """A fault is "hang", "fail", "break", "slow grammars", or the seconds to add to each step."""
+    """A fault is "hang", "hang the probe", "fail", "break", "slow grammars" or a step's delay."""
 
     def __init__(self, *arguments, env=None):
         self._switches = tempfile.TemporaryDirectory()

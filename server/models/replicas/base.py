@@ -28,6 +28,7 @@ class Report(NamedTuple):
     waiting: int = 0
     pages: PageCounts | None = None
     statistics: Mapping[str, float] = {}  # of the backend
+    restarts: int = 0
 
     @classmethod
     def of(cls, engine: BaseEngine[Any]) -> "Report":
@@ -38,18 +39,20 @@ class Report(NamedTuple):
     @classmethod
     def total(cls, reports: Sequence["Report"]) -> "Report":
         """Every figure is summed, those of the backends too."""
-        stats, running, waiting, pages, by_backend = zip(*reports, strict=True)
+        stats, running, waiting, pages, by_backend, restarts = zip(*reports, strict=True)
         statistics: dict[str, float] = defaultdict(float)
         for name, value in chain.from_iterable(each.items() for each in by_backend):
             statistics[name] += value
         counts = [*map(sum, zip(*filter(None, pages), strict=True))]
         all_pages = PageCounts(*counts) if counts else None
-        return cls(sum(stats, Stats()), sum(running), sum(waiting), all_pages, dict(statistics))
+        jobs = sum(running), sum(waiting)
+        return cls(sum(stats, Stats()), *jobs, all_pages, dict(statistics), sum(restarts))
 
     def at_rest(self) -> "Report":
         """Only its counters, for an engine that has gone."""
         seconds = {name: each for name, each in self.statistics.items() if name.endswith("seconds")}
-        return Report(self.stats, pages=self.pages and PageCounts(0, 0, 0, 0), statistics=seconds)
+        no_pages = self.pages and PageCounts(0, 0, 0, 0)
+        return self._replace(running=0, waiting=0, pages=no_pages, statistics=seconds)
 
 
 class Replica(ABC):
@@ -109,7 +112,6 @@ class Host(ABC):
     """A thread or a process, in which one replica of each of its models takes turns."""
 
     listener: Listener | None = None  # until there is one, it has no job
-    restarts = 0
     is_leaving = False  # it ends the jobs that it has, and should get no others
     failure: Exception | None = None  # for which the server must end
 

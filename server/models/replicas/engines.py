@@ -106,6 +106,8 @@ class HostedEngines:
     ) -> None:
         faults: Faults = {}
         opened: dict[int, tuple[Bundle, Backend]] = {}
+        # Other models wait for a probe. A GPU's may rightly take minutes, to capture its graphs.
+        may_stall = self._is_on_cpu and bool(self.engines)
 
         @contextmanager
         def failing(*failed: Order) -> Iterator[None]:
@@ -133,7 +135,7 @@ class HostedEngines:
         for order in [each for each in orders if each.number in opened]:
             with failing(order):
                 start = partial(self._start, order, *opened[order.number], sizes[order.number])
-                self.thread.between_steps(start).result()
+                self.thread.between_steps(start, may_stall).result()
         done(faults)
 
     def _open(self, bundle: Bundle) -> Backend:

@@ -248,7 +248,6 @@ class ProcessHost(Host):
 
     def _come_up(self) -> None:
         if not self._has_been_up:
-            self.restarts += self._is_restart
             self._is_up = self._has_been_up = True
             self._is_restart, self._failed_starts = False, 0
             self._start_seconds = time.monotonic() - self._began

@@ -59,6 +59,9 @@ class RemoteReplica(Replica):
         has_prefixes = self.order.settings.prefix_cache
         self._prefixes = SentPrefixes(self.limits.page_size, budget) if has_prefixes else None
         self.is_missing = False
+        if self.opened.done():
+            self._earlier = self._earlier._replace(restarts=self._earlier.restarts + 1)
+            self._reports = (self._earlier,)
         self.expect(self._horizon)
 
     def note(self, status: messages.EngineStatus) -> None:

@@ -279,6 +279,36 @@ def test_a_model_that_fails_does_so_alone_and_is_loaded_again(bundle, configure,
         assert ask(client, "late") == ask(client, "spoiled") == expected
 
 
+def test_an_edit_that_is_refused_keeps_no_failed_model_down(bundle, configure, tmp_path):
+    with Server("--config", configure({"fine": bundle("llama"), "late": "./late"})) as server:
+        configure({"fine": bundle("llama"), "late": "./mistyped"})
+        wait_until(lambda: server.metric("reload_failed"))
+        (tmp_path / "late").symlink_to(bundle("gpt2"))
+        reload(server)
+        wait_for_versions(server, fine=bundle("llama"), late=bundle("gpt2"))
+        assert server.metric("reload_failed")
+
+
+def test_a_new_versions_probe_that_hangs_is_a_stalled_step(bundle, configure):
+    path = configure({"m": bundle("llama")}, stall_seconds=2)
+    with FaultyServer("--config", path) as server:
+        server.set_fault("hang the probe")
+        configure({"m": bundle("gpt2")}, stall_seconds=2)
+        wait_until(lambda: server.get("/health")[0] == 503)
+        server.set_fault("")
+        wait_for_versions(server, m=bundle("gpt2"))
+        assert server.get("/health")[0] == 200
+
+
+def test_the_count_of_restarts_outlasts_a_version(bundle, configure):
+    with Server("--config", configure({"m": bundle("llama")}, replicas=1)) as server:
+        psutil.Process(server.process.pid).children()[0].kill()
+        wait_until(lambda: server.metric("replica_restarts_total") == 1)
+        configure({"m": bundle("gpt2"), "new": bundle("t5")}, replicas=1)
+        wait_until(lambda: "Closed m," in server.log)
+        assert [server.metric("replica_restarts_total", model=m) for m in ("m", "new")] == [1, 0]
+
+
 @HOSTS
 def test_a_failed_probe_ends_only_its_own_model(bundle, configure, host):
     path = configure({"m": bundle("llama"), "other": bundle("bert")}, **host)

@@ -12,7 +12,7 @@
 {{- $config := .Values.config | default dict | deepCopy -}}
 {{- if kindIs "string" $config -}}
   {{- $config = fromYaml $config -}}
-  {{- with $config.Error }}{{ fail (printf "config is not YAML with keys and values: %s" .) }}{{ end -}}
+  {{- with $config.Error }}{{ fail (printf "config is not YAML with keys and values. For a file, use --set-file. %s" .) }}{{ end -}}
 {{- else if not (kindIs "map" $config) -}}
   {{- fail "config must be the file's keys and values, or its text" -}}
 {{- end -}}

@@ -1,3 +1,6 @@
+{{- if and (kindIs "string" .Values.config) (not .Values.config) }}
+{{- fail "config is an empty text. To do without the file, set it to null." }}
+{{- end }}
 {{- if include "octavo.configMap" . }}
 {{- include "octavo.checkConfig" . }}
 {{- end }}
