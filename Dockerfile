@@ -20,10 +20,13 @@ FROM wheel AS cpu-packages
 RUN --mount=type=secret,id=pip --mount=type=secret,id=ca \
     with-index pip --python /opt/octavo install "$(echo /wheel/*.whl)[cpu,tracing]"
 # Dependencies ship their own tests, debug symbols and model converters, which Octavo never loads.
+# ONNX Runtime also ships a second copy of itself, for programs in C.
 RUN cd /opt/octavo/lib/*/site-packages \
     && find . -type d -name tests -prune -exec rm -r {} + \
-    && rm -r onnx/backend/test onnxruntime/transformers \
-    && find aiohttp multidict yaml -name '*.so' -exec strip --strip-debug {} +
+    && rm -r onnx/backend/test onnxruntime/quantization onnxruntime/tools onnxruntime/transformers \
+    && rm -f onnxruntime/capi/libonnxruntime.so* \
+    && find aiohttp frozenlist hf_xet multidict propcache sentencex tokenizers uvloop yaml \
+        -name '*.so' -exec strip --strip-unneeded {} +
 
 FROM wheel AS gpu-packages
 RUN --mount=type=secret,id=pip --mount=type=secret,id=ca \
