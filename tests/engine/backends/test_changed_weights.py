@@ -23,7 +23,7 @@ from support.emulation import EmulatedGpu
 from support.models import LocalEncoder, LocalModel
 from support.servers import wait_until
 
-CHANGED = r"weights\.bin .* while it was in use\. Restart"
+CHANGED = r"weights\.bin .* while it was in use\. Serve a whole bundle"
 
 
 @pytest.fixture
