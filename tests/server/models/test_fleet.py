@@ -62,6 +62,8 @@ def holdings(server):
     """Its processes, their open files by kind, and the bundles that they map."""
     server.get("/health")  # libuv keeps a spare descriptor from its first connection on
     parent, files, maps = psutil.Process(server.process.pid), Counter(), set()
+    port = int(server.http.rpartition(":")[2])  # it may not have closed that connection yet
+    wait_until(lambda: sum(each.laddr.port == port for each in parent.net_connections()) == 1)
     for process in (family := [parent, *parent.children()]):
         with suppress(psutil.Error, OSError):  # one that has just ended
             links = Path(f"/proc/{process.pid}/fd").iterdir()
