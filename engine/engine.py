@@ -39,11 +39,9 @@ class Engine(BaseEngine[Job]):
         *,
         prefix_cache: bool = True,
         speculative_decoding: bool = True,
-        page_budget: int | None = None,
     ) -> None:
         super().__init__(backend)
-        self.pool = PagePool(backend.pages, page_budget)
-        self.forecast.pages = self.pool.budget
+        self.pool = PagePool(backend.pages)
         self.scheduler = Scheduler(
             PageTables(self.pool, backend.limits, prefix_cache), self.forecast
         )

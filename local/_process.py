@@ -8,17 +8,13 @@ from typing import Any
 import uvloop
 from pydantic import ValidationError
 
-from octavo.engine.backends.errors import DeviceError
-from octavo.export.errors import ExportError
 from octavo.local._errors import LoadError
 from octavo.local._messages import receive, send
 from octavo.local._wording import without_server
-from octavo.model.errors import BundleError, CheckpointError
-from octavo.server.errors import StartError
+from octavo.server.errors import LOAD_FAULTS
 from octavo.server.logs import exit_at_once, start_logging
 from octavo.server.settings import Settings, setting_of
 
-_LOAD_FAULTS = BundleError, CheckpointError, DeviceError, ExportError, StartError, OSError
 # A server bounds what a caller may take from the others. Here a call only waits for its turn.
 _FIXED = {"max_queue": 2**20, "max_wait": None, "log_format": "json", "log_level": "info"}
 
@@ -37,7 +33,7 @@ def main(connection: socket.socket, client_pid: int) -> None:
         from octavo.local._serving import serve  # which fails if ONNX Runtime is not installed
 
         uvloop.run(serve(settings, connection, messages, client_pid))
-    except _LOAD_FAULTS as error:
+    except LOAD_FAULTS as error:
         send(connection, LoadError(without_server(str(error))))
 
 

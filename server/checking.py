@@ -6,10 +6,9 @@ from octavo.engine.backends.devices import choose_device
 from octavo.export.store import vet
 from octavo.model.bundle import Bundle
 from octavo.server.config import Config
-from octavo.server.errors import StartError
+from octavo.server.errors import LOAD_FAULTS, StartError
 from octavo.server.models.defaults import with_defaults
 from octavo.server.models.finding import given_bundle, models_of
-from octavo.server.models.loading import LOAD_FAULTS
 from octavo.server.models.placement import place
 from octavo.server.reloading import read_keys, warn_of_overrides
 from octavo.server.settings import ModelSettings

@@ -2,8 +2,16 @@
 
 from typing import Literal
 
+from octavo.engine.backends.errors import DeviceError
 from octavo.engine.jobs import ConstraintError, DeadlinePassedError, EngineFailedError
-from octavo.model.errors import BundleChangedError, InputError, InputTooLongError
+from octavo.export.errors import ExportError
+from octavo.model.errors import (
+    BundleChangedError,
+    BundleError,
+    CheckpointError,
+    InputError,
+    InputTooLongError,
+)
 
 Reason = Literal[
     "INVALID_FIELD",
@@ -90,6 +98,10 @@ class StartError(Exception):
 
 class EngineError(Exception):
     """A step failed, and the engine no longer gives right answers."""
+
+
+# The faults of a load that a message explains. Any other is Octavo's, and gets a traceback.
+LOAD_FAULTS = BundleError, CheckpointError, DeviceError, ExportError, StartError, OSError
 
 
 def invalid(field: str, message: str) -> CallError:

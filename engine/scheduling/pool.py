@@ -11,9 +11,8 @@ class PagePool:
     Pages past `budget` are used only by a job that runs alone, and cannot do without them.
     """
 
-    def __init__(self, size: int, budget: int | None = None) -> None:
-        self.size = size
-        self.budget = self.idle_limit = min(size, budget or size)
+    def __init__(self, size: int) -> None:
+        self.size = self.budget = self.idle_limit = size
         self.withheld = 0  # of the budget, for other pools that share its memory
         self._holders: list[int] = []  # grows as pages are first used
         self._free: list[int] = []

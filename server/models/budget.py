@@ -28,14 +28,8 @@ _TOKENIZER_GROWTH = 32  # from its file to memory, with what grammars need
 _TOKENIZING = 96 * _MIB
 _ACTIVATIONS = 48 * _MIB
 _COPIES = 4  # of a request, while it is parsed
-_CERTAIN = (
-    "weights",
-    "process",
-    "steps",
-    "replicas",
-    "own caches",
-    "export",
-)  # the rest are reserves
+# The rest are reserves.
+_CERTAIN = "weights", "process", "steps", "replicas", "own caches", "export"
 
 
 def intake_bytes(settings: Settings) -> int:

@@ -8,10 +8,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from octavo.export.store import BundleStore
-from octavo.server.errors import StartError
+from octavo.server.errors import LOAD_FAULTS, StartError
 from octavo.server.models.background import in_background
 from octavo.server.models.finding import stamp_of
-from octavo.server.models.loading import LOAD_FAULTS
 from octavo.server.models.registry import LoadFailedError, Registry
 from octavo.server.models.versions import Version
 from octavo.server.settings import ModelSettings
@@ -51,8 +50,8 @@ class Fleet:
     def want(self, wanted: Models) -> None:
         """An attempt at other models is given up, with its export."""
         self._wanted, self._retry_at, self._pause = wanted, -math.inf, _FIRST_RETRY_SECONDS
-        if self._attempt and wanted != self._attempting and not self._attempt.cancelling():
-            self._attempt.cancel()
+        if wanted != self._attempting:
+            self.stop()
 
     def check(self) -> None:
         """To be called several times a second."""

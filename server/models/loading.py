@@ -7,14 +7,11 @@ from typing import Any, NamedTuple
 
 from octavo.engine.backend import Backend
 from octavo.engine.backends.devices import Device, open_gpu
-from octavo.engine.backends.errors import DeviceError
 from octavo.engine.backends.probe import probe_pages
 from octavo.engine.base import BaseEngine
 from octavo.engine.encoding import EncodingEngine
 from octavo.engine.engine import Engine
-from octavo.export.errors import ExportError
 from octavo.model.bundle import Bundle
-from octavo.model.errors import BundleError, CheckpointError
 from octavo.model.manifest import CacheLayout, Manifest
 from octavo.server.errors import StartError
 from octavo.server.models.budget import CacheSize
@@ -23,8 +20,6 @@ from octavo.server.settings import ModelSettings
 logger = logging.getLogger(__name__)
 
 OpenBackend = Callable[[Bundle, Device], Backend]
-# Those that a message explains. Any other is a fault of Octavo's, and gets a traceback.
-LOAD_FAULTS = BundleError, CheckpointError, DeviceError, ExportError, StartError, OSError
 
 GPU_CACHE_SHARE = 0.85  # of the free memory; captured graphs and fragmentation need the rest
 _IDLE_BYTES, _IDLE_TOKENS = 64 * 2**20, 4096  # kept for prefix reuse, until more would have paid

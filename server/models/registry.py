@@ -172,14 +172,11 @@ class Registry:
         self, name: str, own: ModelSettings, store: BundleStore
     ) -> tuple[Path, Manifest]:
         found = await in_background(partial(find, own, store))
-        if isinstance(export := found, Export):
-            with self.hosts.exporting(name, export.memory):
-                folder = await in_background(partial(store.make, export))
-        else:
-            folder = export
-        return folder, with_defaults(
-            await in_background(partial(read_manifest, folder)), own.generation
-        )
+        if isinstance(found, Export):
+            with self.hosts.exporting(name, found.memory):
+                found = await in_background(partial(store.make, found))
+        manifest = await in_background(partial(read_manifest, found))
+        return found, with_defaults(manifest, own.generation)
 
     def _close_version(self, version: Version) -> None:
         name, models = version.model.name, {**self.models}

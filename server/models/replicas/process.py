@@ -21,9 +21,10 @@ from octavo.engine.jobs import Caller, EncodingJob, Update
 from octavo.engine.scheduling.shares import Horizon
 from octavo.model.bundle import Bundle
 from octavo.model.errors import BundleChangedError
+from octavo.server.errors import LOAD_FAULTS
 from octavo.server.logs import start_logging
 from octavo.server.models.heap import collect_seldom, give_back_soon, keep_heap_small
-from octavo.server.models.loading import LOAD_FAULTS, Order
+from octavo.server.models.loading import Order
 from octavo.server.models.replicas import messages
 from octavo.server.models.replicas.base import Report
 from octavo.server.models.replicas.engines import Faults, HostedEngines

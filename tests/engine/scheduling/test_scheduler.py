@@ -16,7 +16,9 @@ from support.token_backend import TokenBackend
 
 def make_engine(pages=100, prefix_cache=True, page_budget=None, **limits):
     backend = TokenBackend(pages, **limits)
-    return Engine(backend, prefix_cache=prefix_cache, page_budget=page_budget), backend
+    engine = Engine(backend, prefix_cache=prefix_cache)
+    engine.set_budget(page_budget or pages)
+    return engine, backend
 
 
 def finish(engine):
