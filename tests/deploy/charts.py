@@ -1,12 +1,10 @@
 """Renders the chart, and does for a server what a kubelet does for its pod."""
 
 import json
-import shutil
-import tempfile
-from pathlib import Path
 
 import yaml
 
+from support.fleets import project
 from support.programs import DEPLOY, attempt, output_of
 from support.servers import FREE_PORTS, Server
 
@@ -52,23 +50,6 @@ def file_of(manifests):
     return config_map["data"]["octavo.yml"]
 
 
-def project(folder, files):
-    """Each file is a link through `..data`, which one rename points at a new folder."""
-    folder.mkdir(exist_ok=True)
-    data, version = folder / "..data", Path(tempfile.mkdtemp(prefix="..", dir=folder))
-    version.chmod(0o755)
-    old = data.resolve() if data.exists() else None
-    for name, content in files.items():
-        (version / name).write_text(content)
-    (folder / "..data_tmp").symlink_to(version.name)
-    (folder / "..data_tmp").replace(data)
-    for name in files:
-        if not (folder / name).is_symlink():
-            (folder / name).symlink_to(f"..data/{name}")
-    if old:
-        shutil.rmtree(old)
-
-
 class Pod:
     """Its ConfigMaps and Secrets are folders under `root`, and its ports are free ones."""
 
@@ -86,7 +67,7 @@ class Pod:
             if files := self._files_of(volume):
                 mount = mounts[volume["name"]]
                 assert mount.keys() == {"name", "mountPath", "readOnly"}  # a subPath is left stale
-                project(self._root / mount["mountPath"].lstrip("/"), files)
+                project(self._root / mount["mountPath"].lstrip("/"), **files)
 
     def server(self, **image_variables):
         command, *arguments = self.container["args"]

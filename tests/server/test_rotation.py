@@ -12,7 +12,7 @@ import pytest
 import trustme
 
 from octavo.client import Tls
-from support.fleets import Mount, calling
+from support.fleets import calling, project
 from support.servers import OCTAVO, Server, octavo, refusal, wait_until
 
 OLD, NEW = "old-0123456789abcdef", "new-0123456789abcdef"
@@ -60,24 +60,26 @@ def new_connections(server, authority, key):
 @pytest.mark.parametrize("mutual", [False, True])
 def test_a_certificate_and_a_key_are_rotated_under_load(bundle, tmp_path, mutual):
     old, new = Authority(tmp_path / "old"), Authority(tmp_path / "new")
-    secret = Mount(tmp_path / "secret", **old.files, ca=old.pem, keys=f"web {OLD}")
+    project(secret := tmp_path / "secret", **old.files, ca=old.pem, keys=f"web {OLD}")
     paths = {"tls-cert": "crt", "tls-key": "key", "api-keys-file": "keys"}
     paths |= {"tls-client-ca": "ca"} if mutual else {}
-    flags = [f"--{flag}={secret.folder / name}" for flag, name in paths.items()]
+    flags = [f"--{flag}={secret / name}" for flag, name in paths.items()]
     with Server(bundle("llama"), "--http-api", *flags) as server:
-        secret.swap(**old.files, ca=old.pem, keys=f"web {OLD}\nweb {NEW}")
+        project(secret, **old.files, ca=old.pem, keys=f"web {OLD}\nweb {NEW}")
         wait_until(lambda: new_connections(server, old, NEW) == (True, True))
         # These trust only the old authority, so they would fail if they had to connect again.
         client, web = server.client(tls=old.tls, api_key=NEW), old.connect(server)
         generate = partial(client.generate, "a", max_tokens=50, ignore_eos=True)
         with client, closing(web), calling(generate, generate, partial(get, web, NEW)) as results:
-            secret.swap(crt=new.files["crt"], key=old.files["key"], ca=old.pem, keys="web short")
+            project(
+                secret, crt=new.files["crt"], key=old.files["key"], ca=old.pem, keys="web short"
+            )
             wait_until(lambda: server.log.count("Not reloaded") == 2)
             with closing(old.connect(server)) as scrape:
                 assert 'reload_failed{file="tls"} 1' in get(scrape, "", "/metrics")[1]
             assert new_connections(server, old, OLD) == (True, True)
 
-            secret.swap(**new.files, ca=new.pem, keys=f"web {NEW}")
+            project(secret, **new.files, ca=new.pem, keys=f"web {NEW}")
             wait_until(lambda: new_connections(server, new, NEW) == (True, True))
             wait_until(lambda: new_connections(server, new, OLD) == (False, False))
             assert new_connections(server, old, NEW) == (False, False)
@@ -96,14 +98,14 @@ def test_a_certificate_that_would_not_work_is_not_taken(bundle, tmp_path):
         "has expired": (expired.cert_chain_pems[0].bytes(), expired.private_key_pem.bytes()),
         "gRPC cannot use": [(tmp_path / name).read_bytes() for name in ("pss.crt", "pss.key")],
     }
-    secret = Mount(tmp_path / "secret", **authority.files)
-    flags = f"--tls-cert={secret.folder}/crt", f"--tls-key={secret.folder}/key"
+    project(secret := tmp_path / "secret", **authority.files)
+    flags = f"--tls-cert={secret}/crt", f"--tls-key={secret}/key"
     with Server(bundle("llama"), "--http-api", *flags) as server:
         for phrase, (crt, key) in faults.items():
-            secret.swap(crt=crt, key=key)
+            project(secret, crt=crt, key=key)
             wait_until(lambda: phrase in server.log)  # noqa: B023
             assert new_connections(server, authority, OLD) == (True, True)
-    secret.swap(crt=faults["has expired"][0], key=faults["has expired"][1])
+    project(secret, crt=faults["has expired"][0], key=faults["has expired"][1])
     assert "has expired" in octavo("serve", bundle("llama"), "--check", *flags).stderr
 
 

@@ -1,10 +1,12 @@
 """Config files for a real server, and calls that go on while it changes."""
 
 import json
+import shutil
+import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from itertools import count
+from pathlib import Path
 
 from octavo.model.manifest import read_manifest
 from support.servers import wait_until
@@ -52,21 +54,18 @@ def calling(*calls):
             caller.result()
 
 
-class Mount:
-    """A Secret or a ConfigMap, in which each file is a link through one that is swapped."""
-
-    def __init__(self, folder, **files):
-        self.folder, self._numbers = folder, count()
-        folder.mkdir()
-        self.swap(**files)
-        for name in files:
+def project(folder, **files):
+    """As a kubelet does: each file is a link through `..data`, which one rename swaps."""
+    folder.mkdir(exist_ok=True)
+    data, version = folder / "..data", Path(tempfile.mkdtemp(prefix="..", dir=folder))
+    version.chmod(0o755)
+    old = data.resolve() if data.exists() else None
+    for name, content in files.items():
+        (version / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    (folder / "..data_tmp").symlink_to(version.name)
+    (folder / "..data_tmp").replace(data)
+    for name in files:
+        if not (folder / name).is_symlink():
             (folder / name).symlink_to(f"..data/{name}")
-
-    def swap(self, **files):
-        (stamped := self.folder / f"..{next(self._numbers)}").mkdir()
-        for name, content in files.items():
-            (stamped / name).write_bytes(
-                content if isinstance(content, bytes) else content.encode()
-            )
-        (self.folder / "..data_tmp").symlink_to(stamped.name)
-        (self.folder / "..data_tmp").replace(self.folder / "..data")
+    if old:
+        shutil.rmtree(old)

@@ -15,7 +15,7 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from support.damage import flip_a_bit
-from support.fleets import Mount, calling, digest_of, versions, wait_for_versions, write_config
+from support.fleets import calling, digest_of, project, versions, wait_for_versions, write_config
 from support.servers import (
     FREE_PORTS,
     FaultyServer,
@@ -237,10 +237,10 @@ def test_an_export_is_given_up_and_open_calls_finish(
 
 
 def test_a_checkpoint_is_exported_when_a_config_map_names_it(bundle, checkpoint, tmp_path):
-    mount = Mount(tmp_path / "mount", config=f"models: {{m: {bundle('llama')}}}")
+    project(mount := tmp_path / "mount", config=f"models: {{m: {bundle('llama')}}}")
     env = {"OCTAVO_CACHE_DIR": str(tmp_path / "cache")}
-    with Server("--config", mount.folder / "config", env=env) as server, server.client() as client:
-        mount.swap(config=f"models: {{m: {{model: {checkpoint('gpt2')}, precision: fp32}}}}")
+    with Server("--config", mount / "config", env=env) as server, server.client() as client:
+        project(mount, config=f"models: {{m: {{model: {checkpoint('gpt2')}, precision: fp32}}}}")
         wait_until(lambda: client.list_models()[0].family == "gpt2", 120)
         assert client.list_models()[0].precision == "fp32"
 
