@@ -32,9 +32,14 @@ def server_variables():
 
 def error_statuses():
     return {
-        reason: {"grpc": status, "http": errors.HTTP_STATUSES[status]}
+        reason: {"grpc": status, "http": _http_status(reason, status)}
         for reason, status in errors.STATUSES.items()
     }
+
+
+def _http_status(reason, status):
+    """The first release's errors have none of their own."""
+    return getattr(errors.CallError(reason, ""), "http_status", errors.HTTP_STATUSES[status])
 
 
 def _emulate_gpu():
