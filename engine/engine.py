@@ -161,6 +161,8 @@ class Engine(BaseEngine[Job]):
         for group, cached_tokens in plan.admitted.items():
             search = self._by_group[group]
             if search.cached_tokens is None:  # not one that returns from pre-emption
+                if search.job.rereads:
+                    cached_tokens = max(0, cached_tokens - len(search.job.source))
                 search.cached_tokens, search.started = cached_tokens, now
                 stats.queue_seconds.observe(now - search.job.caller.arrival)
                 stats.input_tokens += search.job.input_tokens

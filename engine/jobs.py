@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from octavo.engine.backend import Limits
+from octavo.engine.sources import Source
 
 FinishReason = Literal["stop", "length"]
 Priority = Literal["low", "normal", "high"]
@@ -48,6 +49,14 @@ class ConstraintError(Exception):
         self.option, self.cause = option, cause
 
 
+class TimestampRules(NamedTuple):
+    """Tokens, by which `search/timestamps.py` holds an answer to segments."""
+
+    text_end: int  # all below it are text
+    first: int  # it and all above are timestamps
+    latest_first: int  # that an answer may start with
+
+
 class Decoding(NamedTuple):
     """How to choose tokens, with every default already applied.
 
@@ -76,6 +85,9 @@ class Decoding(NamedTuple):
     logprobs: bool = False
     top_logprobs: int = 0
     scored_tokens: int = 0  # at the prompt's end, whose log-probabilities are wanted; never all
+    first_bans: tuple[int, ...] = ()  # tokens that the answer does not start with
+    timestamps: TimestampRules | None = None
+    wants_score: bool = False  # beams always have one
 
 
 @dataclass(slots=True)
@@ -108,16 +120,19 @@ class Job:
 
     prompt: list[int]  # for an encoder-decoder, the start token
     decoding: Decoding
-    source: list[int] = field(default_factory=list)
+    source: Source = ()
     seed: int | None = None
     stop: StopMatcher | None = None
     streams: bool = False
     caller: Caller = field(default_factory=Caller)
     constraint: Constraint | None = None  # not with beams
+    # Another job of its call has the same source, just before it. It is started first, while that
+    # is still in the cache, and the source is counted once.
+    rereads: bool = False
 
     @property
     def input_tokens(self) -> int:
-        return len(self.source or self.prompt)
+        return len(self.prompt if self.rereads else self.source or self.prompt)
 
     def worst_case_pages(self, limits: Limits) -> int:
         """With nothing shared. A job that needs more than the cache has must not be added."""
@@ -137,7 +152,7 @@ class Output(NamedTuple):
     tokens: list[int]
     logprobs: list[Logprobs]
     finish_reason: FinishReason | None
-    score: float | None = None  # of a beam
+    score: float | None = None  # of a beam, or else the mean log-probability among allowed tokens
 
 
 @dataclass(frozen=True, slots=True, eq=False)

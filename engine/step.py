@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from octavo.engine.sources import Audio, Source
+
 Ints = NDArray[np.int32]
 Floats = NDArray[np.float32]
 
@@ -18,6 +20,7 @@ def ints(values: Iterable[int]) -> Ints:
 NO_INTS = ints(())
 NO_PAIRS, NO_COPIES = NO_INTS.reshape(0, 2), NO_INTS.reshape(0, 3)
 NO_BIASES: Floats = np.empty((0, 2), np.float32)
+ANY_TOKEN = 0, 2**31 - 1, 0, 0  # as a row of `Selection.ranges`
 
 
 class Packed(NamedTuple):
@@ -29,6 +32,7 @@ class Packed(NamedTuple):
     # [sequences, widest]. Its block table: the pages that hold those keys. A short row repeats its
     # own first page, so that it never reads another request's.
     tables: Ints = NO_INTS.reshape(0, 0)
+    features: tuple[Floats, ...] = ()  # of sources that are audio, whose tokens are then all 0
 
     def followed_by(self, other: "Packed") -> "Packed":
         if not (len(self.counts) and len(other.counts)):
@@ -48,13 +52,16 @@ _NOTHING = Packed()
 class Packer:
     """Gathers a `Packed`."""
 
-    __slots__ = ("_sequences", "tokens")
+    __slots__ = ("_features", "_sequences", "tokens")
 
     def __init__(self) -> None:
         self.tokens: list[int] = []
         self._sequences: list[tuple[int, int, list[int]]] = []
+        self._features: tuple[Floats, ...] = ()
 
-    def add(self, tokens: Sequence[int], length: int, pages: Sequence[int] = ()) -> None:
+    def add(self, tokens: Source, length: int, pages: Sequence[int] = ()) -> None:
+        if isinstance(tokens, Audio):
+            self._features, tokens = (*self._features, tokens.features), [0] * len(tokens)
         self.tokens += tokens
         self._sequences.append((len(tokens), length, list(pages)))
 
@@ -64,7 +71,12 @@ class Packer:
         counts, lengths, tables = zip(*self._sequences, strict=True)
         widest = max(map(len, tables))
         padded = [pages + pages[:1] * (widest - len(pages)) for pages in tables]
-        return Packed(ints(self.tokens), ints(counts), ints(lengths), np.array(padded, np.int32))
+        arrays = ints(self.tokens), ints(counts), ints(lengths), np.array(padded, np.int32)
+        return Packed(*arrays, self._features)
+
+
+def any_tokens(rows: int) -> Ints:
+    return np.tile(np.array(ANY_TOKEN, np.int32), (rows, 1))
 
 
 class RowSettings(NamedTuple):
@@ -94,6 +106,9 @@ class Selection(NamedTuple):
     candidates: int = 1
     biased: Ints = NO_PAIRS  # no pair repeats
     biases: Floats = NO_BIASES  # what each of those gains before and after the penalty
+    # [rows, 4], for a speech model: the start and the end of two ranges, of which a row's token is.
+    # The second alone is allowed where, as a whole, it is likelier than the first's best token.
+    ranges: Ints | None = None
 
     @classmethod
     def of(
@@ -126,7 +141,10 @@ class Selection(NamedTuple):
         )
         masks = tuple((own.item(row), mask) for row, mask in self.masks)
         most = max(self.candidates, candidates)
-        return Selection(settings, penalized, banned, masks, most, biased, self.biases)
+        ranges = None if self.ranges is None else any_tokens(len(given))
+        if ranges is not None:
+            ranges[own] = self.ranges
+        return Selection(settings, penalized, banned, masks, most, biased, self.biases, ranges)
 
 
 class Step(NamedTuple):

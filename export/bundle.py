@@ -84,7 +84,8 @@ def write_bundle(
         language_tags=tuple(text.language_tags),
         languages=plan.languages,
         any_pair=plan.any_pair,
-        attention=_count_maps(spec),
+        speech=plan.speech,
+        attention={} if plan.speech else _count_maps(spec),
     )
     manifest = sealed(manifest, folder)
     manifest.write(folder)

@@ -9,10 +9,11 @@ from octavo.model import families
 from octavo.model.checkpoint import Checkpoint
 from octavo.model.errors import CheckpointError
 from octavo.model.families.sentence_modules import default_prompt
-from octavo.model.generation_config import read_defaults
+from octavo.model.generation_config import read_defaults, read_settings
 from octavo.model.languages import find_directions, with_usual_target
-from octavo.model.manifest import Direction, GenerationDefaults, LanguageTags
+from octavo.model.manifest import Direction, GenerationDefaults, LanguageTags, Speech
 from octavo.model.spec import EncoderHead, Learned, Transformer
+from octavo.model.speech_config import read_speech
 from octavo.model.tokenizers import TokenizerFiles
 
 
@@ -36,6 +37,7 @@ class Plan(NamedTuple):
     prefix: str
     languages: tuple[Direction, ...]
     any_pair: LanguageTags | None
+    speech: Speech | None
     notes: list[str]  # for whoever exports it
 
 
@@ -46,6 +48,9 @@ def plan_bundle(checkpoint: Checkpoint, given: Customization) -> Plan:
     *adapter, folder = [given.tokenizer] if given.tokenizer else checkpoint.folders
     text = TokenizerFiles(folder, checkpoint.config["model_type"], *adapter)
     generation = _generation_defaults(checkpoint, spec, text, given.generation_config)
+    if spec.mel_bands:
+        speech = _plan_speech(checkpoint, spec, text, given)
+        return Plan(spec, text, generation, "", (), None, speech, notes)
     translates = spec.encoder and spec.generator
     if given.languages and not translates:
         raise CheckpointError("--languages applies to encoder-decoders")
@@ -58,7 +63,21 @@ def plan_bundle(checkpoint: Checkpoint, given: Customization) -> Plan:
             f"The embeddings have {sizes[0]} and {sizes[-1]} tokens: name a source_tokenizer"
         )
     prefix = default_prompt(checkpoint) if given.prefix is None else given.prefix
-    return Plan(_with_mask_token(spec, text), text, generation, prefix, languages, any_pair, notes)
+    spec = _with_mask_token(spec, text)
+    return Plan(spec, text, generation, prefix, languages, any_pair, None, notes)
+
+
+def _plan_speech(
+    checkpoint: Checkpoint, spec: Transformer, text: TokenizerFiles, given: Customization
+) -> Speech:
+    for name in ("max_source_tokens", "prefix", "languages"):
+        if getattr(given, name):
+            flag = name.replace("_", "-")
+            raise CheckpointError(f"--{flag} applies to models that read text, and not audio")
+    settings = read_settings(checkpoint, given.generation_config, hears=True)
+    speech = read_speech(settings, text.tokenizer, spec.mel_bands, spec.vocabulary)
+    _check_tokens(speech.named_tokens(), spec)
+    return speech
 
 
 def _limit_sources(spec: Transformer, length: int | None) -> Transformer:
@@ -114,15 +133,22 @@ def _generation_defaults(
             raise CheckpointError("--generation-config applies to models that generate")
         return GenerationDefaults()
     turn_end = text.special_id("eos_token") if text.chat_template else None
-    is_known = turn_end is not None and turn_end < spec.vocabulary
-    generation = read_defaults(checkpoint, overrides, turn_end if is_known else None)
+    applies = turn_end is not None and turn_end < spec.vocabulary
+    settings = read_settings(checkpoint, overrides, hears=bool(spec.mel_bands))
+    generation = read_defaults(
+        settings, turn_end if applies and "eos_token_id" not in overrides else None
+    )
     if spec.encoder and generation.start_token is None:
         raise CheckpointError(
             "The checkpoint sets no decoder_start_token_id. Set it in a --generation-config file."
         )
-    for token in generation.named_tokens():
+    _check_tokens(generation.named_tokens(), spec)
+    return generation
+
+
+def _check_tokens(tokens: Sequence[int], spec: Transformer) -> None:
+    for token in tokens:
         if token >= spec.vocabulary:
             raise CheckpointError(
                 f"The generation settings name token {token}, of only {spec.vocabulary}"
             )
-    return generation

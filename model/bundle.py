@@ -67,6 +67,8 @@ class Bundle:
         known = np.fromiter(self.tokenizer.output.get_vocab().values(), np.int64)
         allowed = np.zeros(size, np.uint8)
         allowed[known[known < size]] = 1
+        if speech := self.manifest.speech:  # older tokenizers have no timestamps
+            allowed[speech.first_timestamp :] = 1
         allowed[list(defaults.banned_tokens)] = 0
         return allowed
 

@@ -152,7 +152,7 @@ class Checkpoint:
     def _read_whole(self, weight: Weight) -> NDArray[np.float32]:
         """A linear layer's is [outputs, inputs]."""
         values = self.tensors[weight.name].read()
-        return values.T if weight.transposed else values
+        return values.swapaxes(-2, -1) if weight.transposed else values
 
     def digest(self) -> str:
         """Names the content of every file that export reads."""

@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from octavo.model.checkpoint import Checkpoint
 from octavo.model.errors import CheckpointError
 from octavo.model.manifest import GenerationDefaults
+from octavo.model.speech_config import SPEECH_SETTINGS, UNSUPPORTED_FOR_SPEECH
 
 _RENAMED = {
     "decoder_start_token_id": "start_token",
@@ -59,11 +60,18 @@ _WITHOUT_EFFECT = ("bos_token_id", "pad_token_id", "use_cache", "transformers_ve
 _REMEDY = "Set it to null in a file passed as --generation-config to export without it."
 
 
-def read_defaults(
-    checkpoint: Checkpoint, overrides: Mapping[str, Any], turn_end: int | None = None
-) -> GenerationDefaults:
-    """`turn_end` is a chat tokenizer's end token. Fine-tuning often changes it only there."""
-    known = {*_RENAMED, *_KEPT, *_CONVERTED, *_UNSUPPORTED, *_WITHOUT_EFFECT}
+def read_settings(
+    checkpoint: Checkpoint, overrides: Mapping[str, Any], hears: bool = False
+) -> dict[str, Any]:
+    """Those that are not null. It refuses any that a bundle would not follow."""
+    unsupported = _UNSUPPORTED
+    if hears:
+        unsupported = {
+            name: off for name, off in unsupported.items() if name not in SPEECH_SETTINGS
+        }
+        unsupported |= UNSUPPORTED_FOR_SPEECH
+    known = {*_RENAMED, *_KEPT, *_CONVERTED, *unsupported, *_WITHOUT_EFFECT}
+    known |= {*SPEECH_SETTINGS} if hears else set()
     if unknown := [name for name in overrides if name not in known and not name.startswith("_")]:
         raise CheckpointError(f"--generation-config has unknown settings: {', '.join(unknown)}")
     # Checkpoints older than generation_config.json keep these settings in config.json.
@@ -71,10 +79,14 @@ def read_defaults(
     tokens = {name: checkpoint.config.get(name) for name in _FROM_CONFIG}
     merged = {**tokens, **stored, **overrides}
     settings = {name: value for name, value in merged.items() if value is not None}
-    for name, off in _UNSUPPORTED.items():
+    for name, off in unsupported.items():
         if settings.get(name, off) != off:
             raise CheckpointError(f"The generation setting {name} is not supported. {_REMEDY}")
+    return settings
 
+
+def read_defaults(settings: Mapping[str, Any], turn_end: int | None = None) -> GenerationDefaults:
+    """`turn_end` is a chat tokenizer's end token. Fine-tuning often changes it only there."""
     fields = {
         _RENAMED.get(name, name): settings[name] for name in (*_RENAMED, *_KEPT) if name in settings
     }
@@ -85,7 +97,7 @@ def read_defaults(
             raise CheckpointError(f"do_sample is not supported together with num_beams. {_REMEDY}")
     ends = settings.get("eos_token_id", [])
     ends = ends if isinstance(ends, list) else [ends]
-    is_stale = turn_end is not None and turn_end not in ends and "eos_token_id" not in overrides
+    is_stale = turn_end is not None and turn_end not in ends
     fields["end_tokens"] = [*ends, turn_end] if is_stale else ends
     words = settings.get("bad_words_ids", [])
     if any(not isinstance(word, list) or len(word) != 1 for word in words):

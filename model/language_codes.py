@@ -1,16 +1,25 @@
 """Language codes in their several spellings, and the directions that a pair of them names."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
 
+from babel import Locale
 from babel.core import get_global
 
 from octavo.model.manifest import Direction, LanguageTags
 
 _LONGEST_CODE = 64
+# Where Whisper's name for a language, which OpenAI's replies have, is not Unicode's.
+_SPOKEN_NAMES = {
+    "bn": "bengali",
+    "jw": "javanese",
+    "mi": "maori",
+    "my": "myanmar",
+    "nn": "nynorsk",
+}
 
 
 class _Tag(NamedTuple):
@@ -30,6 +39,25 @@ def locale_of(code: str) -> str:
     language, script, others = _parse(code[:_LONGEST_CODE])
     regions = [each.upper() for each in sorted(others) if len(each) == 2]
     return "_".join(filter(None, [language, script.title(), *regions]))
+
+
+def spoken_name(code: str) -> str:
+    """In English and in lower case."""
+    return _SPOKEN_NAMES.get(code) or str(Locale("en").languages.get(code, code)).lower()
+
+
+def spoken_language(codes: Collection[str], asked: str) -> str:
+    """The code that `de`, `de-CH`, `deu` or `German` stands for. Empty if there is none."""
+    asked = asked[:_LONGEST_CODE].strip().casefold()
+    if asked in codes:
+        return asked
+    language, english = _parse(asked).language, Locale("en").languages
+    language = "no" if language == "nb" and "nb" not in codes else language
+    for code in codes:
+        names = spoken_name(code), str(english.get(code, code)).casefold()
+        if asked in names or _parse(code).language == language:
+            return code
+    return ""
 
 
 def matching_directions(

@@ -154,10 +154,42 @@ class LanguageTags(_Record):
     ends_source: bool = False  # the tag is a source's last token, and not its first
 
 
+class Speech(_Record):
+    """What a model that reads audio is told, in the tokens that its decoder starts from."""
+
+    mel_bands: int = Field(gt=0, le=512)
+    languages: dict[str, NonNegativeInt]  # none in an English-only model
+    language: str = ""  # where a call names none. Without it, that is detected.
+    translates: bool = False  # where a call does not say
+    transcribe_token: NonNegativeInt
+    translate_token: NonNegativeInt
+    previous_token: NonNegativeInt  # opens a prompt
+    no_timestamps_token: PositiveInt
+    first_bans: tuple[NonNegativeInt, ...] = ()  # an answer starts with none of these
+    latest_first_timestamp: NonNegativeInt | None = None  # counted from the first
+
+    @property
+    def no_speech_token(self) -> int:
+        return self.no_timestamps_token - 1
+
+    @property
+    def first_timestamp(self) -> int:
+        """Every token from here on is a timestamp."""
+        return self.no_timestamps_token + 1
+
+    def task_tokens(self, language: str, translates: bool) -> list[int]:
+        task = self.translate_token if translates else self.transcribe_token
+        return [self.languages[language], task] if self.languages else []
+
+    def named_tokens(self) -> list[int]:
+        tasks = self.transcribe_token, self.translate_token, self.previous_token
+        return [*self.languages.values(), *tasks, self.first_timestamp, *self.first_bans]
+
+
 class Probe(_Record):
     """An input, and some of the fp32 model's outputs for it."""
 
-    source: tuple[NonNegativeInt, ...]
+    source: tuple[NonNegativeInt, ...]  # for audio, the numbers that its features are made from
     tokens: tuple[NonNegativeInt, ...]  # the decoder's; without one, the source's token types
     indices: tuple[NonNegativeInt, ...]  # into the flattened log-probabilities, or encodings
     values: tuple[float, ...]
@@ -190,6 +222,7 @@ class Manifest(_Record):
     language_tags: tuple[str, ...] = ()  # such as >>it<<, with which a source may start
     languages: tuple[Direction, ...] = ()
     any_pair: LanguageTags | None = None  # then `languages` has those from its usual source
+    speech: Speech | None = None  # where the source is audio
     attention: dict[MapKind, MapCounts] = {}  # what attention.onnx gives
     chat_template: str | None = None
     special_tokens: dict[str, str] = {}  # such as bos_token, for the chat template
@@ -209,6 +242,7 @@ class Manifest(_Record):
             )
         firsts = [t for each in self.languages for t in (each.first_token, each.source_token) if t]
         firsts += self.any_pair.tokens.values() if self.any_pair else ()
+        firsts += self.speech.named_tokens() if self.speech else ()
         for token in (*self.generation.named_tokens(), *firsts):
             if token >= self.vocabulary_size:
                 raise ValueError(f"its generation defaults name token {token}, which it lacks")

@@ -18,7 +18,7 @@ class Weight:
     shape: tuple[int, ...]
     scale: float = 1.0
     stored_shape: tuple[int, ...] | None = None  # where this is a view of the tensor
-    transposed: bool = False
+    transposed: bool = False  # in its last two axes
     first_row: int = 0
     offset: float = 0.0  # added to every value
     row_order: tuple[int, ...] | None = None
@@ -52,6 +52,27 @@ class Linear:
             Linear(self.weight.rows(first, count), self.bias and self.bias.rows(first, count))
             for first, count in zip(accumulate((0, *counts)), counts, strict=False)
         ]
+
+
+@dataclass(frozen=True)
+class Convolution:
+    """gelu(linear(so many neighbouring frames, side by side)), with zeros beyond the ends."""
+
+    linear: Linear
+    taps: int
+    stride: int
+
+    @classmethod
+    def named(cls, name: str, outputs: int, inputs: int, taps: int, stride: int) -> "Convolution":
+        """As PyTorch stores one."""
+        layer, stored = Linear.named(name, outputs, taps * inputs), (outputs, inputs, taps)
+        weight = replace(layer.weight, stored_shape=stored, transposed=True)
+        return cls(replace(layer, weight=weight), taps, stride)
+
+    @property
+    def channels(self) -> int:
+        """Of a frame that it takes."""
+        return self.linear.weight.shape[1] // self.taps
 
 
 @dataclass(frozen=True)
@@ -159,6 +180,7 @@ class Stack:
     token_types: Weight | None = None  # [types, width]: which text of a pair a token is in
     relative_bias: RelativeBias | None = None
     is_causal: bool = False  # for an encoder. A decoder always is.
+    convolutions: tuple[Convolution, ...] = ()  # with these it reads audio, and embeds no token
     # A longer max_length that the model has too, with the rotation that every layer then takes.
     long_context: tuple[int, Rotary] | None = None
 
@@ -209,6 +231,12 @@ class Transformer:
     def generator(self) -> Stack | None:
         """The decoder, if it generates."""
         return self.decoder if isinstance(self.head, Linear) else None
+
+    @property
+    def mel_bands(self) -> int:
+        """0 unless it reads audio."""
+        convolutions = self.encoder.convolutions if self.encoder else ()
+        return convolutions[0].channels if convolutions else 0
 
     @property
     def vocabulary(self) -> int:

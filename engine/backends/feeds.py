@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from octavo.engine.step import Packed, RowSettings, Selection, Step
+from octavo.engine.step import Ints, Packed, RowSettings, Selection, Step, any_tokens
 
 Feeds = dict[str, NDArray[Any]]
 
@@ -36,6 +36,8 @@ def token_feeds(packed: Packed, page_size: int) -> Feeds:
     sequences = np.arange(len(packed.counts))
     owners = sequences if len(sequences) == len(index) else sequences.repeat(packed.counts)
     pages = packed.tables[owners, index]
+    if packed.features:
+        feeds["features"] = np.stack(packed.features)
     return feeds | {"table": packed.tables, "slots": pages * page_size + place}
 
 
@@ -60,11 +62,19 @@ def _extents(packed: Packed, prefix: str = "") -> Feeds:
 
 def selection_feeds(selection: Selection, version: int = 2) -> Feeds:
     """For that version of the Select operator."""
-    settings, penalized, banned, _, _, biased, biases = selection
+    settings, penalized, banned, _, _, biased, biases, _ = selection
     feeds: Feeds = {"settings": settings, "penalized": penalized, "banned": banned}
     if version == 1:
         return feeds | {"settings": settings[:, : RowSettings._fields.index("min_p")]}
     return feeds | {"biased": biased, "biases": biases}
+
+
+def token_ranges(selection: Selection, rows: int, vocabulary: int) -> Ints:
+    """For a speech model's graphs, which may have more rows than the selection."""
+    ranges = any_tokens(rows)
+    if selection.ranges is not None:
+        ranges[: len(selection.ranges)] = selection.ranges
+    return np.minimum(ranges, vocabulary, out=ranges)
 
 
 def masks_by_row(allowed: NDArray[np.uint8], selection: Selection) -> NDArray[np.uint8]:

@@ -7,11 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from octavo.engine.backend import Backend
+from octavo.engine.sources import Audio, Source
 from octavo.engine.step import Packed, Packer, Step, ints
 from octavo.model.errors import BundleChangedError, BundleError
+from octavo.model.log_mel import FRAMES_PER_TOKEN
 from octavo.model.manifest import Manifest, Probe
 
 Rows = NDArray[np.float32]
+
+_PROBE_STRETCH = 12  # frames
 
 
 class BundleBackend(Backend):
@@ -24,15 +28,28 @@ class BundleBackend(Backend):
         run_probe(self, self._manifest)
 
 
+def source_of(manifest: Manifest, numbers: Sequence[int]) -> Source:
+    """What a probe's numbers stand for. Stored probes rely on it, so it never changes.
+
+    For audio, each gives one stretch of the window a ripple across its bands.
+    """
+    if not manifest.speech:
+        return numbers
+    frames, bands = manifest.max_source_tokens * FRAMES_PER_TOKEN, manifest.speech.mel_bands
+    ripples = np.array(numbers)[np.arange(frames) // _PROBE_STRETCH % len(numbers)] % 29
+    features = 0.5 * np.cos(np.outer(ripples, np.arange(bands) / bands))
+    return Audio.of(features.astype(np.float32), manifest.max_source_tokens)
+
+
 def probe_pages(manifest: Manifest) -> int:
     probe, size = _probe_of(manifest), manifest.layout.page_size
-    return -(-len(probe.source) // size) + -(-len(probe.tokens) // size)
+    return -(-len(source_of(manifest, probe.source)) // size) + -(-len(probe.tokens) // size)
 
 
 def outputs_of(
     backend: Backend,
     manifest: Manifest,
-    source: Sequence[int],
+    source: Source,
     tokens: Sequence[int],
     stepwise: bool = False,
 ) -> Rows:
@@ -40,7 +57,6 @@ def outputs_of(
 
     It overwrites the cache's first pages, so nothing may hold them.
     """
-    source, tokens = tuple(source), tuple(tokens)
     if manifest.task:
         text = _alone(source, len(source), ())
         return np.array(_output_of(backend, Step(sources=text, source_types=ints(tokens))))
@@ -69,9 +85,7 @@ def fills_of(backend: Backend, tokens: Sequence[int], places: Sequence[int]) -> 
     )
 
 
-def outputs_of_each(
-    backend: Backend, inputs: Sequence[tuple[Sequence[int], Sequence[int]]]
-) -> list[Rows]:
+def outputs_of_each(backend: Backend, inputs: Sequence[tuple[Source, Sequence[int]]]) -> list[Rows]:
     """The same for several sources and their tokens, in one step of a model that generates."""
     sources, targets, cross_attention, pages = Packer(), Packer(), Packer(), itertools.count()
     for source, tokens in inputs:
@@ -93,7 +107,7 @@ def outputs_of_each(
     return [log_softmax(logits) for logits in np.split(_output_of(backend, step), ends[:-1])]
 
 
-def _alone(tokens: tuple[int, ...], length: int, pages: tuple[int, ...]) -> Packed:
+def _alone(tokens: Source, length: int, pages: tuple[int, ...]) -> Packed:
     packer = Packer()
     if length:
         packer.add(tokens, length, pages)
@@ -116,7 +130,8 @@ def log_softmax(logits: Rows) -> Rows:
 def probe_distance(
     backend: Backend, manifest: Manifest, probe: Probe, stepwise: bool = False
 ) -> float:
-    actual = outputs_of(backend, manifest, probe.source, probe.tokens, stepwise)
+    source = source_of(manifest, probe.source)
+    actual = outputs_of(backend, manifest, source, probe.tokens, stepwise)
     return float(np.abs(actual.ravel()[list(probe.indices)] - probe.values).mean())
 
 

@@ -7,6 +7,7 @@ from octavo.engine.backend import Limits
 from octavo.engine.jobs import EncodingJob, Job
 from octavo.engine.scheduling.costs import StepCosts
 from octavo.engine.scheduling.lengths import AnswerLengths, Bounds
+from octavo.engine.sources import Audio
 
 _EXPECTED = 0.7  # of its time, the most that a call is taken to need on an idle server
 
@@ -29,7 +30,8 @@ class JobSize(NamedTuple):
         decoding, source = job.decoding, len(job.source)
         may_end = decoding.end_tokens or job.stop or job.constraint
         least = max(1, decoding.min_tokens) if may_end else decoding.max_tokens
-        answer = Bounds(min(least, decoding.max_tokens), decoding.max_tokens, source)
+        scale = 0 if isinstance(job.source, Audio) else source  # windows are all of one length
+        answer = Bounds(min(least, decoding.max_tokens), decoding.max_tokens, scale)
         cached, scored = (cached_source, cached_prompt), decoding.scored_tokens
         return cls(source, len(job.prompt), decoding.num_beams, answer, *cached, scored)
 

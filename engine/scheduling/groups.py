@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from octavo.engine.jobs import Caller
 from octavo.engine.scheduling.forecast import JobSize
+from octavo.engine.sources import Source
 
 
 @dataclass(slots=True, eq=False)
@@ -24,7 +25,7 @@ class SequenceGroup:
     """
 
     sequences: list[Sequence]
-    source: list[int]
+    source: Source
     size: JobSize
     caller: Caller
     source_pages: list[int] = field(default_factory=list)
@@ -33,6 +34,7 @@ class SequenceGroup:
     last_token_time: float = math.inf
     counted_input: int = 0  # in its call's progress, which a pre-emption does not set back
     unscored: int = 0  # the prompt's last tokens whose log-probabilities have yet to come
+    rereads: bool = False  # see `Job`
 
     @property
     def first_unscored(self) -> int | None:

@@ -8,14 +8,15 @@ from itertools import takewhile
 from octavo.engine.backend import Limits
 from octavo.engine.scheduling.groups import Sequence, SequenceGroup
 from octavo.engine.scheduling.pool import PagePool
+from octavo.engine.sources import Audio, Source, content_of
 
 
 def _extend_key(key: bytes, tokens: list[int]) -> bytes:
     return blake2b(key + array("i", tokens).tobytes(), digest_size=16).digest()
 
 
-def _root_key(owner: bytes, source: list[int]) -> bytes:
-    return _extend_key(_extend_key(owner, []), source)
+def _root_key(owner: bytes, source: Source) -> bytes:
+    return blake2b(_extend_key(owner, []) + content_of(source), digest_size=16).digest()
 
 
 class PageTables:
@@ -23,7 +24,7 @@ class PageTables:
         self.pool = pool
         self._limits, self.has_prefix_cache = limits, prefix_cache
 
-    def count_cached(self, owner: bytes, source: list[int], prompt: list[int]) -> tuple[int, int]:
+    def count_cached(self, owner: bytes, source: Source, prompt: list[int]) -> tuple[int, int]:
         """The tokens of each that the cache has now. It changes nothing, so any thread may ask."""
         if not self.has_prefix_cache:
             return 0, 0
@@ -31,12 +32,11 @@ class PageTables:
         pages = sum(1 for _ in takewhile(self.pool.__contains__, self._prefix_keys(root, prompt)))
         return len(source) if root + b"0" in self.pool else 0, pages * size
 
-    def allocate(
-        self, group: SequenceGroup, most_encoded: float, is_alone: bool
-    ) -> list[int] | None:
+    def allocate(self, group: SequenceGroup, most_encoded: float, is_alone: bool) -> Source | None:
         """Pages for every token that it has, if there are enough. Returns what must be encoded."""
         pool, pages_for = self.pool, self._limits.pages_for
-        source_keys = self._find_cached(group) if self.has_prefix_cache else []
+        is_shared = self.has_prefix_cache or isinstance(group.source, Audio)
+        source_keys = self._find_cached(group) if is_shared else []
         to_encode = [] if group.source_pages else group.source
         missing = [pages_for(len(s.tokens)) - len(s.pages) for s in group.sequences]
         # Each of its first beams will need its own copy of the prompt's last page.
@@ -87,7 +87,9 @@ class PageTables:
     def _find_cached(self, group: SequenceGroup) -> list[bytes]:
         """Attaches the pages that the cache already has, and returns the source's page keys."""
         # Every source token sees the whole source, so it is found whole or not at all.
-        root = _root_key(group.caller.owner, group.source)
+        # With no prefix cache, a window of audio is still shared by the jobs of its own call.
+        owner = group.caller.owner if self.has_prefix_cache else b"%d" % group.caller.number
+        root = _root_key(owner, group.source)
         source_keys = [root + b"%d" % i for i in range(self._limits.pages_for(len(group.source)))]
         found = [page for key in source_keys if (page := self.pool.find(key)) is not None]
         if len(found) == len(source_keys):

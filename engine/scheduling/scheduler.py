@@ -36,18 +36,22 @@ class Scheduler:
         self.running: dict[SequenceGroup, None] = {}  # oldest first
         self._forecast, self._costs, self._limits = forecast, forecast.costs, forecast.limits
         self._prefilling: dict[SequenceGroup, None] = {}  # those of them, likewise
+        self._rereading: dict[SequenceGroup, None] = {}  # those that have yet to start
         self._rows = self._steps = 0
         self._blocked: SequenceGroup | None = None  # it found no rows or pages in the last step
 
     def add(self, group: SequenceGroup) -> None:
         """Its worst case, with nothing shared, must fit the pool: the oldest then always runs."""
         self.shares.add(group)
+        if group.rereads:
+            self._rereading[group] = None
 
     def remove(self, group: SequenceGroup) -> None:
         if group in self.running:
             self._stop_running(group, will_return=False)
         if group is self._blocked:
             self._blocked = None
+        self._rereading.pop(group, None)
         self.shares.remove(group)
 
     def room_for_draft(self, group: SequenceGroup) -> int:
@@ -182,6 +186,9 @@ class Scheduler:
             _, cached = self.tables.count_cached(group.caller.owner, group.source, prompt)
             return pacing.is_hopeless(group, group.size._replace(cached_prompt=cached))
 
+        for group in self._rereading:
+            if (call := self.shares.call_of(group)).flow is flow and call.next is group:
+                return call
         return self.shares.next_call(flow, now, is_hopeless)
 
     def _next_under_way(self, groups: list[SequenceGroup]) -> SequenceGroup | None:
@@ -216,6 +223,7 @@ class Scheduler:
         if source:
             plan.sources.add(source, len(source), group.source_pages)
         self.running[group] = self._prefilling[group] = None
+        self._rereading.pop(group, None)
         self._rows += size.width
         self.shares.start(group)
         pacing.count_start(group, prefill, decode)

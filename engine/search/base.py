@@ -20,7 +20,8 @@ class Search(ABC):
     ) -> None:
         self.job, self.decoding, self._batch = job, job.decoding, batch
         self.group = SequenceGroup([Sequence(job.prompt)], job.source, size, job.caller)
-        self.group.unscored = size.scored
+        self.group.unscored, self.group.rereads = size.scored, job.rereads
+        self.group.counted_input = size.source * job.rereads
         self.prompt_logprobs: list[Logprobs] = []  # that have not been reported
         self.settings, self.candidates = settings, max(candidates, job.decoding.top_logprobs)
         self.started = self.first_token_time = math.inf

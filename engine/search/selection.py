@@ -3,17 +3,29 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from octavo.engine.jobs import TimestampRules
 from octavo.engine.scheduling.batch import Batch, Slots, largest, widened
 from octavo.engine.scheduling.plan import Rows
 from octavo.engine.search.base import Search
 from octavo.engine.search.single import SingleSearch
-from octavo.engine.step import NO_BIASES, NO_PAIRS, Floats, Ints, RowSettings, Selection
+from octavo.engine.search.timestamps import timestamp_ranges
+from octavo.engine.step import (
+    NO_BIASES,
+    NO_PAIRS,
+    Floats,
+    Ints,
+    RowSettings,
+    Selection,
+    any_tokens,
+    ints,
+)
 
 _UNIFORM = RowSettings._fields.index("uniform")
 _SAMPLES, _PENALIZES, _HAS_MINIMUM, _BANS_REPEATS, _IS_MASKED, _IS_FORCED, _COUNTS, _IS_BIASED = (
     1 << bit for bit in range(8)
 )
-_NEEDS_RECORD = _PENALIZES | _COUNTS | _BANS_REPEATS | _IS_MASKED | _IS_FORCED
+_BANS_FIRST, _IS_TIMED = 1 << 8, 1 << 9
+_NEEDS_RECORD = _PENALIZES | _COUNTS | _BANS_REPEATS | _IS_MASKED | _IS_FORCED | _IS_TIMED
 _DRAWS = 64  # that are kept ready for a sequence
 _NO_TOKEN = -1
 
@@ -45,6 +57,8 @@ class Selector:
         self._prompt_lengths = np.zeros(slots, np.int32)
         self._count_penalties = np.zeros((slots, 2))  # for frequency, and for presence
         self._logit_biases: dict[int, NDArray[np.float64]] = {}  # [tokens, 2]: each with its bias
+        self._first_bans: dict[int, tuple[int, ...]] = {}
+        self._timestamp_rules = np.zeros((slots, len(TimestampRules._fields)), np.int32)
         self._draws = np.zeros((slots, _DRAWS), np.float32)
         self._drawn_from = np.zeros(slots, np.int32)  # the length that the first draw follows
 
@@ -59,6 +73,8 @@ class Selector:
             + _IS_FORCED * (decoding.forced_first_token is not None)
             + _COUNTS * bool(decoding.frequency_penalty or decoding.presence_penalty)
             + _IS_BIASED * bool(decoding.logit_bias)
+            + _BANS_FIRST * bool(decoding.first_bans)
+            + _IS_TIMED * bool(decoding.timestamps)
         )
         self._end_tokens = widened(self._end_tokens, len(ends), _NO_TOKEN)
         ends += [_NO_TOKEN] * (self._end_tokens.shape[1] - len(ends))
@@ -69,8 +85,11 @@ class Selector:
             self._least_lengths[slot] = least
             self._ngram_sizes[slot] = decoding.no_repeat_ngram_size
             self._drawn_from[slot] = -_DRAWS
+            self._prompt_lengths[slot] = len(search.job.prompt)
+            if features & (_BANS_FIRST | _IS_TIMED):
+                self._first_bans[slot] = decoding.first_bans
+                self._timestamp_rules[slot] = decoding.timestamps or 0
             if features & (_COUNTS | _IS_BIASED):
-                self._prompt_lengths[slot] = len(search.job.prompt)
                 self._count_penalties[slot] = decoding.frequency_penalty, decoding.presence_penalty
                 self._logit_biases[slot] = np.array(decoding.logit_bias)
 
@@ -107,6 +126,11 @@ class Selector:
             history = self._batch.tokens[slots[own], : largest(lengths[own])]
             which, tokens = repeating_tokens(history, lengths[own], self._ngram_sizes[slots[own]])
             bans.append(_pairs(own[which], tokens))
+        if wanted & _BANS_FIRST:
+            is_first = (features & _BANS_FIRST > 0) & (lengths == self._prompt_lengths[slots])
+            for row in is_first.nonzero()[0].tolist():
+                first_bans = ints(self._first_bans[slots.item(row)])
+                bans.append(_pairs(np.full(len(first_bans), row), first_bans))
         for row in (features & _IS_MASKED).nonzero()[0].tolist() if wanted & _IS_MASKED else ():
             search = self._searches.get(slots.item(row))  # unless it has just ended
             if search and search.job.constraint:
@@ -115,7 +139,17 @@ class Selector:
         if len(bans) > 1:
             banned = banned[banned[:, 0].argsort(kind="stable")]
         biases = self._biases(rows, features) if wanted & (_COUNTS | _IS_BIASED) else ()
-        return Selection(settings, penalized, banned, tuple(masks), candidates, *biases)
+        selection = Selection(settings, penalized, banned, tuple(masks), candidates, *biases)
+        if wanted & _IS_TIMED:
+            return selection._replace(ranges=self._ranges(rows, features))
+        return selection
+
+    def _ranges(self, rows: Rows, features: Ints) -> Ints:
+        (own,) = (features & _IS_TIMED).nonzero()
+        ranges, slots, lengths = any_tokens(len(features)), rows.slots[own], rows.lengths[own]
+        history, starts = self._batch.tokens[slots, : largest(lengths)], self._prompt_lengths[slots]
+        ranges[own] = timestamp_ranges(history, starts, lengths, self._timestamp_rules[slots])
+        return ranges
 
     def _biases(self, rows: Rows, features: Ints) -> tuple[Ints, Floats]:
         """A caller's bias comes before the repetition penalty, and the other penalties after it."""

@@ -7,6 +7,7 @@ from octavo.engine.scheduling.batch import Batch, Forks
 from octavo.engine.scheduling.forecast import JobSize
 from octavo.engine.search.base import FORCED, Search
 from octavo.engine.search.speculation import NgramDrafter
+from octavo.engine.sources import Audio
 from octavo.engine.step import Choices, RowSettings
 
 _LEAST_TEMPERATURE = 1e-30  # anything lower would round to 0 in fp32
@@ -16,6 +17,7 @@ class SingleSearch(Search):
     def __init__(self, job: Job, size: JobSize, batch: Batch) -> None:
         decoding = job.decoding
         settings = RowSettings(
+            normalize=2 * decoding.wants_score,
             penalty=decoding.repetition_penalty,
             temperature=decoding.temperature and max(decoding.temperature, _LEAST_TEMPERATURE),
             top_k=decoding.top_k,
@@ -29,10 +31,12 @@ class SingleSearch(Search):
         self._draft: list[int] = []
         self._reported = self._seen_by_stop = len(job.prompt)  # as lengths of the sequence
         self._unreported_logprobs: list[Logprobs] = []
+        self._score = 0.0  # the sum of its tokens'
 
     @property
     def sees_every_token(self) -> bool:
-        return self.decoding.logprobs or self.job.constraint is not None
+        decoding = self.decoding
+        return decoding.logprobs or decoding.wants_score or self.job.constraint is not None
 
     def draws(self, start: int, count: int) -> list[float]:
         """One for each position of the answer, so the numbers depend on nothing but the seed."""
@@ -44,7 +48,8 @@ class SingleSearch(Search):
     def draft(self, most: int) -> list[int]:
         if self.job.constraint:  # which has a mask for only the next token
             return []
-        self._drafter = drafter = self._drafter or NgramDrafter(self.job.source)
+        source = () if isinstance(self.job.source, Audio) else self.job.source
+        self._drafter = drafter = self._drafter or NgramDrafter(source)
         drafter.extend(self._batch.tokens_of(self.group, drafter.length))
         self._draft = drafter.draft(min(most, self.decoding.max_tokens - self.generated - 1))
         return self._draft
@@ -65,7 +70,8 @@ class SingleSearch(Search):
 
     def report(self, reason: FinishReason | None = None) -> Output:
         tokens = self._batch.tokens_of(self.group, self._reported)
-        output = Output(tokens, self._unreported_logprobs, reason)
+        score = self._score / self.generated if reason and self.decoding.wants_score else None
+        output = Output(tokens, self._unreported_logprobs, reason, score)
         self._reported, self._unreported_logprobs = self._reported + len(tokens), []
         return output
 
@@ -75,6 +81,8 @@ class SingleSearch(Search):
         job, forced = self.job, self._forced_token(number)
         token = choices.tokens.item(row, 0) if forced is None else forced
         self._batch.append(self.group.slots[0], token)
+        if self.decoding.wants_score and forced is None:
+            self._score += choices.scores.item(row, 0)
         if job.constraint and forced is None:
             job.constraint.accept(token)
         if self.decoding.logprobs:

@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from octavo.export.operators.builder import FLOAT, INT32, INT64, Builder, Value
 from octavo.export.operators.select import declare_outputs
+from octavo.export.operators.token_ranges import ranges_input, within_ranges
 
 _BOOL = ir.DataType.BOOL
 # Stands for minus infinity: with too few finite scores, TopK on CUDA returns unset indices.
@@ -17,7 +18,7 @@ _BINS = 2048
 _BLOCK = 512
 
 
-def selection_graph(vocabulary: int, samples: bool) -> Builder:
+def selection_graph(vocabulary: int, samples: bool, takes_ranges: bool = False) -> Builder:
     """Without `samples`, every row's choice is its best token."""
     g = Builder()
     logits = g.input("logits", FLOAT, ["rows", vocabulary])
@@ -25,6 +26,8 @@ def selection_graph(vocabulary: int, samples: bool) -> Builder:
     scores = g.Where(g.input("normalizes", _BOOL, ["rows", 1]), logprobs, logits)
     scores = _edit_scores(g, scores, vocabulary)
     is_possible = g.Greater(scores, _least_scores(g, vocabulary))  # a NaN is not
+    if takes_ranges:
+        is_possible = within_ranges(g, logits, is_possible, ranges_input(g), vocabulary)
     scores = g.Where(is_possible, scores, _NEVER)
     if samples:  # an infinite score would turn into a rank out of bounds
         scores = g.Min(scores, -_NEVER)

@@ -115,11 +115,11 @@ class Dense:
         return self.widen(self.linear(x, [head], "output head", norm=norm))
 
     def _bits(self, role: Role) -> int | None:
-        """Of a weight. An output head suffers most from four, and an encoder's head is small."""
+        """Of a weight. The first and last layers suffer most from four. A head may be too small."""
         precision, device = self._encoding.precision, self._encoding.device
         if precision not in ("int8", "int4") or role == "encoder head":
             return None
-        if role == "output head":
+        if role in ("output head", "convolution"):
             return 8 if device == "cpu" else None
         return 8 if precision == "int8" else 4
 
@@ -193,7 +193,7 @@ class Dense:
     ) -> Value:
         bits, is_wide = self._bits(role), attributes.inputs >= _LEAST_BOUNDED_INPUTS
         form: Format = "int4" if bits == 4 else "full range"
-        if bits == 8 and is_wide and role not in self._encoding.full_range:
+        if bits == 8 and is_wide and role not in (*self._encoding.full_range, "convolution"):
             form, attributes = "bounded", replace(attributes, bounded=1)
 
         @cache

@@ -8,7 +8,7 @@ from octavo.export.operators.balancing import Calibration
 from octavo.model.manifest import DeviceKind, Precision
 
 # The kinds of linear layer that are quantized differently.
-Role = Literal["layer", "attention input", "output head", "encoder head"]
+Role = Literal["layer", "attention input", "output head", "encoder head", "convolution"]
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from octavo.export.graphs.convolutions import embed_audio
 from octavo.export.graphs.dense import Dense
 from octavo.export.graphs.positions import paired_channels, sinusoids
 from octavo.export.graphs.stack_attention import StackAttention
@@ -51,7 +52,7 @@ def run_stack(
         seen = dense.linear(encoded, [cross.key, cross.value])
         return attention.attend_whole(g.Concat(queries, seen, axis=1), cross, causal=False)
 
-    x = _embed(g, dense, stack, tokens or attention.per_token("tokens"), attention.per_token)
+    x = _embed(g, dense, stack, tokens, attention.per_token)
     for index, layer in enumerate(stack.layers):
         own = layer.attention
         turned = (
@@ -101,9 +102,12 @@ def _refuse_inexpressible(stack: Stack) -> None:
 
 
 def _embed(
-    g: Builder, dense: Dense, stack: Stack, tokens: Value, per_token: Callable[[str], Value]
+    g: Builder, dense: Dense, stack: Stack, tokens: Value | None, per_token: Callable[[str], Value]
 ) -> Value:
-    x = dense.embed(stack.embedding, tokens)
+    if stack.convolutions:
+        x = embed_audio(g, dense, stack)
+    else:
+        x = dense.embed(stack.embedding, tokens or per_token("tokens"))
     if stack.embedding_scale != 1:
         x = g.Mul(x, stack.embedding_scale)
     if types := stack.token_types:

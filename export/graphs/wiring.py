@@ -50,7 +50,7 @@ class Graphs:
     def build(self) -> Iterator[tuple[str, Builder]]:
         """Each graph, by the name of its file."""
         encoder, decoder = self.spec.encoder, self.spec.generator
-        on_cpu = self.encoding.device == "cpu"
+        on_cpu, hears = self.encoding.device == "cpu", bool(self.spec.mel_bands)
         plain: Attend = CpuAttention if on_cpu else StandardAttention
         variants = {"": plain}
         if not on_cpu and all(map(can_fuse, self.spec.stacks)):
@@ -64,11 +64,12 @@ class Graphs:
             yield "copy", self._copy(decoder, plain)
         if decoder and not on_cpu:
             # Apart from the decoder, whose shapes must be few if it is to be replayed.
-            yield "select", selection_graph(self.spec.vocabulary, samples=False)
-            yield "sample", selection_graph(self.spec.vocabulary, samples=True)
+            for name, samples in (("select", False), ("sample", True)):
+                yield name, selection_graph(self.spec.vocabulary, samples, takes_ranges=hears)
         if encoder and isinstance(head := self.spec.head, EncoderHead) and head.masked:
             yield "fill", self._fill(head.masked)
-        yield "attention", self._attention()
+        if not hears:
+            yield "attention", self._attention()
 
     def _encoder(self, encoder: Stack, attend: Attend) -> Builder:
         """Encodes whole texts, into the head's output or into every decoder layer's pages."""
@@ -143,7 +144,7 @@ class Graphs:
         logits = soft_cap(g, logits, self.spec.logit_cap)
         g.output(logits, "logits", FLOAT, ["rows", self.spec.vocabulary])
         if selects:
-            add_selection(g, logits, self.spec.vocabulary)
+            add_selection(g, logits, self.spec.vocabulary, takes_ranges=bool(self.spec.mel_bands))
         return g
 
     def _copy(self, decoder: Stack, attend: Attend) -> Builder:

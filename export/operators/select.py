@@ -5,15 +5,18 @@ from functools import partial
 import onnx_ir as ir
 
 from octavo.export.operators.builder import FLOAT, INT32, INT64, Builder, Value
+from octavo.export.operators.token_ranges import narrow_allowed
 
 _NEVER = float("-inf")
 _BLOCK = 64
 _SETTINGS = 8
 
 
-def add_selection(g: Builder, logits: Value, vocabulary: int) -> None:
+def add_selection(g: Builder, logits: Value, vocabulary: int, takes_ranges: bool = False) -> None:
     """Adds the operator, with its inputs and outputs, to a graph."""
     inputs = {"logits": logits, **_inputs(g, vocabulary)}
+    if takes_ranges:
+        inputs["allowed"] = narrow_allowed(g, logits, inputs["allowed"], vocabulary)
     declare_outputs(g, *g.call("SelectV2", partial(_body, vocabulary), inputs, {}))
 
 

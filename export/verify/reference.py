@@ -9,8 +9,16 @@ import numpy as np
 
 from octavo.engine.backend import Backend
 from octavo.engine.backends.devices import Cpu
-from octavo.engine.backends.probe import Rows, fills_of, outputs_of, outputs_of_each, probe_distance
+from octavo.engine.backends.probe import (
+    Rows,
+    fills_of,
+    outputs_of,
+    outputs_of_each,
+    probe_distance,
+    source_of,
+)
 from octavo.engine.backends.sessions import open_session, ort
+from octavo.engine.sources import Audio
 from octavo.export.verify.distances import Distance, measure_distance, with_fills
 from octavo.export.verify.emulation import EmulatedGpu
 from octavo.export.verify.samples import Sample, make_samples, masked, open_for_samples
@@ -55,8 +63,9 @@ class Reference:
         self._masked = [] if mask is None else [masked(tokens, mask) for tokens, _ in samples]
         self._fills = [fills_of(backend, *each) for each in self._masked]
 
-        source, tokens = (tuple(part[:_PROBE_TOKENS]) for part in samples[0])
-        outputs = outputs_of(backend, manifest, source, tokens)
+        first, tokens = samples[0][0], tuple(samples[0][1][:_PROBE_TOKENS])
+        source = tokens if isinstance(first, Audio) else tuple(first[:_PROBE_TOKENS])
+        outputs = outputs_of(backend, manifest, source_of(manifest, source), tokens)
         best = np.argsort(-outputs, axis=1)[:, : _PROBE_VALUES // len(outputs)]
         indices = (best + np.arange(len(outputs))[:, None] * outputs.shape[1]).ravel()
         values = outputs.ravel()[indices]
@@ -95,7 +104,7 @@ class Reference:
 
 def _exact_outputs(backend: Backend, manifest: Manifest, samples: list[Sample]) -> Iterator[Rows]:
     """Several at a time, since a step of a large model takes seconds to read its weights."""
-    if manifest.task:
+    if manifest.task or manifest.speech:
         yield from (outputs_of(backend, manifest, *sample) for sample in samples)
         return
     for start in range(0, len(samples), _SAMPLES_A_STEP):

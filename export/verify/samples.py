@@ -10,7 +10,9 @@ from octavo.engine.backends.devices import Device
 from octavo.engine.backends.opening import open_backend
 from octavo.engine.engine import Engine
 from octavo.engine.jobs import Decoding, Job
+from octavo.engine.sources import Audio, Source
 from octavo.export.errors import ExportError
+from octavo.export.verify.speech_samples import speech_samples
 from octavo.model.bundle import Bundle
 from octavo.model.bundle_tokenizer import ModelInput
 from octavo.model.errors import InputError
@@ -22,7 +24,7 @@ _INPUT_TOKENS = 128
 _NEW_TOKENS = 24
 _QUESTION = "What happened?"
 
-Sample = tuple[list[int], list[int]]  # as a probe has them
+Sample = tuple[Source, list[int]]  # as a probe has them
 
 
 def built_in_lines() -> list[str]:
@@ -54,6 +56,8 @@ def open_for_samples(bundle: Bundle, device: Device) -> Backend:
 
 def make_samples(lines: Sequence[str], bundle: Bundle, backend: Backend) -> list[Sample]:
     """A model that generates is also fed its own greedy answer to each line."""
+    if bundle.manifest.speech:
+        return [*speech_samples(lines, bundle)]
     manifest, inputs = bundle.manifest, [encode_sample(line, bundle) for line in lines]
     if manifest.task:
         return [(given.ids, given.types) for given in inputs]
@@ -79,8 +83,9 @@ def make_samples(lines: Sequence[str], bundle: Bundle, backend: Backend) -> list
     return [(job.source, job.prompt + answers[job][:-1]) for job in jobs]
 
 
-def masked(tokens: list[int], mask: int) -> tuple[list[int], list[int]]:
+def masked(tokens: Source, mask: int) -> tuple[list[int], list[int]]:
     """The tokens with some masked, about as many as in training, and those places."""
+    assert not isinstance(tokens, Audio)
     places = [*range(1, len(tokens) - 1, 7)] or [0]
     return [mask if place in places else token for place, token in enumerate(tokens)], places
 

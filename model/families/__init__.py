@@ -18,6 +18,7 @@ from octavo.model.families import (
     t5,
     torch_nn,
     trained,
+    whisper,
 )
 from octavo.model.families.config import Config
 from octavo.model.families.sentence_modules import has_modules
@@ -45,6 +46,7 @@ FAMILIES: dict[str, Callable[[Config, Checkpoint], Transformer]] = {
     "qwen3": llama.describe,
     "roberta": bert.describe,
     "t5": t5.describe,
+    "whisper": whisper.describe,
     "xlm-roberta": bert.describe,
     presets.FAMILY: trained.describe,
     IMPORTED: torch_nn.describe,

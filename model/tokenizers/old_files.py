@@ -29,7 +29,7 @@ _FAIRSEQ_SPECIALS = ["<s>", "<pad>", "</s>", "<unk>"]
 # Others keep their vocabularies in the same files, and split text in ways of their own.
 _KNOWN_CLASSES = re.compile(
     r"((Distil|Mobile|Squeeze|Conv)?Bert|Electra|MPNet|GPT2|Bart|(XLM)?Roberta|M?T5|MBart(50)?"
-    r"|M2M100|Nllb|Marian|Llama|Qwen2|Gemma|PreTrained)Tokenizer|TokenizersBackend|"
+    r"|M2M100|Nllb|Marian|Llama|Qwen2|Gemma|Whisper|PreTrained)Tokenizer|TokenizersBackend|"
 )
 _REMEDY = (
     "Load it with transformers' AutoTokenizer and call save_pretrained(), which writes one, "
@@ -41,7 +41,7 @@ def convert(folder: Path, family: str, settings: Settings) -> Tokenizer:
     readers: list[tuple[str, tuple[str, ...], Callable[[Path, Settings], Tokenizer]]] = [
         ("vocab.txt", ("mpnet",), _fairseq_word_pieces),
         ("vocab.txt", (family,), _word_pieces),
-        ("merges.txt", ("gpt2",), _gpt2),
+        ("merges.txt", ("gpt2", "whisper"), _gpt2),
         ("merges.txt", ("bart", "roberta"), _fairseq_byte_pairs),
         ("spiece.model", ("t5", "mt5"), _t5),
         ("sentencepiece.bpe.model", ("xlm-roberta",), _xlm_roberta),

@@ -19,6 +19,7 @@ from octavo.engine.backends.feeds import (
     page_table,
     selection_feeds,
     token_feeds,
+    token_ranges,
 )
 from octavo.engine.backends.guarded import GuardedBackend
 from octavo.engine.backends.probe import Rows
@@ -122,6 +123,8 @@ class CpuGenerator(GuardedBackend):
             if len(step.sources.tokens):
                 encoder.run(token_feeds(step.sources, page_size))
             feeds |= page_table(step.cross_attention, "source_")
+        if self._manifest.speech:
+            feeds["ranges"] = token_ranges(selection, len(rows), self._manifest.vocabulary_size)
         feeds["rows"] = rows
         feeds["allowed"] = (
             masks_by_row(self._allowed, selection) if selection.masks else self._allowed

@@ -57,7 +57,10 @@ def encoder_runs(feeds: Feeds) -> Iterator[Feeds]:
             slice(offsets[first], offsets[first + count]),
         )
         is_token = keys < lengths[:, None]
-        yield {name: feeds[name][tokens] for name in by_token} | {
+        own = {name: feeds[name][tokens] for name in by_token}
+        if "features" in feeds:
+            own["features"] = feeds["features"][first : first + count]
+        yield own | {
             "padding": ((starts - starts[0])[:, None] + keys) * is_token,
             "unpadding": np.flatnonzero(is_token).astype(np.int32),
             "past": lengths - 1,

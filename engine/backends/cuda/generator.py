@@ -11,6 +11,7 @@ from octavo.engine.backends.cuda.graph import Buffer, DeviceGraph, Tensor
 from octavo.engine.backends.cuda.modes import Mode
 from octavo.engine.backends.cuda.selection import DeviceSelection
 from octavo.engine.backends.feeds import Feeds
+from octavo.engine.backends.probe import source_of
 from octavo.engine.step import Packer, RowSettings, Selection, Step, StepResult, ints
 from octavo.model.bundle import Bundle
 
@@ -102,8 +103,9 @@ class CudaGenerator(CudaBackend):
             targets.add(tokens, context, [0] * limits.pages_for(context))
             if source:
                 cross_attention.add(tokens, source, [0] * limits.pages_for(source))
+        longest = source_of(manifest, [0] * source)
         for _ in range(max(1, limits.source_tokens // source) if source else 0):
-            sources.add([0] * source, source, [0] * limits.pages_for(source))
+            sources.add(longest, source, [0] * limits.pages_for(source))
         step = Step(
             sources=sources.packed(),
             targets=targets.packed(),

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from octavo.engine.backends.cuda.batches import replay_size
 from octavo.engine.backends.cuda.device import Gpu
 from octavo.engine.backends.cuda.graph import Buffer, DeviceGraph, Tensor
-from octavo.engine.backends.feeds import Feeds, masks_by_row, selection_feeds
+from octavo.engine.backends.feeds import Feeds, masks_by_row, selection_feeds, token_ranges
 from octavo.engine.step import Choices, Ints, RowSettings, Selection
 from octavo.model.bundle import Bundle
 
@@ -93,6 +93,8 @@ class DeviceSelection:
             "given": given[places[:, 0], 0].astype(np.int64),
             "columns": np.arange(-1, columns - 1, dtype=np.int32).clip(0),
         }
+        if "ranges" in self._select.inputs:
+            feeds["ranges"] = token_ranges(selection, rows, self._vocabulary)
         if draws.any():
             feeds |= {
                 "is_drawn": draws & (np.arange(columns) == 0),

@@ -4,7 +4,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from octavo.engine.backend import Backend
-from octavo.engine.backends.probe import Rows, log_softmax
+from octavo.engine.backends.probe import Rows, log_softmax, source_of
+from octavo.engine.sources import Source
 from octavo.engine.step import Packer, RowSettings, Selection, Step, ints
 from octavo.model.bundle import Bundle
 from octavo.model.errors import BundleError
@@ -17,14 +18,14 @@ _MASKED_TOKENS = 4
 def pages_needed(manifest: Manifest) -> int:
     assert manifest.probe
     size = manifest.layout.page_size
-    longest = max(len(manifest.probe.source), len(manifest.probe.tokens))
+    longest = max(len(source_of(manifest, manifest.probe.source)), len(manifest.probe.tokens))
     return (1 + _SEQUENCES) * -(-longest // size)
 
 
 def run_self_test(backend: Backend, bundle: Bundle) -> None:
     probe = bundle.manifest.probe
     assert probe
-    prompts, decode = _steps(backend, probe)
+    prompts, decode = _steps(backend, probe, source_of(bundle.manifest, probe.source))
     alike = _logits(backend, prompts).reshape(_SEQUENCES - 1, len(probe.tokens), -1)
     for logits in alike:
         actual = log_softmax(logits).ravel()[list(probe.indices)]
@@ -42,11 +43,13 @@ def run_self_test(backend: Backend, bundle: Bundle) -> None:
         _test_selection(backend, bundle, decode, logits, temperature)
     for _ in range(2 * (bundle.manifest.selection_version > 1)):
         _test_given_tokens_and_biases(backend, bundle, decode, logits)
+    for _ in range(2 * bool(bundle.manifest.speech)):
+        _test_ranges(backend, bundle, decode, logits)
 
 
-def _steps(backend: Backend, probe: Probe) -> tuple[Step, Step]:
+def _steps(backend: Backend, probe: Probe, source: Source) -> tuple[Step, Step]:
     """The probe's input twice. Then its last token again for both, and for a copy of the first."""
-    width = backend.limits.pages_for(max(len(probe.source), len(probe.tokens)))
+    width = backend.limits.pages_for(max(len(source), len(probe.tokens)))
     source_pages, *tables = (range(n * width, (n + 1) * width) for n in range(1 + _SEQUENCES))
     length, size = len(probe.tokens), backend.limits.page_size
 
@@ -54,14 +57,14 @@ def _steps(backend: Backend, probe: Probe) -> tuple[Step, Step]:
         targets, cross_attention = Packer(), Packer()
         for pages in tables[:count]:
             targets.add(tokens, length, pages)
-            if probe.source:
-                cross_attention.add(tokens, len(probe.source), source_pages)
+            if source:
+                cross_attention.add(tokens, len(source), source_pages)
         rows = ints(range(len(targets.tokens)))
         return Step(targets=targets.packed(), cross_attention=cross_attention.packed(), rows=rows)
 
     sources = Packer()
-    if probe.source:
-        sources.add(probe.source, len(probe.source), source_pages)
+    if source:
+        sources.add(source, len(source), source_pages)
     copies = [
         (tables[0][page], tables[-1][page], min(size, length - page * size))
         for page in range(backend.limits.pages_for(length))
@@ -122,6 +125,22 @@ def _test_given_tokens_and_biases(
     backend.submit(step._replace(selection=selection))
     expected = *logprobs[:2, token], logprobs[2, allowed].max()
     _compare(probe, "scores and biases", backend.collect().choices.logprobs[:, 0], expected)
+
+
+def _test_ranges(backend: Backend, bundle: Bundle, step: Step, logits: Rows) -> None:
+    """Rows of only text, of only timestamps, and of one poor word against all timestamps."""
+    probe, speech, size = bundle.manifest.probe, bundle.manifest.speech, logits.shape[1]
+    assert probe and speech
+    first = speech.first_timestamp
+    logprobs = np.where(bundle.allowed_tokens, log_softmax(logits), -np.inf)
+    worst = int(np.where(bundle.allowed_tokens, logits[2], np.inf)[:first].argmin())
+    ranges = [(0, first, 0, 0), (0, 0, first, size), (worst, worst + 1, first, size)]
+    selection = Selection.of([RowSettings()] * _SEQUENCES)._replace(ranges=np.array(ranges, "i"))
+    backend.submit(step._replace(selection=selection))
+    is_outweighed = np.logaddexp.reduce(logprobs[2, first:]) > logprobs[2, worst]
+    last = logprobs[2, first:].max() if is_outweighed else logprobs[2, worst]
+    expected = logprobs[0, :first].max(), logprobs[1, first:].max(), last
+    _compare(probe, "timestamps", backend.collect().choices.logprobs[:, 0], expected)
 
 
 def _logits(backend: Backend, step: Step) -> Rows:

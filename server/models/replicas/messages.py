@@ -91,7 +91,8 @@ def flatten_job(job: AnyJob) -> Flat:
         return job.tokens, job.types, job.mask, None
     stop = job.stop.recipe if isinstance(job.stop, TextStream) else None
     grammar = job.constraint.recipe if isinstance(job.constraint, Grammar) else None
-    return job.prompt, (*job.decoding,), job.source, job.seed, job.streams, stop, grammar
+    terms = job.seed, job.streams, job.rereads
+    return job.prompt, (*job.decoding,), job.source, *terms, stop, grammar
 
 
 def restore_job(
@@ -100,9 +101,10 @@ def restore_job(
     follow_text: Callable[[TextRecipe], TextStream],
     compile_grammar: Callable[..., Grammar],
 ) -> Job:
-    prompt, decoding, source, seed, streams, stop, grammar = flat
+    prompt, decoding, source, seed, streams, rereads, stop, grammar = flat
     stop, constraint = stop and follow_text(stop), grammar and compile_grammar(*grammar).fork()
-    return Job(prompt, Decoding._make(decoding), source, seed, stop, streams, caller, constraint)
+    decoding = Decoding._make(decoding)
+    return Job(prompt, decoding, source, seed, stop, streams, caller, constraint, rereads)
 
 
 def flatten_update(number: int, update: Update[Any]) -> Flat:

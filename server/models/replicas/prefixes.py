@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import takewhile
 
 from octavo.engine.jobs import Job
+from octavo.engine.sources import content_of
 
 
 class SentPrefixes:
@@ -33,6 +34,6 @@ class SentPrefixes:
 
     def _keys(self, job: Job) -> Iterator[int]:
         """Of the source, and then of each full page before the prompt's last token."""
-        yield (key := hash((job.caller.owner, *job.source)))
+        yield (key := hash((job.caller.owner, content_of(job.source))))
         for end in range(self._page_size, len(job.prompt), self._page_size):
             yield (key := hash((key, *job.prompt[end - self._page_size : end])))

@@ -17,5 +17,7 @@
 #include "quantize.h"
 #include "linear.h"
 #include "select.h"
+#include "token_ranges.h"
 
-const Kernels kKernels = {linear, norm, write_cache, paged_attention, packed_attention, select, kTileRows};
+const Kernels kKernels = {linear, norm, write_cache, paged_attention, packed_attention, select, token_ranges,
+                          kTileRows};

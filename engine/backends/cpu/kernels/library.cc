@@ -97,7 +97,7 @@ ort::Domain* make_domain() {
   ort::Domain* domain;
   check(ort::CreateCustomOpDomain("octavo", &domain));
   for (auto op : {describe<Linear<1>>(), describe<Linear<2>>(), describe<Normalize>(),
-                  describe<Select<1>>(), describe<Select<2>>(),
+                  describe<Select<1>>(), describe<Select<2>>(), describe<TokenRanges>(),
                   describe<PackedAttention<1>>(), describe<PackedAttention<2>>(),
                   describe<WriteCache<kHalf>>(), describe<WriteCache<kFloat>>(),
                   describe<CopyPages<kHalf>>(), describe<CopyPages<kFloat>>(),

@@ -265,6 +265,18 @@ struct PackedAttention : AttentionOperator {
   }
 };
 
+template <typename Problem>
+void read_logits(const Call& call, Problem& p) {
+  const Tensor logits = call.input(0, "logits", {kAnySize, kAnySize});
+  p.logits = logits.as<float>();
+  p.rows = logits.shape[0];
+  p.vocabulary = logits.shape[1];
+  const Tensor allowed = call.input(1, "allowed", {kAnySize, p.vocabulary});
+  require(allowed.shape[0] == 1 || allowed.shape[0] == p.rows, "allowed has the wrong shape");
+  p.allowed = allowed.as<uint8_t>();
+  p.allowed_stride = allowed.shape[0] == 1 ? 0 : p.vocabulary;
+}
+
 template <int kVersion>
 struct Select {
   static Signature signature() {
@@ -288,14 +300,7 @@ struct Select {
 
   void run(const Call& call, const Kernels& kernels) const {
     SelectProblem p{};
-    const Tensor logits = call.input(0, "logits", {kAnySize, kAnySize});
-    p.logits = logits.as<float>();
-    p.rows = logits.shape[0];
-    p.vocabulary = logits.shape[1];
-    const Tensor allowed = call.input(1, "allowed", {kAnySize, p.vocabulary});
-    require(allowed.shape[0] == 1 || allowed.shape[0] == p.rows, "allowed has the wrong shape");
-    p.allowed = allowed.as<uint8_t>();
-    p.allowed_stride = allowed.shape[0] == 1 ? 0 : p.vocabulary;
+    read_logits(call, p);
     p.settings_width = kVersion == 1 ? 6 : 8;
     p.settings = call.input(2, "settings", {p.rows, p.settings_width}).as<float>();
     p.penalized = read_list(call.input(3, "penalized", {kAnySize, 2}), p);
@@ -312,6 +317,22 @@ struct Select {
     p.scores = call.output<float>(1, {p.rows, 1 + p.candidates});
     p.logprobs = call.output<float>(2, {p.rows, 1 + p.candidates});
     kernels.select(p, call);
+  }
+};
+
+struct TokenRanges {
+  static Signature signature() { return {"TokenRangesV1", {kFloat, kBytes, kIndex}, {}, {kBytes}}; }
+
+  explicit TokenRanges(const Attributes&) {}
+
+  void run(const Call& call, const Kernels& kernels) const {
+    TokenRangesProblem p{};
+    read_logits(call, p);
+    p.ranges = call.input(2, "ranges", {p.rows, 4}).as<TokenRange>();
+    for (const TokenRange* range = p.ranges; range < p.ranges + 2 * p.rows; ++range)
+      require(range->begin >= 0 && range->end <= p.vocabulary, "a range is outside the vocabulary");
+    p.narrowed = call.output<uint8_t>(0, {p.rows, p.vocabulary});
+    kernels.token_ranges(p, call);
   }
 };
 

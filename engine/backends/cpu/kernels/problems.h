@@ -167,6 +167,19 @@ struct SelectProblem {
   }
 };
 
+struct TokenRange {
+  int32_t begin, end;
+};
+
+struct TokenRangesProblem {
+  int64_t rows, vocabulary;
+  const float* logits;     // [rows, vocabulary]
+  const uint8_t* allowed;  // [rows or 1, vocabulary]
+  int64_t allowed_stride;
+  const TokenRange* ranges;  // [rows, 2]. One that does not end after its beginning is empty.
+  uint8_t* narrowed;         // [rows, vocabulary]
+};
+
 struct Kernels {
   void (*linear)(const LinearProblem&, const Call&);
   void (*norm)(const NormProblem&, const Call&);
@@ -174,6 +187,7 @@ struct Kernels {
   void (*paged_attention)(const AttentionProblem&, const Call&);
   void (*packed_attention)(const AttentionProblem&, const Call&);
   void (*select)(const SelectProblem&, const Call&);
+  void (*token_ranges)(const TokenRangesProblem&, const Call&);
   int tile_rows;  // that `linear` multiplies together
 };
 

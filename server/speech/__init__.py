@@ -1,0 +1,1 @@
+"""Recordings: their samples, the windows that a model hears, and the segments that it writes."""
