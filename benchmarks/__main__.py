@@ -17,13 +17,15 @@ from benchmarks.contenders import Octavo, Peer
 from benchmarks.limits import limit_of
 from benchmarks.report import PEER_NAMES, Row, draw, print_table
 from benchmarks.rounds import rounds_of
+from benchmarks.speech.recordings import word_error_rate
+from benchmarks.speech.workloads import WORKLOADS as SPEECH_WORKLOADS
 from benchmarks.workloads import LARGE_SMOL, Settings, Workload, chosen_workloads, new_parser
 
 
 def main() -> None:
     parser = new_parser("python -m benchmarks", __doc__)
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the ratios")
-    arguments, chosen = chosen_workloads(parser)
+    arguments, chosen = chosen_workloads(parser, SPEECH_WORKLOADS)
     rows = [row for name, each in chosen.items() for row in compare(name, each, arguments.rounds)]
     print_table(rows, arguments.rounds)
     if arguments.chart:
@@ -43,7 +45,8 @@ def compare(name: str, workload: Workload, rounds: int) -> list[Row]:
         peers = [stack.enter_context(Peer(peer, workload, each)) for peer, each in settings.items()]
         contenders: list[Octavo | Peer] = [octavo, *peers]
         answers = [each.run()[1] for each in contenders]  # also the warm-up
-        limit = workload.amount / limit_of(workload, octavo.lengths).total
+        is_speech = workload.task == "transcribe"
+        limit = None if is_speech else workload.amount / limit_of(workload, octavo.lengths).total
         next_rounds = [rounds_of(each, workload) for each in contenders]
         rates = np.array([[next_round() for next_round in next_rounds] for _ in range(rounds)]).T
         memory = [each.peak_megabytes() for each in contenders]
@@ -74,14 +77,16 @@ def trial(name: str, peer: str, workload: Workload, settings: Settings) -> float
     with Peer(peer, workload, settings) as running:
         running.run()
         next_round = rounds_of(running, workload)
-        is_long = workload.is_live or workload.model == LARGE_SMOL
+        is_long = workload.is_live or workload.model == LARGE_SMOL or workload.audio_seconds
         rate = max(next_round() for _ in range(1 if is_long else 2))
     print(f"{name}: {peer} {json.dumps(settings)}: {rate:.2f}", file=sys.stderr)
     return rate
 
 
 def quality(workload: Workload, answers: list[Any], expected: list[Any]) -> str:
-    """BLEU; the lowest cosine with fp32; or the mean number of tokens before one is not fp32's."""
+    """BLEU; word errors; the lowest cosine with fp32; or the mean tokens before one is not its."""
+    if workload.task == "transcribe":
+        return f"{word_error_rate(workload.references, answers):.1f}%"
     if workload.task in ("translate", "summarize"):  # summaries are scored against fp32's
         return f"{BLEU().corpus_score(answers, [workload.references or expected]).score:.2f}"
     if workload.task == "embed":

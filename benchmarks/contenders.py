@@ -63,6 +63,9 @@ class Octavo(Server):
                     for i in range(0, len(prompts), _TEXTS_A_CALL)
                 )
                 answers = [vector for vectors in await asyncio.gather(*calls) for vector in vectors]
+            elif self._workload.task == "transcribe":
+                answers = await self._transcribe(client)
+                return time.perf_counter() - started, answers
             elif self._workload.one_at_a_time:
                 answers = [await self._ask(client, prompt) for prompt in prompts]
             else:
@@ -71,6 +74,16 @@ class Octavo(Server):
             if not self.lengths:
                 self.lengths = [Lengths(len(await client.tokenize(text)), 0) for text in prompts]
             return seconds, answers
+
+    async def _transcribe(self, client: AsyncClient) -> list[str]:
+        workload = self._workload
+        turns = asyncio.Semaphore(workload.callers)
+
+        async def transcribe(path: str) -> str:
+            async with turns:
+                return (await client.transcribe(path, language="en", num_beams=workload.beams)).text
+
+        return await asyncio.gather(*map(transcribe, workload.prompts))
 
     async def _run_live(self, arrivals: list[float]) -> list[float]:
         async def wait_for_answer(prompt: str, due: float) -> float:

@@ -9,7 +9,12 @@ from matplotlib.figure import Figure
 from benchmarks.limits import measure_peaks
 from octavo.engine.backends.cores import usable_cores
 
-PEER_NAMES = {"ctranslate2": "CTranslate2", "openvino": "OpenVINO", "llama_cpp": "llama.cpp"}
+PEER_NAMES = {
+    "ctranslate2": "CTranslate2",
+    "openvino": "OpenVINO",
+    "llama_cpp": "llama.cpp",
+    "faster_whisper": "faster-whisper",
+}
 
 
 @dataclass(frozen=True)
@@ -20,7 +25,7 @@ class Row:
     ours: float
     theirs: float
     ratios: list[float]  # by round
-    limit: float
+    limit: float | None
     quality: list[str]
     megabytes: tuple[float, float]
 
@@ -31,7 +36,7 @@ class Row:
             "Octavo": f"{_figure(self.ours)} {self.unit}",
             "Peer": f"{self.peer} {_figure(self.theirs)}",
             "Ratio (range)": f"**{median(ratios):.2f}** ({min(ratios):.2f} to {max(ratios):.2f})",
-            "Share of the limit": f"{self.ours / self.limit:.0%}",
+            "Share of the limit": f"{self.ours / self.limit:.0%}" if self.limit else "",
             "Quality: Octavo, peer, fp32": ", ".join(self.quality),
             "Peak MB: Octavo, peer": ", ".join(f"{size:.0f}" for size in self.megabytes),
         }

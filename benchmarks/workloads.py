@@ -1,6 +1,7 @@
 """The work that Octavo and its peers are given."""
 
 import argparse
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -25,9 +26,9 @@ Settings = dict[str, Any]
 
 @dataclass(frozen=True)
 class Workload:
-    task: Literal["translate", "summarize", "chat", "embed"]
+    task: Literal["translate", "summarize", "chat", "embed", "transcribe"]
     model: str
-    prompts: list[Any]  # text, or token ids to continue
+    prompts: list[Any]  # text, token ids to continue, or the paths of recordings
     max_tokens: int
     peers: dict[str, list[Settings]]  # each of a peer's settings is tried, and the fastest competes
     precision: str = "int8"
@@ -38,10 +39,13 @@ class Workload:
     kernels: Literal["auto", "avx2"] = "auto"  # the peer is held to the same
     speculates: bool = True
     references: list[str] = field(default_factory=list)
+    callers: int = 0  # that send recordings, each one after another
+    audio_seconds: float = 0.0
 
     @property
     def unit(self) -> str:
-        return {"chat": "tokens/s", "summarize": "articles/s"}.get(self.task, "sentences/s")
+        units = {"chat": "tokens/s", "summarize": "articles/s", "transcribe": "s of audio/s"}
+        return units.get(self.task, "sentences/s")
 
     @property
     def options(self) -> dict[str, Any]:
@@ -51,8 +55,10 @@ class Workload:
         return {"max_tokens": self.max_tokens, "num_beams": self.beams}
 
     @property
-    def amount(self) -> int:
-        return len(self.prompts) * (self.max_tokens if self.task == "chat" else 1)
+    def amount(self) -> float:
+        return self.audio_seconds or len(self.prompts) * (
+            self.max_tokens if self.task == "chat" else 1
+        )
 
 
 def new_parser(program: str, description: str | None) -> argparse.ArgumentParser:
@@ -65,8 +71,9 @@ def new_parser(program: str, description: str | None) -> argparse.ArgumentParser
 
 
 def chosen_workloads(
-    parser: argparse.ArgumentParser,
+    parser: argparse.ArgumentParser, more: Mapping[str, Callable[[list[str]], Workload]] = {}
 ) -> tuple[argparse.Namespace, dict[str, Workload]]:
+    """Each of `more` is made from the English lines, if it is chosen."""
     arguments = parser.parse_args()
     paths = arguments.source, arguments.reference
     if not all(path.is_file() for path in paths):
@@ -78,9 +85,12 @@ def chosen_workloads(
             f"both need the same {LINES} or more"
         )
     known = workloads(source, references, usable_cores())
-    if unknown := set(arguments.names) - set(known):
-        parser.error(f"{', '.join(unknown)} is not among {', '.join(known)}")
-    return arguments, {name: known[name] for name in arguments.names or known}
+    names = [*known, *more]
+    if unknown := set(arguments.names) - set(names):
+        parser.error(f"{', '.join(unknown)} is not among {', '.join(names)}")
+    return arguments, {
+        name: known.get(name) or more[name](source) for name in arguments.names or names
+    }
 
 
 def workloads(source: list[str], references: list[str], cores: int) -> dict[str, Workload]:

@@ -12,15 +12,17 @@ from octavo.cli.calling import (
 )
 from octavo.cli.errors import CommandError
 
-_TASKS = ["generate", "chat", "translate", "embed", "classify", "tag", "answer"]
+_TASKS = ["generate", "chat", "translate", "transcribe", "embed", "classify", "tag", "answer"]
 _MOST_CALLS = 10_000_000
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("what to send").add_argument
-    add("file", nargs="?", type=Path, help="text, JSON, CSV or TSV (default: random words)")
+    about = "text, JSON, CSV or TSV (default: random words); or a recording, or a folder of them"
+    add("file", nargs="?", type=Path, help=about)
     add("--task", choices=_TASKS, help="default: the model's first")
     add_language_arguments(add)
+    add("--language", help="that the recordings are in (default: it is detected)")
     add("--column", action="append", metavar="NAME", help="a column or field; twice for a pair")
     add("--prefix", default="", metavar="TEXT", help="put this before every text")
     add("--input-tokens", type=_lengths, metavar="N[-M]", help="of random prompts (default: 128)")

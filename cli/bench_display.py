@@ -24,6 +24,8 @@ def show_run(console: Console, summary: Summary, targets: Targets) -> None:
         f"Throughput: {summary.calls_per_second:.2f} calls/s; "
         f"tokens/s: {summary.input_tokens_per_second:.0f} in{written}"
     )
+    if summary.audio_seconds_per_second:
+        console.print(f"Audio: {summary.audio_seconds_per_second:.1f} s in each second")
     if targets.are_set:
         console.print(
             f"Goodput: {summary.goodput:.2f} calls/s. {summary.good_share:.1%} of "

@@ -20,14 +20,16 @@ from octavo.cli.calling import call_options, printable, read_tls
 from octavo.cli.errors import CommandError
 from octavo.client._connection import open_channel, open_stub
 from octavo.client._load.driver import Driver, Load, Run
-from octavo.client._load.files import Row, has_columns, read_rows
+from octavo.client._load.files import Row, has_columns, read_recordings, read_rows
 from octavo.client._load.liveness import Liveness, ServerLostError
 from octavo.client._load.summary import Summary, Targets, summarize
 from octavo.client._load.sweep import best_of, sweep
 from octavo.client._load.workload import COLUMNS, Workload
+from octavo.client._speech import SpeechArguments
 from octavo.proto.v1 import inference_pb2 as pb
 
 _SECONDS, _CONCURRENCY, _INPUT_TOKENS, _TIMEOUT = 20.0, 8, 128, 120.0
+_ONE_A_CALL = {"answer": "question", "translate": "text", "transcribe": "recording"}
 
 
 def load_test(arguments: argparse.Namespace) -> None:
@@ -138,11 +140,16 @@ def _describe_workload(arguments: argparse.Namespace, model: pb.Model) -> Worklo
         raise CommandError(
             printable(f"{model.name} has no task {task!r}. It has {', '.join(model.tasks)}.")
         )
-    if (one := {"answer": "question", "translate": "text"}.get(task)) and arguments.batch_size > 1:
+    if (one := _ONE_A_CALL.get(task)) and arguments.batch_size > 1:
         raise CommandError(f"A call to {task} has one {one}, so --batch-size does not apply")
     given = call_options(arguments) | {"model": None, "timeout": None, "priority": None}
     given["ignore_eos"] = arguments.ignore_eos
     options: Any = {k: v for k, v in given.items() if v is not None and v is not False}
+    if task == "transcribe":
+        options |= {"language": arguments.language} if arguments.language else {}
+        _check_for_speech(arguments, options)
+    elif arguments.language:
+        raise CommandError(f"--language is that of recordings, and does not apply to {task}")
     # Streaming would turn off the beams that a model uses by default.
     inherited = 1 if arguments.temperature else model.defaults.num_beams
     streams = not arguments.no_stream and (arguments.num_beams or inherited) <= 1
@@ -159,9 +166,19 @@ def _describe_workload(arguments: argparse.Namespace, model: pb.Model) -> Worklo
     )
 
 
+def _check_for_speech(arguments: argparse.Namespace, options: dict[str, Any]) -> None:
+    if not arguments.file:
+        raise CommandError("Name a recording to send, or a folder of them")
+    for_text = [name for name in ("prefix", "column") if getattr(arguments, name)]
+    if for_text := for_text + sorted(options.keys() - SpeechArguments.__annotations__.keys()):
+        raise CommandError(f"--{for_text[0].replace('_', '-')} does not apply to transcribe")
+
+
 async def _rows(
     arguments: argparse.Namespace, workload: Workload, model: pb.Model, stub: Any, seed: int
 ) -> Iterator[Row]:
+    if workload.task == "transcribe":
+        return cycle(read_recordings(arguments.file))
     if arguments.column and not (arguments.file and has_columns(arguments.file)):
         raise CommandError("--column needs a file that ends in .csv, .tsv, .json or .jsonl")
     if arguments.file:

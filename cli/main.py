@@ -20,6 +20,7 @@ from octavo.cli import (
     models,
     serve,
     train,
+    transcribe,
     translate,
 )
 from octavo.cli.errors import EXPECTED
@@ -31,6 +32,7 @@ _COMMANDS = {
     "generate": generate,
     "chat": chat,
     "translate": translate,
+    "transcribe": transcribe,
     "attention": attention,
     "batch": batch,
     "models": models,

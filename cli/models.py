@@ -36,6 +36,8 @@ def _row(model: "ModelInfo") -> tuple[str, ...]:
     context = model.context_length if model.kind != "encoder-only" else "-"
     limits = str(model.max_input_tokens), str(context)
     languages = brief_languages(model.languages, model.any_pair_of)
+    if model.spoken_languages:
+        languages = _listed(model.spoken_languages)
     return model.name, ",".join(model.tasks), model.device, model.precision, *limits, languages
 
 

@@ -4,7 +4,7 @@ import argparse
 import logging
 import sys
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,6 +19,7 @@ from octavo.cli.calling import (
     printable,
 )
 from octavo.cli.errors import CommandError
+from octavo.cli.output import check_output, check_spared, progress_bar, write_output
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -59,7 +60,7 @@ def run(arguments: argparse.Namespace) -> None:
     with explaining_failures(arguments):
         outputs, journal_path = _plan(arguments)
         translator = PartTranslator(lambda: open_client(arguments), fields, arguments.wait)
-        with closing(translator), _progress(arguments) as bar:
+        with closing(translator), progress_bar(arguments.output) as bar:
             first, journal = translator.start(), Journal(journal_path)
             if arguments.glossary:
                 languages = first.source or arguments.source or "source", first.target
@@ -86,37 +87,16 @@ def _plan(arguments: argparse.Namespace) -> tuple[dict[Path | None, Path | None]
         if skipped:
             first = printable(str(skipped[0]))
             logger.info("Skipping %d of no known format, such as %s", len(skipped), first)
-        _check_spared(arguments.glossary, *outputs.values())
+        check_spared(arguments.glossary, *outputs.values())
         output.mkdir(parents=True, exist_ok=True)
         return dict(outputs.items()), output / _JOURNAL
     if source:
         source.stat()  # a file that is missing is named before any server is called
     if not output:
         return {source: None}, None
-    for each in (source or Path("/dev/stdin"), arguments.glossary):
-        _check_spared(each, output)
-    if output.is_dir() or not output.parent.is_dir():
-        raise CommandError(f"{output} must name a file in a folder that exists")
+    check_output(output, source or Path("/dev/stdin"), arguments.glossary)
     is_stream = output.exists() and (not output.is_file() or output.is_relative_to("/dev"))
     return {source: output}, None if is_stream else output.with_name(f".{output.name}{_JOURNAL}")
-
-
-def _check_spared(source: Path | None, *outputs: Path) -> None:
-    for output in outputs:
-        if source and source.is_file() and output.exists() and output.samefile(source):
-            raise CommandError(f"{output} is the input. Choose another file for the translation.")
-
-
-@contextmanager
-def _progress(arguments: argparse.Namespace) -> Iterator["Progress"]:
-    from rich.console import Console
-    from rich.progress import Progress
-
-    console = Console(stderr=True)
-    # On a terminal the translation itself shows the progress.
-    hidden = not console.is_terminal or (not arguments.output and sys.stdout.isatty())
-    with Progress(console=console, transient=True, disable=hidden, redirect_stdout=False) as bar:
-        yield bar
 
 
 class _Job:
@@ -141,7 +121,7 @@ class _Job:
             if self._is_folder:
                 self._report(f"{number} of {len(outputs)}: {name}")
             try:
-                self._write(self._translate(source, name, sizes[source]), output)
+                write_output(self._translate(source, name, sizes[source]), output)
             except _RefusedError as error:
                 if not self._is_folder:
                     raise CommandError(f"{name}: {error}") from error
@@ -168,16 +148,6 @@ class _Job:
             ):
                 raise
             raise _RefusedError(printable(f"{error.code().name}: {error.details()}")) from error
-
-    def _write(self, parts: Iterator[str], output: Path | None) -> None:
-        if output:  # at the end, so that a failure leaves an older file as it was
-            data = "".join(parts).encode()
-            output.parent.mkdir(parents=True, exist_ok=True)
-            output.write_bytes(data)
-            return
-        for part in parts:
-            shown = printable(part.replace("\r\n", "\n")) if sys.stdout.isatty() else part
-            print(shown, end="", flush=True)
 
     def _report(self, line: str) -> None:
         print(printable(line), file=sys.stderr)  # which the progress bar makes room for

@@ -22,6 +22,7 @@ from octavo.client._results import (
     TokenLogprobs,
     Translation,
 )
+from octavo.client._speech import Segment, Transcript
 
 __all__ = [
     "Alignment",
@@ -38,11 +39,13 @@ __all__ = [
     "RankedDocument",
     "Result",
     "Score",
+    "Segment",
     "Sentence",
     "Sequence",
     "Span",
     "Tls",
     "Token",
     "TokenLogprobs",
+    "Transcript",
     "Translation",
 ]

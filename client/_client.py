@@ -23,6 +23,7 @@ from octavo.client._results import (
     Span,
     Translation,
 )
+from octavo.client._speech import Audio, SpeechArguments, Transcript, Upload, read_transcript
 from octavo.proto.v1 import inference_pb2 as pb
 from octavo.proto.v1.options import OptionArguments
 
@@ -136,6 +137,42 @@ class Client:
             priority=priority,
         )
         return _results.read_translation(self._stub.Translate(request, timeout=timeout))
+
+    def transcribe(
+        self,
+        audio: Audio,
+        *,
+        model: str | None = None,
+        timeout: float | None = None,
+        priority: Priority | None = None,
+        **options: Unpack[SpeechArguments],
+    ) -> Transcript:
+        """What a recording says. `audio` is a path, a file's bytes, or an open file."""
+        upload = Upload(audio, options, model=model, priority=priority)
+        call = self._stub.Transcribe(upload, timeout=timeout)
+        try:
+            (response,) = call
+        finally:
+            call.cancel()
+        return read_transcript(response)
+
+    def transcribe_stream(
+        self,
+        audio: Audio,
+        *,
+        model: str | None = None,
+        timeout: float | None = None,
+        priority: Priority | None = None,
+        **options: Unpack[SpeechArguments],
+    ) -> abc.Generator[Transcript, None, None]:
+        """What each window adds, when it is ready. Closing the generator stops the work."""
+        upload = Upload(audio, options, model=model, priority=priority, stream=True)
+        call = self._stub.Transcribe(upload, timeout=timeout)
+        try:
+            for response in call:
+                yield read_transcript(response)
+        finally:
+            call.cancel()
 
     def score(
         self,

@@ -95,6 +95,7 @@ class ModelInfo:
     languages: list[tuple[str, str]]  # each a source and a target
     any_pair_of: list[str] = field(default_factory=list)  # where it translates between any two
     prompt_names: list[str] = field(default_factory=list)
+    spoken_languages: list[str] = field(default_factory=list)  # that `transcribe` takes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -190,14 +191,14 @@ class Attention:
     warnings: list[CallWarning] = field(default_factory=list)
 
 
-def _copied(kind: type[T], message: object, **converted: object) -> T:
+def copied(kind: type[T], message: object, **converted: object) -> T:
     """A record with the message's fields of the same names."""
     names = kind.__annotations__.keys() - converted.keys()
     return kind(**{name: getattr(message, name) for name in names}, **converted)
 
 
-def _read_warnings(warnings: Iterable[pb.Warning]) -> list[CallWarning]:
-    return [_copied(CallWarning, each) for each in warnings]
+def read_warnings(warnings: Iterable[pb.Warning]) -> list[CallWarning]:
+    return [copied(CallWarning, each) for each in warnings]
 
 
 def _warnings_by_input(response: Any) -> defaultdict[int, list[pb.Warning]]:
@@ -218,16 +219,16 @@ def _log_warnings(response: Any, truncate: bool | None = None) -> None:
 
 def read_translation(response: pb.TranslateResponse) -> Translation:
     sentences = [
-        _copied(
+        copied(
             Sentence,
             sentence,
             finish_reason=_FINISH_REASONS[sentence.finish_reason],
-            alignments=[_copied(Alignment, each) for each in sentence.alignments],
+            alignments=[copied(Alignment, each) for each in sentence.alignments],
         )
         for sentence in response.sentences
     ]
-    return _copied(
-        Translation, response, sentences=sentences, warnings=_read_warnings(response.warnings)
+    return copied(
+        Translation, response, sentences=sentences, warnings=read_warnings(response.warnings)
     )
 
 
@@ -235,13 +236,13 @@ def read_attention(response: pb.AttentionResponse) -> Attention:
     def weights(each: pb.AttentionMap) -> NDArray[np.float32]:
         return np.array(list(each.weights), np.float32).reshape(each.rows, each.columns)
 
-    return _copied(
+    return copied(
         Attention,
         response,
-        encoder_tokens=[_copied(Token, token) for token in response.encoder_tokens],
-        decoder_tokens=[_copied(Token, token) for token in response.decoder_tokens],
-        maps=[_copied(AttentionMap, each, weights=weights(each)) for each in response.maps],
-        warnings=_read_warnings(response.warnings),
+        encoder_tokens=[copied(Token, token) for token in response.encoder_tokens],
+        decoder_tokens=[copied(Token, token) for token in response.decoder_tokens],
+        maps=[copied(AttentionMap, each, weights=weights(each)) for each in response.maps],
+        warnings=read_warnings(response.warnings),
     )
 
 
@@ -263,7 +264,7 @@ def read_labels(response: pb.ClassifyResponse, truncate: bool | None) -> list[li
 
 def read_ranking(response: pb.RerankResponse, truncate: bool | None) -> list[RankedDocument]:
     _log_warnings(response, truncate)
-    return [_copied(RankedDocument, each) for each in response.results]
+    return [copied(RankedDocument, each) for each in response.results]
 
 
 def read_scores(response: pb.ScoreResponse) -> list[Score]:
@@ -275,7 +276,7 @@ def read_scores(response: pb.ScoreResponse) -> list[Score]:
             token_logprobs=list(each.token_logprobs),
             model=response.model,
             digest=response.digest,
-            warnings=_read_warnings(warnings[index]),
+            warnings=read_warnings(warnings[index]),
         )
         for index, each in enumerate(response.scores)
     ]
@@ -283,12 +284,12 @@ def read_scores(response: pb.ScoreResponse) -> list[Score]:
 
 def read_answer(response: pb.AnswerResponse) -> Span:
     _log_warnings(response)
-    return _copied(Span, response.answer)
+    return copied(Span, response.answer)
 
 
 def read_fills(response: pb.FillMaskResponse) -> list[Fill]:
     _log_warnings(response)
-    return [_copied(Fill, each) for each in response.fills]
+    return [copied(Fill, each) for each in response.fills]
 
 
 def read_token_ids(response: pb.TokenizeResponse) -> list[int]:
@@ -298,7 +299,7 @@ def read_token_ids(response: pb.TokenizeResponse) -> list[int]:
 
 def read_spans(response: pb.TagResponse, truncate: bool | None) -> list[list[Span]]:
     _log_warnings(response, truncate)
-    return [[_copied(Span, span) for span in each.spans] for each in response.taggings]
+    return [[copied(Span, span) for span in each.spans] for each in response.taggings]
 
 
 def read_sequence(message: pb.Sequence, warnings: Iterable[pb.Warning]) -> Sequence:
@@ -311,7 +312,7 @@ def read_sequence(message: pb.Sequence, warnings: Iterable[pb.Warning]) -> Seque
         score=message.score if message.HasField("score") else None,
         prompt_tokens=message.prompt_tokens,
         cached_tokens=message.cached_tokens,
-        warnings=_read_warnings(warnings),
+        warnings=read_warnings(warnings),
         prompt_token_ids=list(message.prompt_token_ids),
         prompt_logprobs=_read_logprobs(message.prompt_logprobs),
     )
@@ -338,13 +339,14 @@ def read_results(response: pb.GenerateResponse) -> list[Result]:
 
 def read_models(response: pb.ListModelsResponse) -> list[ModelInfo]:
     return [
-        _copied(
+        copied(
             ModelInfo,
             model,
             tasks=list(model.tasks),
             labels=list(model.labels),
             any_pair_of=list(model.any_pair_of),
             prompt_names=list(model.prompt_names),
+            spoken_languages=list(model.spoken_languages),
             defaults={option.name: value for option, value in model.defaults.ListFields()},
             languages=[(each.source, each.target) for each in model.languages],
         )

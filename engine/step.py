@@ -141,8 +141,9 @@ class Selection(NamedTuple):
         )
         masks = tuple((own.item(row), mask) for row, mask in self.masks)
         most = max(self.candidates, candidates)
-        ranges = None if self.ranges is None else any_tokens(len(given))
-        if ranges is not None:
+        ranges = None
+        if self.ranges is not None:
+            ranges = any_tokens(len(given))
             ranges[own] = self.ranges
         return Selection(settings, penalized, banned, masks, most, biased, self.biases, ranges)
 

@@ -32,6 +32,8 @@ class LocalChannel:
     def unary_stream(self, path: str, **codecs: Any) -> Callable[..., "_Call"]:
         return partial(self._start, path.rpartition("/")[2], codecs["response_deserializer"])
 
+    stream_stream = unary_stream
+
     def unary_unary(self, path: str, **codecs: Any) -> Callable[..., Any]:
         start = self.unary_stream(path, **codecs)
 
@@ -56,7 +58,9 @@ class LocalChannel:
         deadline = (
             None if timeout is None or timeout == math.inf else time.monotonic() + float(timeout)
         )
-        return _Call(self._calls, Request(method, request.SerializeToString(), deadline), parse)
+        messages = request if isinstance(request, Iterator) else [request]
+        parts = [message.SerializeToString() for message in messages]
+        return _Call(self._calls, Request(method, parts, deadline), parse)
 
 
 class _Call:

@@ -15,7 +15,7 @@ _NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)  # an application may let that 
 
 class Request(NamedTuple):
     method: str
-    data: bytes
+    parts: list[bytes]  # one message, or those of an upload
     deadline: float | None  # on the monotonic clock, which processes share
 
 

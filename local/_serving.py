@@ -5,7 +5,7 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import closing, suppress
 from functools import partial
 from typing import Any
@@ -92,11 +92,11 @@ class _Calls:
     async def _run(self, number: int, request: Request) -> None:
         timeout = None if request.deadline is None else request.deadline - time.monotonic()
         call = Call.arriving(request.method, {}, timeout)
-        call.size, ending = len(request.data), None
+        call.size, ending = len(request.parts[0]), None
         try:
             async with asyncio.timeout(timeout):
                 with self._service.serving(call):
-                    await self._answer(call, request.data, partial(self._tell, number))
+                    await self._answer(call, request.parts, partial(self._tell, number))
         except CallError as error:
             ending = Failure(error.status, error.reason, without_server(str(error)), error.field)
             let_go(error)
@@ -109,14 +109,18 @@ class _Calls:
         self._open.pop(number, None)
         self._tell(number, ending)
 
-    async def _answer(self, call: Call, data: bytes, tell: Callable[[bytes], None]) -> None:
+    async def _answer(self, call: Call, parts: list[bytes], tell: Callable[[bytes], None]) -> None:
         async def read() -> Any:
-            return getattr(pb, f"{call.method}Request").FromString(data)
+            return getattr(pb, f"{call.method}Request").FromString(parts.pop(0))
+
+        async def read_rest() -> AsyncIterator[Any]:
+            while parts:
+                yield await read()
 
         async def reply(message: Message) -> None:
             tell(message.SerializeToString())
 
-        await respond(self._service, call, read(), reply)
+        await respond(self._service, call, read(), reply, read_rest)
 
     def _tell(self, number: int, event: bytes | Failure | None) -> None:
         """With the others of this turn of the event loop."""

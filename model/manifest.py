@@ -177,6 +177,10 @@ class Speech(_Record):
         """Every token from here on is a timestamp."""
         return self.no_timestamps_token + 1
 
+    @property
+    def spoken(self) -> list[str]:
+        return sorted(self.languages) or ["en"]
+
     def task_tokens(self, language: str, translates: bool) -> list[int]:
         task = self.translate_token if translates else self.transcribe_token
         return [self.languages[language], task] if self.languages else []

@@ -61,7 +61,7 @@ def read_speech(
         translate_token=token("translate"),
         previous_token=token("startofprev"),
         no_timestamps_token=token("notimestamps"),
-        first_bans=settings.tokens("begin_suppress_tokens"),
+        first_bans=tuple(settings.tokens("begin_suppress_tokens")),
         latest_first_timestamp=settings.size(latest, least=0) if latest in settings else None,
     )
 

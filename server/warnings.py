@@ -11,7 +11,10 @@ WarningKind = Literal[
     "changed_number",
     "untranslated",
     "plural_forms",
+    "unsure_speech",
+    "missing_audio",
 ]
+SPEECH_WARNINGS = "unsure_speech", "missing_audio"
 
 
 class CallWarning(NamedTuple):

@@ -30,6 +30,7 @@ class Outcome:
     input_tokens: int = 0
     cached_tokens: int = 0
     output_tokens: int = 0
+    audio_seconds: float = 0.0
 
 
 @dataclass
@@ -128,6 +129,9 @@ class Driver:
             call = self._method(next(self._requests), timeout=self._timeout)
             if isinstance(call, grpc.aio.UnaryStreamCall):
                 run.gaps.extend(await _follow(call, due, outcome, self._liveness.note))
+            elif isinstance(call, grpc.aio.StreamStreamCall):
+                async for reply in call:
+                    _count(reply, outcome)
             else:
                 _count(await call, outcome)
         except grpc.aio.AioRpcError as error:
@@ -174,7 +178,9 @@ async def _follow(
 
 def _count(reply: Any, outcome: Outcome) -> None:
     outcome.input_tokens = getattr(reply, "input_tokens", 0)
+    outcome.cached_tokens = getattr(reply, "cached_tokens", 0)
     outcome.output_tokens = getattr(reply, "output_tokens", 0)
+    outcome.audio_seconds = getattr(reply, "duration", 0.0)
     for sequence in getattr(reply, "sequences", ()):
         _count_sequence(sequence, outcome)
 

@@ -13,6 +13,7 @@ Row = tuple[Any, ...]  # a prompt, or the two texts of a pair
 
 _SEPARATORS = ",;\t|"
 _ROWS_ABOVE_HEADER = 50
+_RECORDINGS = ".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".m4a", ".mp4", ".aac", ".webm"
 
 
 class InputError(ValueError):
@@ -36,6 +37,16 @@ def read_rows(path: Path, choices: Sequence[Sequence[str]]) -> list[Row]:
     if not rows:
         raise InputError(f"{path} has no prompts")
     return rows
+
+
+def read_recordings(path: Path) -> list[Row]:
+    """The bytes of one file, or of each in a folder that has the suffix of a recording."""
+    if not path.is_dir():
+        return [(path.read_bytes(),)]
+    files = (each for each in sorted(path.iterdir()) if not each.name.startswith("."))
+    if rows := [(each.read_bytes(),) for each in files if each.suffix.lower() in _RECORDINGS]:
+        return [*rows]
+    raise InputError(f"{path} has no file that ends in {', '.join(_RECORDINGS)}")
 
 
 def has_columns(path: Path) -> bool:

@@ -57,6 +57,7 @@ class Summary:
     calls_per_second: float
     input_tokens_per_second: float
     output_tokens_per_second: float
+    audio_seconds_per_second: float
     good_calls: int
     goodput: float
     met_targets: bool
@@ -100,6 +101,7 @@ def summarize(load: Load, run: Run, targets: Targets) -> Summary:
         calls_per_second=len(done) / seconds,
         input_tokens_per_second=read / seconds,
         output_tokens_per_second=written / seconds,
+        audio_seconds_per_second=sum(outcome.audio_seconds for outcome in done) / seconds,
         good_calls=good,
         goodput=good / seconds,
         met_targets=not run.server_lost and targets.allow(len(outcomes) - good, len(outcomes)),

@@ -10,6 +10,7 @@ from typing import Any
 
 from octavo.client import _requests
 from octavo.client._load.files import InputError, Row
+from octavo.client._speech import Upload
 from octavo.proto.v1 import inference_pb2 as pb
 from octavo.proto.v1.options import OptionArguments
 
@@ -84,6 +85,9 @@ class Workload:
             write = _requests.stream if kind is pb.GenerateStreamRequest else _requests.generation
             prompts = _requests.write_prompts(firsts)
             return write(prompts, self.options, model=self.model, priority=self.priority)
+        if self.task == "transcribe":
+            options: Any = self.options
+            return Upload(firsts[0], options, model=self.model, priority=self.priority)
         if self.task == "translate":
             fields = {
                 name: getattr(self, name) for name in ("model", "priority", "source", "target")

@@ -308,6 +308,78 @@ class Alignment(_message.Message):
     score: float
     def __init__(self, source_start: _Optional[int] = ..., source_end: _Optional[int] = ..., start: _Optional[int] = ..., end: _Optional[int] = ..., score: _Optional[float] = ...) -> None: ...
 
+class TranscribeRequest(_message.Message):
+    __slots__ = ("model", "audio", "language", "translate", "prompt", "timestamps", "num_beams", "temperature", "fallback", "stream", "priority")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    AUDIO_FIELD_NUMBER: _ClassVar[int]
+    LANGUAGE_FIELD_NUMBER: _ClassVar[int]
+    TRANSLATE_FIELD_NUMBER: _ClassVar[int]
+    PROMPT_FIELD_NUMBER: _ClassVar[int]
+    TIMESTAMPS_FIELD_NUMBER: _ClassVar[int]
+    NUM_BEAMS_FIELD_NUMBER: _ClassVar[int]
+    TEMPERATURE_FIELD_NUMBER: _ClassVar[int]
+    FALLBACK_FIELD_NUMBER: _ClassVar[int]
+    STREAM_FIELD_NUMBER: _ClassVar[int]
+    PRIORITY_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    audio: bytes
+    language: str
+    translate: bool
+    prompt: str
+    timestamps: bool
+    num_beams: int
+    temperature: float
+    fallback: bool
+    stream: bool
+    priority: str
+    def __init__(self, model: _Optional[str] = ..., audio: _Optional[bytes] = ..., language: _Optional[str] = ..., translate: _Optional[bool] = ..., prompt: _Optional[str] = ..., timestamps: _Optional[bool] = ..., num_beams: _Optional[int] = ..., temperature: _Optional[float] = ..., fallback: _Optional[bool] = ..., stream: _Optional[bool] = ..., priority: _Optional[str] = ...) -> None: ...
+
+class TranscribeResponse(_message.Message):
+    __slots__ = ("model", "digest", "text", "language", "segments", "duration", "position", "input_tokens", "cached_tokens", "output_tokens", "warnings")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    LANGUAGE_FIELD_NUMBER: _ClassVar[int]
+    SEGMENTS_FIELD_NUMBER: _ClassVar[int]
+    DURATION_FIELD_NUMBER: _ClassVar[int]
+    POSITION_FIELD_NUMBER: _ClassVar[int]
+    INPUT_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    CACHED_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    digest: str
+    text: str
+    language: str
+    segments: _containers.RepeatedCompositeFieldContainer[Segment]
+    duration: float
+    position: float
+    input_tokens: int
+    cached_tokens: int
+    output_tokens: int
+    warnings: _containers.RepeatedCompositeFieldContainer[Warning]
+    def __init__(self, model: _Optional[str] = ..., digest: _Optional[str] = ..., text: _Optional[str] = ..., language: _Optional[str] = ..., segments: _Optional[_Iterable[_Union[Segment, _Mapping]]] = ..., duration: _Optional[float] = ..., position: _Optional[float] = ..., input_tokens: _Optional[int] = ..., cached_tokens: _Optional[int] = ..., output_tokens: _Optional[int] = ..., warnings: _Optional[_Iterable[_Union[Warning, _Mapping]]] = ...) -> None: ...
+
+class Segment(_message.Message):
+    __slots__ = ("start", "end", "text", "token_ids", "avg_logprob", "no_speech_prob", "compression_ratio", "temperature")
+    START_FIELD_NUMBER: _ClassVar[int]
+    END_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    TOKEN_IDS_FIELD_NUMBER: _ClassVar[int]
+    AVG_LOGPROB_FIELD_NUMBER: _ClassVar[int]
+    NO_SPEECH_PROB_FIELD_NUMBER: _ClassVar[int]
+    COMPRESSION_RATIO_FIELD_NUMBER: _ClassVar[int]
+    TEMPERATURE_FIELD_NUMBER: _ClassVar[int]
+    start: float
+    end: float
+    text: str
+    token_ids: _containers.RepeatedScalarFieldContainer[int]
+    avg_logprob: float
+    no_speech_prob: float
+    compression_ratio: float
+    temperature: float
+    def __init__(self, start: _Optional[float] = ..., end: _Optional[float] = ..., text: _Optional[str] = ..., token_ids: _Optional[_Iterable[int]] = ..., avg_logprob: _Optional[float] = ..., no_speech_prob: _Optional[float] = ..., compression_ratio: _Optional[float] = ..., temperature: _Optional[float] = ...) -> None: ...
+
 class ScoreRequest(_message.Message):
     __slots__ = ("model", "inputs", "priority")
     MODEL_FIELD_NUMBER: _ClassVar[int]
@@ -677,7 +749,7 @@ class ListModelsResponse(_message.Message):
     def __init__(self, models: _Optional[_Iterable[_Union[Model, _Mapping]]] = ...) -> None: ...
 
 class Model(_message.Message):
-    __slots__ = ("name", "digest", "family", "kind", "device", "precision", "tasks", "max_input_tokens", "context_length", "vocabulary_size", "defaults", "labels", "embedding_size", "languages", "any_pair_of", "prompt_names")
+    __slots__ = ("name", "digest", "family", "kind", "device", "precision", "tasks", "max_input_tokens", "context_length", "vocabulary_size", "defaults", "labels", "embedding_size", "languages", "any_pair_of", "prompt_names", "spoken_languages")
     NAME_FIELD_NUMBER: _ClassVar[int]
     DIGEST_FIELD_NUMBER: _ClassVar[int]
     FAMILY_FIELD_NUMBER: _ClassVar[int]
@@ -694,6 +766,7 @@ class Model(_message.Message):
     LANGUAGES_FIELD_NUMBER: _ClassVar[int]
     ANY_PAIR_OF_FIELD_NUMBER: _ClassVar[int]
     PROMPT_NAMES_FIELD_NUMBER: _ClassVar[int]
+    SPOKEN_LANGUAGES_FIELD_NUMBER: _ClassVar[int]
     name: str
     digest: str
     family: str
@@ -710,7 +783,8 @@ class Model(_message.Message):
     languages: _containers.RepeatedCompositeFieldContainer[Direction]
     any_pair_of: _containers.RepeatedScalarFieldContainer[str]
     prompt_names: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, name: _Optional[str] = ..., digest: _Optional[str] = ..., family: _Optional[str] = ..., kind: _Optional[str] = ..., device: _Optional[str] = ..., precision: _Optional[str] = ..., tasks: _Optional[_Iterable[str]] = ..., max_input_tokens: _Optional[int] = ..., context_length: _Optional[int] = ..., vocabulary_size: _Optional[int] = ..., defaults: _Optional[_Union[GenerationOptions, _Mapping]] = ..., labels: _Optional[_Iterable[str]] = ..., embedding_size: _Optional[int] = ..., languages: _Optional[_Iterable[_Union[Direction, _Mapping]]] = ..., any_pair_of: _Optional[_Iterable[str]] = ..., prompt_names: _Optional[_Iterable[str]] = ...) -> None: ...
+    spoken_languages: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, name: _Optional[str] = ..., digest: _Optional[str] = ..., family: _Optional[str] = ..., kind: _Optional[str] = ..., device: _Optional[str] = ..., precision: _Optional[str] = ..., tasks: _Optional[_Iterable[str]] = ..., max_input_tokens: _Optional[int] = ..., context_length: _Optional[int] = ..., vocabulary_size: _Optional[int] = ..., defaults: _Optional[_Union[GenerationOptions, _Mapping]] = ..., labels: _Optional[_Iterable[str]] = ..., embedding_size: _Optional[int] = ..., languages: _Optional[_Iterable[_Union[Direction, _Mapping]]] = ..., any_pair_of: _Optional[_Iterable[str]] = ..., prompt_names: _Optional[_Iterable[str]] = ..., spoken_languages: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Direction(_message.Message):
     __slots__ = ("source", "target")

@@ -56,6 +56,11 @@ class InferenceServiceStub:
                 request_serializer=octavo_dot_proto_dot_v1_dot_inference__pb2.TranslateRequest.SerializeToString,
                 response_deserializer=octavo_dot_proto_dot_v1_dot_inference__pb2.TranslateResponse.FromString,
                 _registered_method=True)
+        self.Transcribe = channel.stream_stream(
+                '/octavo.v1.InferenceService/Transcribe',
+                request_serializer=octavo_dot_proto_dot_v1_dot_inference__pb2.TranscribeRequest.SerializeToString,
+                response_deserializer=octavo_dot_proto_dot_v1_dot_inference__pb2.TranscribeResponse.FromString,
+                _registered_method=True)
         self.Score = channel.unary_unary(
                 '/octavo.v1.InferenceService/Score',
                 request_serializer=octavo_dot_proto_dot_v1_dot_inference__pb2.ScoreRequest.SerializeToString,
@@ -134,6 +139,14 @@ class InferenceServiceServicer:
 
     def Translate(self, request, context):
         """Translates a document a sentence at a time, and keeps its layout.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Transcribe(self, request_iterator, context):
+        """Writes down what a recording says, or translates that into English. The file may come in any
+        number of messages. There is one reply, unless the call asks for a stream.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -227,6 +240,11 @@ def add_InferenceServiceServicer_to_server(servicer, server):
                     servicer.Translate,
                     request_deserializer=octavo_dot_proto_dot_v1_dot_inference__pb2.TranslateRequest.FromString,
                     response_serializer=octavo_dot_proto_dot_v1_dot_inference__pb2.TranslateResponse.SerializeToString,
+            ),
+            'Transcribe': grpc.stream_stream_rpc_method_handler(
+                    servicer.Transcribe,
+                    request_deserializer=octavo_dot_proto_dot_v1_dot_inference__pb2.TranscribeRequest.FromString,
+                    response_serializer=octavo_dot_proto_dot_v1_dot_inference__pb2.TranscribeResponse.SerializeToString,
             ),
             'Score': grpc.unary_unary_rpc_method_handler(
                     servicer.Score,
@@ -367,6 +385,33 @@ class InferenceService:
             '/octavo.v1.InferenceService/Translate',
             octavo_dot_proto_dot_v1_dot_inference__pb2.TranslateRequest.SerializeToString,
             octavo_dot_proto_dot_v1_dot_inference__pb2.TranslateResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Transcribe(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/octavo.v1.InferenceService/Transcribe',
+            octavo_dot_proto_dot_v1_dot_inference__pb2.TranscribeRequest.SerializeToString,
+            octavo_dot_proto_dot_v1_dot_inference__pb2.TranscribeResponse.FromString,
             options,
             channel_credentials,
             insecure,

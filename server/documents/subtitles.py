@@ -92,7 +92,7 @@ def _cue(document: Document, lines: list[re.Match[str]], kind: str) -> Iterator[
     wrapped = len(body) - sum(mark.name == "line" for mark in passage.marks.values())
 
     def write(texts: Sequence[str]) -> str:
-        return _balanced(passage, _escape(texts[0], kind), wrapped, line_end)
+        return _balanced(passage, escape_cue(texts[0], kind), wrapped, line_end)
 
     warnings = []
     if _TIMED_WORD.search(document.text, builder.start, builder.end):
@@ -120,7 +120,7 @@ def _read_lines(file: str, lines: list[re.Match[str]], kind: str) -> PassageBuil
     return builder
 
 
-def _escape(text: str, kind: str) -> str:
+def escape_cue(text: str, kind: str) -> str:
     if kind == "vtt":
         return html.escape(LINE_END.sub(" ", text), quote=False).replace("\xa0", "&nbsp;")
     # SRT has no escapes, so a space parts what would be a tag, a style or a timing.

@@ -46,6 +46,8 @@ class ServedModel:
     @cached_property
     def tasks(self) -> list[str]:
         manifest, task = self.manifest, self.manifest.task
+        if manifest.speech:
+            return ["transcribe"]
         others = {
             "chat": manifest.chat_template and not task,
             "translate": manifest.languages,

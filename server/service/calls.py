@@ -76,6 +76,7 @@ class Call:
             "input_tokens": usage.input_tokens,
             "cached_tokens": usage.cached_tokens,
             "output_tokens": usage.output_tokens,
+            "audio_seconds": round(usage.audio_seconds, 2),
             "warnings": len(self.warnings),
         }
         fields = {name: value for name, value in fields.items() if value}
@@ -93,6 +94,8 @@ class Call:
 def _text_of(prompt: object) -> str:
     if isinstance(prompt, Conversation):
         return str(prompt.messages[-1]["content"])
+    if isinstance(prompt, bytes):
+        return "(audio)"
     if isinstance(prompt, str):
         return prompt
     return reprlib.repr(prompt) if isinstance(prompt, list | tuple) else "(token ids)"

@@ -78,6 +78,9 @@ class TaskLease:
     def count_input(self, tokens: int) -> None:
         self.call.usage.input_tokens += tokens
 
+    def count_audio(self, seconds: float) -> None:
+        self.call.usage.audio_seconds += seconds
+
     def _interruptibly(self, function: Callable[[], T]) -> T:
         with interruptible(self._stop_if_abandoned):
             return function()

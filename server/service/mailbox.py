@@ -17,6 +17,7 @@ class Usage:
     input_tokens: int = 0
     cached_tokens: int = 0
     output_tokens: int = 0
+    audio_seconds: float = 0.0
     finish_reasons: set[str] = field(default_factory=set)
     started: float = math.inf
     first_token: float = math.inf

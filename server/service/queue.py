@@ -33,12 +33,8 @@ class Queue:
         return self.used.requests >= self.capacity.requests
 
     def take_bytes(self, held: Share, size: int) -> None:
-        if size > self.capacity.bytes:
-            raise CallError(
-                "EXCEEDS_QUEUE",
-                f"A call of {size} bytes exceeds the queue of {self.capacity.bytes}. "
-                "Send less, or raise the server's --max-queue-bytes.",
-            )
+        if held.bytes + size > self.capacity.bytes:
+            raise exceeds_queue(held.bytes + size, self.capacity.bytes)
         if self.used.bytes + size > self.capacity.bytes:
             raise _full(f"{self.capacity.bytes} bytes")
         held.bytes += size
@@ -86,6 +82,14 @@ class Queue:
         self.used.requests += places - held.requests
         self._places[held.flow] += places - held.requests
         held.requests = places
+
+
+def exceeds_queue(size: int, capacity: int) -> CallError:
+    return CallError(
+        "EXCEEDS_QUEUE",
+        f"A call of {size} bytes or more exceeds the queue of {capacity}. "
+        "Send less, or raise the server's --max-queue-bytes.",
+    )
 
 
 def _full(capacity: str) -> CallError:

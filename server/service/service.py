@@ -124,9 +124,10 @@ class Service:
         call.priority = min(_read_priority(priority), call.key.priority, key=WEIGHTS.__getitem__)
         if kind.name and kind.name not in model.tasks:
             message = f"{model.name} has no task {kind.name!r}. It has {', '.join(model.tasks)}."
-            if kind.name == "translate" and model.manifest.kind == "encoder-decoder":
+            reads_text = "generate" in model.tasks
+            if kind.name == "translate" and model.manifest.kind == "encoder-decoder" and reads_text:
                 message += " If it translates, export it with --languages."
-            if kind.name == "score" and not model.manifest.task:
+            if kind.name == "score" and reads_text:
                 message += " Its bundle is from an earlier release. Export the model again."
             raise CallError("UNSUPPORTED_TASK", message, "model")
         version.check_available()
@@ -137,6 +138,18 @@ class Service:
             self._floods.check(_kind_of(call), call.size, call.seconds_allowed, time.monotonic())
         target.queue.take_bytes(call.held, call.size)
         return model
+
+    def take_upload(self, call: Call, size: int) -> None:
+        """Takes room for more bytes of a routed call."""
+        assert call.target
+        if self.draining:
+            raise _draining()
+        call.target.queue.take_bytes(call.held, size)
+        call.size += size
+
+    @property
+    def largest_queue_bytes(self) -> int:
+        return max((each.queue.capacity.bytes for each in self.targets.values()), default=0)
 
     async def run(self, call: Call, task: Task[Result], write: Callable[[Result], Reply]) -> Reply:
         """Runs the task of a routed call. `write` makes the reply, on the task's output lane."""
@@ -194,6 +207,7 @@ class Service:
         call, caller, sample = lease.call, lease.caller, sample_of(demand.jobs)
         call.usage.jobs = count = demand.total or len(demand.jobs)
         inputs = demand.total or (count > 1 and sum(1 for _ in by_input(demand.jobs))) or 1
+        inputs = 1 if demand.is_serial else inputs
         lease.parts, admitted = lease.pool.choose(sample[0], inputs, caller), {}
         hung_up = None  # unless it ends in a way that says nothing of its caller's patience
         try:

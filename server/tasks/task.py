@@ -25,6 +25,7 @@ class Demand(NamedTuple):
 
     jobs: Sequence[Job | EncodingJob] = ()
     total: int = 0  # of its jobs, where those are only a sample
+    is_serial: bool = False  # each waits for the one before, so one replica takes them all
 
 
 def sample_of(items: Sequence[Other]) -> Sequence[Other]:
@@ -45,6 +46,8 @@ class Lease(Protocol):
 
     def count_input(self, tokens: int) -> None:
         """For input that no job carries."""
+
+    def count_audio(self, seconds: float) -> None: ...
 
 
 class Task(ABC, Generic[Result]):

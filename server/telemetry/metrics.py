@@ -32,7 +32,7 @@ from octavo.server.service.keys import ANYONE
 from octavo.server.service.mailbox import Usage
 from octavo.server.service.queue import Queue
 from octavo.server.service.service import Service
-from octavo.server.warnings import WarningKind
+from octavo.server.warnings import SPEECH_WARNINGS, WarningKind
 
 _Family = Callable[[str, str, Mapping[str, float]], Metric]
 
@@ -143,6 +143,18 @@ class Metrics(Collector):
             ["key", "model", "kind"],
             registry=self.registry,
         )
+        self._audio = Counter(
+            "octavo_audio_seconds",
+            "Seconds of recordings that were heard, in the calls that ended.",
+            ["model"],
+            registry=self.registry,
+        )
+        self._key_audio = Counter(
+            "octavo_key_audio_seconds",
+            "The same, by the key's name.",
+            ["key", "model"],
+            registry=self.registry,
+        )
         self._key_refusals = Counter(
             "octavo_key_refusals",
             "Calls that were refused for their key's max_calls.",
@@ -175,10 +187,14 @@ class Metrics(Collector):
             if status == "UNAVAILABLE" and reason != "KEY_LIMIT":  # which comes before the model
                 self._refusals.labels(model.name, reason)
         for model, kind in product(models, get_args(WarningKind)):
-            if kind == "lost_character" or "translate" in model.tasks:
+            task = "transcribe" if kind in SPEECH_WARNINGS else "translate"
+            if kind == "lost_character" or task in model.tasks:
                 self._warnings.labels(model.name, kind)
-        for model, (method, task) in product(models, tasks_by_method.items()):
-            if task in model.tasks:
+        for model in models:
+            if model.manifest.speech:
+                self._audio.labels(model.name)
+        for model, (method, needed) in product(models, tasks_by_method.items()):
+            if needed in model.tasks:
                 for status in ("OK", "UNAVAILABLE", "DEADLINE_EXCEEDED", "INTERNAL"):
                     self._calls.labels(model.name, method, status)
                 self._durations.labels(model.name, method)
@@ -187,6 +203,11 @@ class Metrics(Collector):
         self._calls_of(model, method, status).inc()
         if status == "OK":
             self._durations_of(model, method).observe(seconds)
+
+    def count_audio(self, key: str, model: str, seconds: float) -> None:
+        self._audio.labels(model).inc(seconds)
+        if key:
+            self._key_audio.labels(key, model).inc(seconds)
 
     def count_refusal(self, model: str, reason: str) -> None:
         self._refusals.labels(model, reason).inc()

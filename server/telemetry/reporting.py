@@ -41,6 +41,8 @@ class Reporter:
             self._metrics.count_refusal(model, call.reason)
         if call.key.name:
             self._metrics.count_use(call.key.name, model, call.usage, call.reason == "KEY_LIMIT")
+        if call.usage.audio_seconds:
+            self._metrics.count_audio(call.key.name, model, call.usage.audio_seconds)
         for kind, count in (
             Counter(each.kind for each in call.warnings).items() if call.warnings else ()
         ):

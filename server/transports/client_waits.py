@@ -16,7 +16,7 @@ class ClientWaits:
     """One timer serves them all. A timer for each wait would cost a tenth of a streamed message."""
 
     def __init__(self, timeout: float) -> None:
-        self._timeout, self._loop = timeout, asyncio.get_running_loop()
+        self.timeout, self._loop = timeout, asyncio.get_running_loop()
         self._since: dict[asyncio.Task[Any], float] = {}
         self._is_watching = False
 
@@ -30,16 +30,16 @@ class ClientWaits:
             return await transfer
         except asyncio.CancelledError as error:
             if task not in self._since and not task.uncancel():
-                raise client_stalled(self._timeout) from error
+                raise client_stalled(self.timeout) from error
             raise
         finally:
             self._since.pop(task, None)
 
     def _watch(self) -> None:
-        overdue = time.monotonic() - self._timeout
+        overdue = time.monotonic() - self.timeout
         for task in [task for task, since in self._since.items() if since <= overdue]:
             del self._since[task]
             task.cancel()
         self._is_watching = bool(self._since)
         if self._is_watching:
-            self._loop.call_later(self._timeout / _CHECKS, self._watch)
+            self._loop.call_later(self.timeout / _CHECKS, self._watch)

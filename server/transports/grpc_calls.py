@@ -3,10 +3,10 @@
 import asyncio
 import random
 import time
-from collections.abc import Awaitable
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NoReturn
 from urllib.parse import unquote
 
@@ -25,6 +25,7 @@ from octavo.server.transports.client_waits import ClientWaits
 from octavo.server.transports.failures import let_go, spread
 from octavo.server.transports.gathering import Gathering
 from octavo.server.transports.responding import respond
+from octavo.server.transports.uploads import UploadPace
 
 Context = grpc.aio.ServicerContext[bytes, bytes]
 
@@ -50,16 +51,16 @@ class _Exchange:
     _first_write: asyncio.Future[None] | None = None
 
     async def receive(self, kind: type[Message]) -> Any:
-        given = self.call.headers.get(SIZE_HEADER, "")
-        stated = int(given[:18]) if given.isdecimal() else None
-        data = await self.service.intake.messages.read(self.connection, stated, self._read)
+        if (data := await self._next_message()) is None:
+            raise asyncio.CancelledError  # it hung up, or gRPC has refused a message for its size
         self.call.size = len(data)
-        try:
-            return kind.FromString(data)
-        except DecodeError as error:
-            raise CallError(
-                "INVALID_FIELD", f"The message is no {kind.__name__}, or its text is not UTF-8"
-            ) from error
+        return _parse(kind, data)
+
+    async def receive_rest(self, kind: type[Message]) -> AsyncIterator[Any]:
+        pace = UploadPace(self.waits.timeout)
+        while (data := await pace.wait_for(self._next_message())) is not None:
+            pace.count(len(data))
+            yield _parse(kind, data)
 
     async def send(self, reply: Message) -> None:
         write: Awaitable[None] = self.context.write(reply.SerializeToString())
@@ -80,10 +81,17 @@ class _Exchange:
                 await self._first_write
             await abort(self.context, error, self.call)
 
+    async def _next_message(self) -> bytes | None:
+        given = self.call.headers.get(SIZE_HEADER, "")
+        stated = int(given[:18]) if given.isdecimal() else None
+        with suppress(EOFError):
+            return await self.service.intake.messages.read(self.connection, stated, self._read)
+        return None
+
     async def _read(self) -> bytes:
         data = await self._waiting_for_client(self.context.read())
-        if not isinstance(data, bytes):  # it hung up, or gRPC has refused a message for its size
-            raise asyncio.CancelledError
+        if not isinstance(data, bytes):
+            raise EOFError
         return data
 
     async def _waiting_for_client(self, transfer: Awaitable[Any]) -> Any:
@@ -91,6 +99,15 @@ class _Exchange:
             return await self.waits.within_timeout(transfer)
         except grpc.aio.InternalError as error:  # how a hang-up ends a blocked write
             raise asyncio.CancelledError from error
+
+
+def _parse(kind: type[Message], data: bytes) -> Message:
+    try:
+        return kind.FromString(data)
+    except DecodeError as error:
+        raise CallError(
+            "INVALID_FIELD", f"The message is no {kind.__name__}, or its text is not UTF-8"
+        ) from error
 
 
 def add_methods(server: grpc.aio.Server, service: Service, client_timeout: float) -> None:
@@ -109,7 +126,8 @@ def add_methods(server: grpc.aio.Server, service: Service, client_timeout: float
             with service.serving(exchange.call):
                 if turn := gathering.turn(exchange.call.arrival, service.open_calls):
                     await turn
-                await respond(service, exchange.call, exchange.receive(kind), exchange.send)
+                rest = partial(exchange.receive_rest, kind)
+                await respond(service, exchange.call, exchange.receive(kind), exchange.send, rest)
 
         async def handle(_: object, context: Context) -> None:
             timeout, peer = context.time_remaining(), context.peer()

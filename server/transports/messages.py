@@ -16,6 +16,7 @@ from octavo.server.tasks.generate import Piece
 from octavo.server.tasks.options import INHERITED, default_max_tokens, input_room
 from octavo.server.tasks.rerank import RankedDocument
 from octavo.server.tasks.score import TextScore
+from octavo.server.tasks.transcribe import Listening, Transcript
 from octavo.server.tasks.translate import Asked, Translated
 from octavo.server.text.chat import Conversation
 from octavo.server.text.prompts import Prompt
@@ -202,6 +203,28 @@ def write_taggings(results: list[list[Span]]) -> pb.TagResponse:
     return pb.TagResponse(taggings=[pb.Tagging(spans=spans) for spans in each])
 
 
+def read_listening(request: pb.TranscribeRequest) -> Listening:
+    given = {field.name for field, _ in request.ListFields()}
+    return Listening(**{name: getattr(request, name) for name in given & {*Listening._fields}})
+
+
+def read_whole_recording(request: pb.TranscribeRequest) -> tuple[bytes, Listening]:
+    """For a transport that has one request and one reply."""
+    if request.stream:
+        raise invalid("stream", "is not supported here. /v1/audio/transcriptions streams.")
+    return request.audio, read_listening(request)
+
+
+def write_transcript(transcript: Transcript) -> pb.TranscribeResponse:
+    return pb.TranscribeResponse(
+        text=transcript.text,
+        language=transcript.language,
+        segments=[each._asdict() for each in transcript.segments],
+        duration=transcript.duration,
+        position=transcript.position,
+    )
+
+
 def write_answer(span: Span) -> pb.AnswerResponse:
     return pb.AnswerResponse(answer=pb.Span(**span._asdict()))
 
@@ -237,5 +260,6 @@ def write_model(model: ServedModel) -> pb.Model:
         languages=[{"source": each.source, "target": each.target} for each in manifest.languages],
         any_pair_of=sorted(manifest.any_pair.tokens) if manifest.any_pair else (),
         prompt_names=[*task.prompts] if task else (),
+        spoken_languages=manifest.speech.spoken if manifest.speech else (),
         defaults=None if task else pb.GenerationOptions(**defaults),
     )

@@ -20,11 +20,12 @@ from octavo.server.tasks.score import Score
 from octavo.server.tasks.tag import Tag
 from octavo.server.tasks.task import Task
 from octavo.server.tasks.tokenize import Tokenize
+from octavo.server.tasks.transcribe import Transcribe
 from octavo.server.tasks.translate import Translate
 from octavo.server.transports import messages
 
-STREAM, LIST_MODELS = "GenerateStream", "ListModels"
-_USAGE_FIELDS = "input_tokens", "output_tokens"  # filled in where a reply has them
+STREAM, TRANSCRIBE, LIST_MODELS = "GenerateStream", "Transcribe", "ListModels"
+_USAGE_FIELDS = "input_tokens", "cached_tokens", "output_tokens"  # filled in where a reply has them
 
 
 class Method(NamedTuple):
@@ -49,6 +50,12 @@ METHODS = {
         messages.read_translation,
         messages.write_translation,
         "Translates a document, and keeps its layout.",
+    ),
+    TRANSCRIBE: Method(
+        Transcribe,
+        messages.read_whole_recording,
+        messages.write_transcript,
+        "Writes down what a recording says, or translates that into English.",
     ),
     "Score": Method(
         Score,
@@ -107,6 +114,11 @@ async def answer(service: Service, call: Call, request: Awaitable[Any]) -> Messa
     """For a method that has one reply."""
     task = _make_task(service, call, await request)
     reply = await service.run(call, task, partial(_write_reply, METHODS[call.method], task))
+    return completed(reply, call)
+
+
+def completed(reply: Message, call: Call) -> Message:
+    """With what the service knows of its call."""
     for name in _USAGE_FIELDS:
         if name in reply.DESCRIPTOR.fields_by_name:
             setattr(reply, name, getattr(call.usage, name))

@@ -10,9 +10,10 @@ const HUNG_UP = "The server hung up before the answer was complete.";
 // Without a body it is a GET.
 async function call(path, body, signal) {
   const key = byId("key").elements.key.value.trim();
-  const headers = { "Content-Type": "application/json", ...(key && { Authorization: `Bearer ${key}` }) };
+  const isForm = body instanceof FormData; // whose type the browser writes, with its boundary
+  const headers = { ...(!isForm && { "Content-Type": "application/json" }), ...(key && { Authorization: `Bearer ${key}` }) };
   if (/[^ -~]/.test(key)) throw new Error("The API key has a character that no key has.");
-  const request = { headers, signal, ...(body && { method: "POST", body: JSON.stringify(body) }) };
+  const request = { headers, signal, ...(body && { method: "POST", body: isForm ? body : JSON.stringify(body) }) };
   const response = await fetch(path, request).catch(failing("The server does not answer."));
   if (response.ok) return response;
   if (response.status === 401) byId("key").hidden = false;

@@ -39,6 +39,7 @@ function showTask() {
   const isUntouched = !fields.text.value || [...TASKS.values()].some((task) => task.sample === fields.text.value);
   if (isUntouched && sample !== undefined) fields.text.value = sample;
   if (name === "attention") fields.translating.checked = shown.task === "translate";
+  fields.text.disabled = fields.text.parentElement.hidden = name === "transcribe";
   byId("text-label").textContent = label;
   fields.run.textContent = name === "chat" ? "Send" : "Run";
   fields.scored.placeholder = chosenModel()?.kind === "decoder-only" ? "optional: without it, the text is scored" : "";
@@ -60,6 +61,8 @@ function showModel() {
   }
   fill(fields.prompt_name, prompt_names);
   fields.prompt_name.prepend(new Option("default", "", true, true));
+  fill(fields.spoken, model.spoken_languages);
+  fields.spoken.prepend(new Option("detect", "", true, true));
   byId("about").textContent = `${family} (${kind}), ${precision}\u00a0on\u00a0${device}`;
   showTranscriptOf(name);
   shown = { model };

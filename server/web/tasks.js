@@ -86,6 +86,25 @@ async function translate(run) {
   return count(reply.output_tokens, "token");
 }
 
+const clock = (seconds) => `${Math.floor(seconds / 60)}:${String(Math.floor(seconds % 60)).padStart(2, "0")}`;
+
+async function transcribe({ model, signal }) {
+  const form = new FormData();
+  const given = { model: model.name, language: fields.spoken.value, prompt: fields.hint.value, stream: true };
+  for (const [name, value] of Object.entries({ ...given, file: fields.recording.files[0] })) form.append(name, value);
+  const table = element("table", { className: "scores" });
+  show(table);
+  for await (const event of events(`v1/audio/${fields.english.checked ? "translations" : "transcriptions"}`, form, signal)) {
+    byId("notes").append(...notesOn(event));
+    for (const { start, text } of event.segments) {
+      const cells = [element("td", { className: "number" }, clock(start)), element("td", { dir: "auto" }, text.trim())];
+      table.append(element("tr", {}, ...cells));
+    }
+  }
+  if (!table.rows.length) byId("notes").append(note("No speech was found."));
+  return count(table.rows.length, "segment");
+}
+
 async function score(run) {
   const inputs = [{ prompt: { text: run.text }, target: fields.scored.value || null }];
   const [{ logprob, token_ids, token_logprobs }] = (await post(run, "api/score", { inputs })).scores;
@@ -153,6 +172,7 @@ export const TASKS = new Map([
   ["rerank", { perform: rerank, label: "Documents, one on each line", sample: LINES }],
   ["chat", { perform: chat, label: "Message", sample: "" }],
   ["translate", { perform: translate, sample: "She has read the old book." }],
+  ["transcribe", { perform: transcribe }],
   ["fill_mask", { perform: fillMask, label: "Text, with [MASK] in the place of one word", sample: "Paris is in [MASK]." }],
   ["generate", { perform: generate, label: "Prompt", sample: "Once upon a time" }],
   ["embed", { perform: embed, label: "Texts, one on each line", sample: LINES }],

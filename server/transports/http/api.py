@@ -14,7 +14,7 @@ from octavo.server.service.calls import Call
 from octavo.server.service.service import Service
 from octavo.server.settings import Settings
 from octavo.server.transports.failures import let_go
-from octavo.server.transports.http import cohere_routes, openai_routes, openapi
+from octavo.server.transports.http import cohere_routes, openai_audio, openai_routes, openapi
 from octavo.server.transports.http.cors import allow_origins
 from octavo.server.transports.http.deadlines import by_deadline
 from octavo.server.transports.http.exchange import JSON, Exchange, Route, error_reply
@@ -28,7 +28,7 @@ _PAGE_HEADERS = {
 
 
 def add_api(app: web.Application, find_service: Callable[[], Service], settings: Settings) -> None:
-    routes = [*openai_routes.ROUTES, *cohere_routes.ROUTES, *plain_routes()]
+    routes = [*openai_routes.ROUTES, *openai_audio.ROUTES, *cohere_routes.ROUTES, *plain_routes()]
     app.middlewares.append(_explaining_misses)
     if settings.cors_origins:
         allow_origins(app, settings.cors_origins)

@@ -43,11 +43,18 @@ def parse(kind: type[B], data: bytes) -> B:
     if len(data) > MAX_JSON_FIELDS:
         _check_counts(data)
     try:
-        return kind.model_validate(from_json(data, allow_inf_nan=False))
-    except ValidationError as error:
-        raise _explain(error, kind) from None
+        values = from_json(data, allow_inf_nan=False)
     except ValueError as error:
         raise CallError("INVALID_FIELD", f"The body must be a JSON object: {error}") from None
+    return validated(kind, values)
+
+
+def validated(kind: type[B], values: object, strict: bool | None = None) -> B:
+    """A form has only texts, so it cannot be `strict`."""
+    try:
+        return kind.model_validate(values, strict=strict)
+    except ValidationError as error:
+        raise _explain(error, kind) from None
 
 
 def _check_counts(data: bytes) -> None:

@@ -6,23 +6,28 @@ from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler
 
 from octavo.server.service.calls import ID_HEADER
-from octavo.server.transports.http.exchange import error_reply
+from octavo.server.transports.http.exchange import WARNINGS_HEADER, error_reply
 
 _PREFLIGHT = {
     "Access-Control-Allow-Methods": "GET, POST",
     "Access-Control-Allow-Headers": "Authorization, *",  # the wildcard leaves that one out
     "Access-Control-Max-Age": "600",
 }
-_EXPOSED = f"{ID_HEADER}, retry-after, retry-after-ms"
-_UNLISTED = "This page's origin is not in the server's --cors-origins."
+_EXPOSED = f"{ID_HEADER}, retry-after, retry-after-ms, {WARNINGS_HEADER}"
+_ORIGINS = web.AppKey[tuple[str, ...]]("origins")
+UNLISTED = "This page's origin is not in the server's --cors-origins."
+
+
+def allowed_origin(request: web.Request) -> str | None:
+    if request.path == "/metrics":  # which no key guards
+        return None
+    origins = request.app.get(_ORIGINS, ())
+    origin = "*" if "*" in origins else request.headers.get(hdrs.ORIGIN)
+    return origin if origin in origins else None
 
 
 def allow_origins(app: web.Application, origins: Collection[str]) -> None:
-    def allowed_origin(request: web.Request) -> str | None:
-        if request.path == "/metrics":  # which no key guards
-            return None
-        origin = "*" if "*" in origins else request.headers.get(hdrs.ORIGIN)
-        return origin if origin in origins else None
+    app[_ORIGINS] = tuple(origins)
 
     @web.middleware
     async def answer_preflights(request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -32,7 +37,7 @@ def allow_origins(app: web.Application, origins: Collection[str]) -> None:
             return await handler(request)
         if allowed_origin(request):
             return web.Response(status=204, headers=_PREFLIGHT)
-        return error_reply(403, _UNLISTED, "UNKNOWN_ORIGIN")
+        return error_reply(403, UNLISTED, "UNKNOWN_ORIGIN")
 
     async def add_headers(request: web.Request, response: web.StreamResponse) -> None:
         """Not in the middleware, since a stream has sent its headers before its handler returns."""

@@ -26,7 +26,8 @@ from octavo.server.transports.http.bodies import Body, parse
 
 T = TypeVar("T")
 
-JSON, EVENTS = "application/json", "text/event-stream"
+JSON, EVENTS, FORM = "application/json", "text/event-stream", "multipart/form-data"
+WARNINGS_HEADER = "x-warnings"  # their kinds, for a reply that is not JSON
 _SMALL_BYTES = 4096  # so few are converted faster than they reach another thread
 _WRITE_BYTES = 2**18  # at a time, so that a reply that is not taken still holds its place
 
@@ -41,6 +42,8 @@ class Route:
     body: type[Body] | None = None  # without one it is a GET
     event: type[BaseModel] | None = None  # of a stream
     names: Mapping[str, str] = field(default_factory=dict)  # its own, for the service's fields
+    takes: str = JSON  # the body's media type
+    texts: tuple[str, ...] = ()  # the media types that it may give in place of its reply
 
 
 @dataclass(slots=True)
@@ -73,9 +76,9 @@ class Exchange:
         """For work that grows with so many bytes."""
         return await self.service.lanes.run("loop" if size < _SMALL_BYTES else "worker", work)
 
-    async def send(self, reply: bytes) -> None:
+    async def send(self, reply: bytes, kind: str = JSON) -> None:
         self.response.content_length = len(reply)
-        await self._write(JSON, reply)
+        await self._write(kind, reply)
 
     async def send_event(self, data: bytes) -> None:
         await self._write(EVENTS, b"data: " + data + b"\n\n")
@@ -123,6 +126,9 @@ class Exchange:
         async def write() -> None:
             if not self.response.prepared:
                 self.response.content_type = kind
+                if kind not in (JSON, EVENTS):  # which are UTF-8 by definition
+                    self.response.charset = "utf-8"
+                    self.response.headers["X-Content-Type-Options"] = "nosniff"
                 self.response.headers.update({ID_HEADER: self.call.id, "Cache-Control": "no-store"})
                 await self.response.prepare(self.request)
             for start in range(0, len(data), _WRITE_BYTES):

@@ -36,7 +36,7 @@ Empty = Annotated[Any, only([], {}, ""), Field(description="Not supported, unles
 Unused = Annotated[Any, Field(description="Accepted, and not used.")]
 
 
-class _Request(Body):
+class OpenAiRequest(Body):
     model: str = Field("", description="Its name, which may be left out if there is only one.")
     priority: str | None = Field(None, description="low, normal or high.")
     # None of these can change an answer, and gateways add them to calls of any kind.
@@ -90,7 +90,7 @@ _OWN_FORMS = {
 _SAME: Any = {
     name: _declare(name, each) for name, each in OPTION_FIELDS.items() if name not in _OWN_FORMS
 }
-_SameOptions: Any = create_model("_SameOptions", __base__=_Request, **_SAME)
+_SameOptions: Any = create_model("_SameOptions", __base__=OpenAiRequest, **_SAME)
 
 
 def about(option: str) -> str:
@@ -173,7 +173,7 @@ class CompletionRequest(GenerationRequest):
         return own | {"echo": self.echo}
 
 
-class EmbeddingRequest(_Request):
+class EmbeddingRequest(OpenAiRequest):
     input: str | Several[str] = Field(description="A text or a list of them, but no token ids.")
     encoding_format: Literal["float", "base64"] | None = Field(
         None, description="A list of numbers, or their bytes as little-endian float32."

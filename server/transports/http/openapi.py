@@ -70,6 +70,7 @@ def render_page(template: str, document: dict[str, Any]) -> str:
 
 def _operation(route: Route, references: Mapping[Any, Any]) -> dict[str, Any]:
     replies = {JSON: {"schema": references[route.reply]}}
+    replies |= {kind: {"schema": {"type": "string"}} for kind in route.texts}
     if route.event:
         event = references[route.event]
         chunk = {"type": "string", "contentMediaType": JSON, "contentSchema": event}
@@ -86,7 +87,7 @@ def _operation(route: Route, references: Mapping[Any, Any]) -> dict[str, Any]:
     }
     if route.body:
         body = {"schema": references[route.body], "example": EXAMPLES.get(route.path)}
-        operation["requestBody"] = {"required": True, "content": {JSON: body}}
+        operation["requestBody"] = {"required": True, "content": {route.takes: body}}
     return operation
 
 
@@ -94,4 +95,7 @@ def _as_curl(path: str) -> str:
     """What follows the server's address in the command."""
     if path not in EXAMPLES:
         return path.format(model=_MODEL["example"])
+    if "file" in EXAMPLES[path]:
+        fields = (shlex.quote(f"{name}={value}") for name, value in EXAMPLES[path].items())
+        return " -F ".join([path, *fields])
     return f"{path} \\\n  --json {shlex.quote(json.dumps(EXAMPLES[path]))}"

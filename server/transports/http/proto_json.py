@@ -22,7 +22,7 @@ M = TypeVar("M", bound=Message)
 # What a request, or an object in one, is nothing without. A message would read it as empty.
 _REQUIRED = {
     *("prompt", "prompts", "text", "texts", "inputs", "question", "context", "query", "documents"),
-    *("ids", "messages", "role"),
+    *("ids", "messages", "role", "audio"),
 }
 _SCALARS: dict[int, Any] = {
     FieldDescriptor.CPPTYPE_STRING: str,

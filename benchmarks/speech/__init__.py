@@ -1,0 +1,1 @@
+"""Measures speech: its errors, its memory, and what it costs a neighbour."""

@@ -1,0 +1,59 @@
+"""A caller's file, of which only the part that is being heard is ever held as samples."""
+
+from itertools import islice
+
+import numpy as np
+
+from octavo.model.errors import InputError
+from octavo.model.log_mel import SAMPLE_RATE, Samples
+from octavo.server.errors import CallError
+
+_BLOCKS_A_TURN = 60  # about seconds, that are checked before other calls' work has its turn
+
+
+class Recording:
+    """One thread uses it at a time."""
+
+    def __init__(self, data: bytes) -> None:
+        try:
+            from octavo.server.speech import decoding
+        except ModuleNotFoundError as error:
+            raise CallError(
+                "UNSUPPORTED_TASK",
+                "Reading audio needs Octavo's [speech] extra where the model runs: "
+                "pip install 'octavo[speech]'",
+            ) from error
+        self.stated_seconds, self._is_promised = decoding.stated_seconds(data)
+        self._blocks, self._checking = decoding.decode(data), decoding.decode(data)
+        self._samples: Samples = np.empty(0, np.float32)
+        self._start = self._checked = 0  # in samples
+        self.length: int | None = None  # known once it has been read or checked to its end
+
+    @property
+    def seconds(self) -> float:
+        return self.stated_seconds if self.length is None else self.length / SAMPLE_RATE
+
+    @property
+    def missing_seconds(self) -> float:
+        """Of those that its header promises."""
+        return self.stated_seconds - self.seconds if self._is_promised else 0
+
+    def check_more(self) -> None:
+        """Decodes ahead and keeps nothing, so that damage is refused before the model works."""
+        sizes = [*map(len, islice(self._checking, _BLOCKS_A_TURN))]
+        self._checked += sum(sizes)
+        if len(sizes) < _BLOCKS_A_TURN:
+            self.length = self._checked
+
+    def read(self, start: int, count: int) -> Samples:
+        """Fewer only at its end. No later read may start earlier."""
+        blocks, end = [self._samples], self._start + len(self._samples)
+        while end < start + count and (block := next(self._blocks, None)) is not None:
+            blocks.append(block)
+            end += len(block)
+        if not end:
+            raise InputError("audio", "has no samples")
+        if end < start + count:
+            self.length = end
+        self._samples, self._start = np.concatenate(blocks)[start - self._start :], min(start, end)
+        return self._samples[:count]

@@ -1,0 +1,137 @@
+"""Has a speech model hear one window: its language, whether it has speech, and its words."""
+
+import math
+import zlib
+from functools import partial
+from typing import NamedTuple
+
+from octavo.engine.jobs import Caller, Decoding, Job, TimestampRules, Update
+from octavo.engine.sources import Audio
+from octavo.server.models.served_model import ServedModel
+from octavo.server.tasks.generate import check_fit
+from octavo.server.tasks.options import default_max_tokens
+from octavo.server.tasks.task import Lease
+
+# The thresholds and temperatures of Whisper's own implementation.
+_MOST_COMPRESSION, _LEAST_LOGPROB, _NO_SPEECH = 2.4, -1.0, 0.6
+_TEMPERATURES = 0.2, 0.4, 0.6, 0.8, 1.0
+_FAVOUR = 100.0  # as a bias, it leaves no other token a chance
+
+
+class Manner(NamedTuple):
+    """How a call's windows are decoded."""
+
+    prompt: list[int]
+    translates: bool
+    timestamps: bool
+    num_beams: int
+    temperature: float
+    falls_back: bool
+
+
+class Attempt(NamedTuple):
+    tokens: list[int]  # without the end token
+    is_cut: bool
+    temperature: float
+    avg_logprob: float
+    compression_ratio: float
+    no_speech_prob: float
+
+    @property
+    def loops(self) -> bool:
+        return self.compression_ratio > _MOST_COMPRESSION
+
+    @property
+    def is_unsure(self) -> bool:
+        return self.avg_logprob < _LEAST_LOGPROB
+
+    @property
+    def is_silence(self) -> bool:
+        return self.is_unsure and self.no_speech_prob > _NO_SPEECH
+
+
+class SpeechModel:
+    """A window's jobs follow each other, and all but the first find it encoded in the cache."""
+
+    def __init__(self, model: ServedModel, manner: Manner, caller: Caller) -> None:
+        speech, start = model.manifest.speech, model.manifest.generation.start_token
+        assert speech and start is not None
+        self._model, self._speech, self._start = model, speech, start
+        self._manner, self._job = manner, partial(Job, caller=caller)
+        self._end_tokens = frozenset(model.manifest.generation.end_tokens)
+
+    def largest_job(self, audio: Audio) -> Job:
+        """It stands for all of a window's, and is refused if the cache cannot hold it."""
+        language = next(iter(self._speech.languages), "")
+        job = self._writing(audio, language, self._manner.temperature, rereads=False)
+        check_fit(self._model, job, "num_beams")
+        return job
+
+    async def hear(self, lease: Lease, audio: Audio, language: str) -> tuple[str, Attempt]:
+        """Without a `language`, it detects one. It returns the best of its attempts."""
+        prompt = [self._start, self._speech.no_speech_token]
+        scored = await _run(lease, self._job(prompt, Decoding(1, scored_tokens=1), audio))
+        no_speech_prob = math.exp(scored.prompt_logprobs[0].chosen)
+        language = language or await self._detect(lease, audio)
+        first, attempts = self._manner.temperature, []
+        later = [each for each in _TEMPERATURES if each > first and self._manner.falls_back]
+        for temperature in (first, *later):
+            (output,) = (await _run(lease, self._writing(audio, language, temperature))).outputs
+            is_cut = output.finish_reason == "length"
+            tokens = output.tokens if is_cut else output.tokens[:-1]
+            text = self.text_of(tokens).strip().encode()
+            ratio, score = len(text) / len(zlib.compress(text)), output.score or 0.0
+            attempt = Attempt(tokens, is_cut, temperature, score, ratio, no_speech_prob)
+            if attempt.is_silence or not (attempt.loops or attempt.is_unsure):
+                return language, attempt
+            attempts.append(attempt)
+        return language, max(attempts, key=lambda each: (not each.loops, each.avg_logprob))
+
+    def text_of(self, tokens: list[int]) -> str:
+        words = [token for token in tokens if token < self._speech.first_timestamp]
+        return str(self._model.tokenizer.output.decode(words))
+
+    async def _detect(self, lease: Lease, audio: Audio) -> str:
+        codes = {token: code for code, token in self._speech.languages.items()}
+        decoding = Decoding(1, logit_bias=tuple((token, _FAVOUR) for token in codes))
+        update = await _run(lease, self._job([self._start], decoding, audio, rereads=True))
+        return codes[update.outputs[0].tokens[0]]
+
+    def _writing(
+        self, audio: Audio, language: str, temperature: float, rereads: bool = True
+    ) -> Job:
+        speech, manner, manifest = self._speech, self._manner, self._model.manifest
+        prompt = [speech.previous_token, *manner.prompt] if manner.prompt else []
+        prompt += [self._start, *speech.task_tokens(language, manner.translates)]
+        prompt += [] if manner.timestamps else [speech.no_timestamps_token]
+        defaults, room = manifest.generation, manifest.context_length - len(prompt)
+        decoding = Decoding(
+            max_tokens=min(room, default_max_tokens(defaults, 0, room)),
+            min_tokens=defaults.min_tokens or 0,
+            end_tokens=self._end_tokens,
+            temperature=temperature,
+            top_k=defaults.top_k,
+            top_p=defaults.top_p,
+            min_p=defaults.min_p or 0.0,
+            repetition_penalty=defaults.repetition_penalty,
+            no_repeat_ngram_size=defaults.no_repeat_ngram_size,
+            num_beams=1 if temperature else manner.num_beams,
+            length_penalty=defaults.length_penalty,
+            early_stopping=defaults.early_stopping,
+            first_bans=speech.first_bans,
+            timestamps=self._timestamp_rules() if manner.timestamps else None,
+            wants_score=True,
+        )
+        seed = int.from_bytes(audio.digest) + round(100 * temperature)
+        return self._job(prompt, decoding, audio, seed, rereads=rereads)
+
+    def _timestamp_rules(self) -> TimestampRules:
+        first, latest = self._speech.first_timestamp, self._speech.latest_first_timestamp
+        latest = self._model.manifest.vocabulary_size if latest is None else latest
+        return TimestampRules(min(self._end_tokens, default=first), first, first + latest)
+
+
+async def _run(lease: Lease, job: Job) -> Update[Job]:
+    with lease.submit([job]) as mailbox:
+        (update,) = await anext(aiter(mailbox))
+    return update

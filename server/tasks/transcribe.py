@@ -1,0 +1,197 @@
+"""A recording's transcript, from the call's fields to its segments."""
+
+import math
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import NamedTuple
+
+from octavo.engine.jobs import Caller
+from octavo.model.errors import quoted
+from octavo.model.language_codes import spoken_language
+from octavo.model.log_mel import FRAME_RATE
+from octavo.server import limits
+from octavo.server.errors import invalid
+from octavo.server.models.served_model import ServedModel
+from octavo.server.speech.recording import Recording
+from octavo.server.speech.segments import settle, split_answer
+from octavo.server.speech.windows import Window, Windows
+from octavo.server.tasks.speech_model import Attempt, Manner, SpeechModel
+from octavo.server.tasks.task import Demand, Lane, Lease, Task
+from octavo.server.warnings import CallWarning, WarningKind, cut_warning
+
+_MISSING_SECONDS = 0.5  # that an encoder's padding does not explain
+_CHARACTERS_PER_TOKEN = 64  # at most, which bounds the work on a prompt
+
+
+class Listening(NamedTuple):
+    """How a call wants its recording heard: the request's fields of the same names."""
+
+    language: str = ""
+    translate: bool | None = None
+    prompt: str = ""
+    timestamps: bool | None = None
+    num_beams: int | None = None
+    temperature: float | None = None
+    fallback: bool | None = None
+
+
+class Segment(NamedTuple):
+    start: float  # in seconds
+    end: float
+    text: str
+    token_ids: list[int]
+    avg_logprob: float  # this and the rest are of its window
+    no_speech_prob: float
+    compression_ratio: float
+    temperature: float
+
+
+class Transcript(NamedTuple):
+    """All of it, or in a stream, what it has gained."""
+
+    segments: list[Segment]
+    language: str
+    duration: float
+    position: float  # up to where the recording has been heard
+    warnings: list[CallWarning]
+
+    @property
+    def text(self) -> str:
+        return "".join(segment.text for segment in self.segments)
+
+
+class Transcribe(Task[Transcript]):
+    """With `stream_to`, each window's part goes there, and the result is the last part."""
+
+    name, field = "transcribe", "audio"
+
+    def __init__(
+        self,
+        model: ServedModel,
+        audio: bytes,
+        asked: Listening,
+        stream_to: Callable[[Transcript], Awaitable[None]] | None = None,
+    ) -> None:
+        super().__init__(model, [audio])
+        assert model.manifest.speech
+        self._speech, self._asked, self._stream_to = model.manifest.speech, asked, stream_to
+        self.is_streamed = stream_to is not None
+        self._segments: list[Segment] = []
+        self._has_text, self._told_warnings = False, 0
+
+    @property
+    def input_lane(self) -> Lane:
+        return "worker"
+
+    def prepare(self, caller: Caller) -> Demand:
+        self._language, manner = self._read_fields()
+        self._listener = SpeechModel(self.model, manner, caller)
+        self._recording = Recording(self.inputs[0])
+        tokens = self.model.manifest.max_source_tokens
+        self._windows = Windows(self._recording, self._speech.mel_bands, tokens)
+        self._first = self._windows.at(0)
+        audio = self._first.audio if isinstance(self._first, Window) else self._windows.silence
+        count = math.ceil(self._recording.seconds * FRAME_RATE / self._windows.size)
+        return Demand([self._listener.largest_job(audio)], max(1, count), is_serial=True)
+
+    async def run(self, lease: Lease) -> None:
+        recording, found, self._first = self._recording, self._first, None
+        while recording.length is None:
+            await lease.work(recording.check_more)
+        if recording.missing_seconds > _MISSING_SECONDS:
+            sizes = f"{recording.seconds:.1f} s of the {recording.stated_seconds:.1f} s"
+            self._warn(
+                "missing_audio", f"the file is cut or damaged: it has {sizes} that it states"
+            )
+        counted = 0.0
+        while found is not None:
+            start = await self._hear(lease, found) if isinstance(found, Window) else found
+            position = min(start / FRAME_RATE, recording.seconds)
+            lease.count_audio(position - counted)
+            counted = position
+            if position == recording.seconds:
+                break
+            if self._stream_to:
+                await self._stream_to(self._take_news(position))
+            found = await lease.work(partial(self._windows.at, start))
+        lease.count_audio(recording.seconds - counted)
+
+    def finish(self) -> Transcript:
+        return self._take_news(self._recording.seconds)
+
+    async def _hear(self, lease: Lease, window: Window) -> int:
+        """Returns the frame at which to go on."""
+        language, attempt = await self._listener.hear(lease, window.audio, self._language)
+        if attempt.is_silence:  # and so its language means nothing
+            return window.start + window.length
+        stretches = [*split_answer(attempt.tokens, self._speech.first_timestamp)]
+        kept, heard = settle(window, stretches)
+        for start, end, tokens in kept:
+            if (text := self._listener.text_of(tokens)).strip():
+                self._add(
+                    window.start + start, window.start + min(end, heard), text, tokens, attempt
+                )
+                self._language = language
+        first, last = window.start / FRAME_RATE, (window.start + heard) / FRAME_RATE
+        span = f"from {first:.1f} to {last:.1f} s"
+        if attempt.loops or attempt.is_unsure:
+            fault = "repeats itself" if attempt.loops else "is a poor guess"
+            self._warn("unsure_speech", f"the text {span} {fault}")
+        elif attempt.is_cut and heard == window.length:
+            self._warn("cut_sentence", f"the text {span} was cut at its most tokens")
+        return window.start + heard
+
+    def _add(self, start: int, end: int, text: str, tokens: list[int], attempt: Attempt) -> None:
+        text, self._has_text = text if self._has_text else text.lstrip(), True
+        times = (min(frame / FRAME_RATE, self._recording.seconds) for frame in (start, end))
+        figures = (getattr(attempt, name) for name in Segment._fields[4:])
+        self._segments.append(Segment._make([*times, text, tokens, *figures]))
+
+    def _take_news(self, position: float) -> Transcript:
+        segments, warnings = self._segments, self.warnings[self._told_warnings :]
+        self._segments, self._told_warnings = [], len(self.warnings)
+        return Transcript(segments, self._language, self._recording.seconds, position, warnings)
+
+    def _warn(self, kind: WarningKind, message: str) -> None:
+        self.warnings.append(CallWarning(kind, message, 0, 0))
+
+    def _read_fields(self) -> tuple[str, Manner]:
+        asked, speech, defaults = self._asked, self._speech, self.model.manifest.generation
+        limits.check_ranges(asked)
+        beams = asked.num_beams or (1 if asked.temperature else defaults.num_beams)
+        if beams > 1 and asked.temperature:
+            raise invalid("num_beams", "cannot be combined with a temperature above 0")
+        usual_temperature = defaults.temperature if beams == 1 else 0.0
+        return self._read_language(), Manner(
+            prompt=self._read_prompt(),
+            translates=speech.translates if asked.translate is None else asked.translate,
+            timestamps=asked.timestamps is not False,
+            num_beams=beams,
+            temperature=usual_temperature if asked.temperature is None else asked.temperature,
+            falls_back=asked.fallback is not False,
+        )
+
+    def _read_language(self) -> str:
+        asked, speech = self._asked, self._speech
+        if asked.translate and not speech.languages:
+            raise invalid("translate", "needs a multilingual model. This one knows only English.")
+        if not asked.language:
+            return speech.language if speech.languages else "en"
+        if not (language := spoken_language(speech.spoken, asked.language)):
+            known = ", ".join(speech.spoken)
+            raise invalid("language", f"the model lacks {quoted(asked.language)}. It has {known}.")
+        return language
+
+    def _read_prompt(self) -> list[int]:
+        """It keeps its end, as Whisper's own implementation does."""
+        room, text = self.model.manifest.context_length // 2 - 1, self._asked.prompt.strip()
+        if not text:
+            return []
+        end = f" {text}"[-room * _CHARACTERS_PER_TOKEN :]
+        ids: list[int] = self.model.tokenizer.output.encode(end, add_special_tokens=False).ids
+        if max(ids) >= min(self.model.manifest.generation.end_tokens, default=math.inf):
+            token = self.model.tokenizer.output.id_to_token(max(ids))
+            raise invalid("prompt", f"must be plain text, and has the special token {token}")
+        if len(ids) > room:
+            self.warnings.append(cut_warning("prompt", room, True, 0))
+        return ids[-room:]
