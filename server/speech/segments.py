@@ -42,12 +42,15 @@ def settle(
     if not closed:
         tokens = [token for each in stretches for token in each.tokens]
         return [(first_sound, last_sound, tokens)], window.length
-    seam = closed[-1][1]
     is_unfinished = stretches[-1].end is None
+    if window.cuts_speech and not is_unfinished and len(closed) > 1:  # its last word may be half
+        closed, is_unfinished = closed[:-1], True
+    seam = closed[-1][1]
     is_unfinished |= window.sound_between(seam + _DRIFT, window.length) > _UNHEARD
+    heard = window.pause_near(seam) if is_unfinished else window.length
     kept = [
-        (min(start, last_sound - 1), min(end, window.length), tokens)
+        (min(start, last_sound - 1, heard - 1), min(end, heard), tokens)
         for start, end, tokens in closed
         if window.sound_between(start - _DRIFT, end + _DRIFT)
     ]
-    return kept, window.pause_near(seam) if is_unfinished else window.length
+    return kept, heard

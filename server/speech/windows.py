@@ -16,6 +16,7 @@ from octavo.model.log_mel import (
     FRAMES_PER_TOKEN,
     HOP,
     Power,
+    Samples,
     log_mel,
     mel_power,
 )
@@ -23,13 +24,16 @@ from octavo.server.speech.recording import Recording
 
 # Times are in frames.
 _BLOCK = 10
+_SHORTEST = 3 * _BLOCK  # that shows whether a sound changes
 _BANDS = 10  # that the model's are gathered into
 _NEAR_BLOCKS = 8
 _RISE = 6  # decibels over the quietest block near it, in any band, at which a block has sound
 _SILENT_POWER = 1e-8  # of a band: about the last bit of 16
 _LONG_SILENCE, _LEAD = FRAME_RATE, 3 * _BLOCK  # at a window's start, and what is kept of one
-_CUT_REACH, _SEAM_REACH = 3 * FRAME_RATE, 25
-_PAUSE = 15
+_CUT_REACH, _SEAM_REACH = 10 * FRAME_RATE, 25
+_PAUSE = 25  # longer than a gap within a word
+_PAUSE_POWER = 0.003  # of the window's usual sound
+_FAINT = 0.02  # the root mean square of a loudest block: 34 dB below full scale
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +43,8 @@ class Window:
     start: int  # in the recording
     length: int
     audio: Audio
+    is_faint: bool
+    cuts_speech: bool  # it found no pause to end in
     _has_sound: NDArray[np.bool_]
     _loudness: NDArray[np.float64]
 
@@ -74,24 +80,38 @@ class Windows:
             return None
         power = mel_power(samples, self._bands, self.size)
         has_sound, loudness = _find_sound(power[:, :length]), _smoothed(power[:, :length])
+        if is_last and not start and length < _SHORTEST:  # it may be one word, cut close
+            has_sound[:] = power.max() > _SILENT_POWER
         if not has_sound.any():
             return None if is_last else start + length - min(_LEAD, length // 2)
         if (first := int(has_sound.argmax())) > _LONG_SILENCE:
             return start + first - _LEAD
-        if not is_last:  # it ends in a pause, so that no word is cut
+        cuts_speech = False
+        if not is_last:
+            usual = np.median(loudness[has_sound])
             earliest = max(length - _CUT_REACH, length // 2, first + 1)
-            length -= int(loudness[earliest - 1 :][::-1].argmin())
-            power[:, length:] = 0
-        audio = Audio.of(log_mel(power), self._tokens)
-        return Window(start, length, audio, has_sound[:length], loudness[:length])
+            # The latest pause, or else the quietest moment.
+            backwards = np.maximum(loudness[earliest - 1 :], _PAUSE_POWER * usual)[::-1]
+            length -= int(backwards.argmin())
+            power[:, length:], cuts_speech = 0, bool(backwards.min() > _PAUSE_POWER * usual)
+        audio, is_faint = Audio.of(log_mel(power), self._tokens), _peak_of(samples) < _FAINT
+        return Window(
+            start, length, audio, is_faint, cuts_speech, has_sound[:length], loudness[:length]
+        )
+
+
+def _peak_of(samples: Samples) -> float:
+    size = min(len(samples), _BLOCK * HOP)
+    return float(samples[: len(samples) // size * size].reshape(-1, size).std(axis=1).max())
 
 
 def _find_sound(power: Power) -> NDArray[np.bool_]:
     """For each frame."""
     frames = power.shape[1]
-    if frames <= _NEAR_BLOCKS * _BLOCK:  # one word may fill it, so only true silence is none
-        return np.full(frames, power.max() > _SILENT_POWER)
-    blocks = power[:, : frames - frames % _BLOCK].reshape(len(power), -1, _BLOCK).mean(axis=2)
+    if frames < _SHORTEST:
+        return np.zeros(frames, bool)
+    # A median, which a click does not move.
+    blocks = np.median(power[:, : frames - frames % _BLOCK].reshape(len(power), -1, _BLOCK), axis=2)
     decibels = 10 * np.log10(blocks + _SILENT_POWER)
     levels = np.stack([each.mean(axis=0) for each in np.array_split(decibels, _BANDS)])
     near = np.pad(levels, [(0, 0), (_NEAR_BLOCKS, _NEAR_BLOCKS)], "edge")
@@ -101,7 +121,7 @@ def _find_sound(power: Power) -> NDArray[np.bool_]:
 
 
 def _smoothed(power: Power) -> NDArray[np.float64]:
-    """The power around each frame, over a span that the gap within a word does not fill."""
+    """The power around each frame."""
     near = np.pad(power.sum(axis=0), _PAUSE // 2, "edge")
     smoothed: NDArray[np.float64] = sliding_window_view(near, _PAUSE).mean(axis=1)
     return smoothed

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from octavo.engine.jobs import Caller, Decoding, Job, TimestampRules, Update
 from octavo.engine.sources import Audio
 from octavo.server.models.served_model import ServedModel
+from octavo.server.speech.windows import Window
 from octavo.server.tasks.generate import check_fit
 from octavo.server.tasks.options import default_max_tokens
 from octavo.server.tasks.task import Lease
@@ -45,9 +46,9 @@ class Attempt(NamedTuple):
     def is_unsure(self) -> bool:
         return self.avg_logprob < _LEAST_LOGPROB
 
-    @property
-    def is_silence(self) -> bool:
-        return self.is_unsure and self.no_speech_prob > _NO_SPEECH
+    def is_silence(self, is_faint: bool) -> bool:
+        """For faint noise Whisper writes "you" or "Thank you", and is sure of it."""
+        return self.no_speech_prob > _NO_SPEECH and (self.is_unsure or is_faint)
 
 
 class SpeechModel:
@@ -67,9 +68,9 @@ class SpeechModel:
         check_fit(self._model, job, "num_beams")
         return job
 
-    async def hear(self, lease: Lease, audio: Audio, language: str) -> tuple[str, Attempt]:
+    async def hear(self, lease: Lease, window: Window, language: str) -> tuple[str, Attempt]:
         """Without a `language`, it detects one. It returns the best of its attempts."""
-        prompt = [self._start, self._speech.no_speech_token]
+        audio, prompt = window.audio, [self._start, self._speech.no_speech_token]
         scored = await _run(lease, self._job(prompt, Decoding(1, scored_tokens=1), audio))
         no_speech_prob = math.exp(scored.prompt_logprobs[0].chosen)
         language = language or await self._detect(lease, audio)
@@ -82,7 +83,7 @@ class SpeechModel:
             text = self.text_of(tokens).strip().encode()
             ratio, score = len(text) / len(zlib.compress(text)), output.score or 0.0
             attempt = Attempt(tokens, is_cut, temperature, score, ratio, no_speech_prob)
-            if attempt.is_silence or not (attempt.loops or attempt.is_unsure):
+            if attempt.is_silence(window.is_faint) or not (attempt.loops or attempt.is_unsure):
                 return language, attempt
             attempts.append(attempt)
         return language, max(attempts, key=lambda each: (not each.loops, each.avg_logprob))

@@ -121,24 +121,23 @@ class Transcribe(Task[Transcript]):
 
     async def _hear(self, lease: Lease, window: Window) -> int:
         """Returns the frame at which to go on."""
-        language, attempt = await self._listener.hear(lease, window.audio, self._language)
-        if attempt.is_silence:  # and so its language means nothing
+        language, attempt = await self._listener.hear(lease, window, self._language)
+        if attempt.is_silence(window.is_faint):  # and so its language means nothing
             return window.start + window.length
-        stretches = [*split_answer(attempt.tokens, self._speech.first_timestamp)]
-        kept, heard = settle(window, stretches)
+        if attempt.is_unsure and window.is_faint:
+            span = _span(window, window.length)
+            self._warn("unsure_speech", f"a faint sound {span} is not clear speech, and is left out")
+            return window.start + window.length
+        kept, heard = settle(window, [*split_answer(attempt.tokens, self._speech.first_timestamp)])
         for start, end, tokens in kept:
             if (text := self._listener.text_of(tokens)).strip():
-                self._add(
-                    window.start + start, window.start + min(end, heard), text, tokens, attempt
-                )
+                self._add(window.start + start, window.start + end, text, tokens, attempt)
                 self._language = language
-        first, last = window.start / FRAME_RATE, (window.start + heard) / FRAME_RATE
-        span = f"from {first:.1f} to {last:.1f} s"
         if attempt.loops or attempt.is_unsure:
             fault = "repeats itself" if attempt.loops else "is a poor guess"
-            self._warn("unsure_speech", f"the text {span} {fault}")
+            self._warn("unsure_speech", f"the text {_span(window, heard)} {fault}")
         elif attempt.is_cut and heard == window.length:
-            self._warn("cut_sentence", f"the text {span} was cut at its most tokens")
+            self._warn("cut_sentence", f"the text {_span(window, heard)} was cut at its most tokens")
         return window.start + heard
 
     def _add(self, start: int, end: int, text: str, tokens: list[int], attempt: Attempt) -> None:
@@ -195,3 +194,7 @@ class Transcribe(Task[Transcript]):
         if len(ids) > room:
             self.warnings.append(cut_warning("prompt", room, True, 0))
         return ids[-room:]
+
+
+def _span(window: Window, frames: int) -> str:
+    return f"from {window.start / FRAME_RATE:.1f} to {(window.start + frames) / FRAME_RATE:.1f} s"
