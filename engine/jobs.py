@@ -50,11 +50,12 @@ class ConstraintError(Exception):
 
 
 class TimestampRules(NamedTuple):
-    """Tokens, by which `search/timestamps.py` holds an answer to segments."""
+    """By these, `search/timestamps.py` holds an answer to segments."""
 
-    text_end: int  # all below it are text
+    text_end: int  # all tokens below it are text
     first: int  # it and all above are timestamps
     latest_first: int  # that an answer may start with
+    begun: int = 0  # the tokens of the answer that are at the end of the prompt
 
 
 class Decoding(NamedTuple):

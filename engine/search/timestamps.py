@@ -5,12 +5,13 @@ import numpy as np
 from octavo.engine.step import ANY_TOKEN, Ints
 
 
-def timestamp_ranges(tokens: Ints, starts: Ints, lengths: Ints, rules: Ints) -> Ints:
-    """`Selection.ranges` for the next token of each row, whose answer is from `starts` on.
+def timestamp_ranges(tokens: Ints, prompt_lengths: Ints, lengths: Ints, rules: Ints) -> Ints:
+    """`Selection.ranges` for the next token of each row.
 
     `rules` has the fields of `TimestampRules` as columns.
     """
-    text_end, first, latest_first = rules.T
+    text_end, first, latest_first, begun = rules.T
+    starts = prompt_lengths - begun
     rows, places, written = np.arange(len(tokens)), np.arange(tokens.shape[1]), lengths - starts
     is_answer = (places >= starts[:, None]) & (places < lengths[:, None])
     latest = np.where(is_answer, tokens, 0).max(axis=1)  # timestamps have the highest ids

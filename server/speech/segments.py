@@ -1,4 +1,9 @@
-"""Reads a window's answer as segments, and decides where the next window starts."""
+"""Reads a window's answer as segments, and decides where the next window starts.
+
+A timestamp may miss its word by several, so a window that starts at one may lose or repeat words.
+Where speech runs on, the next window therefore starts a segment earlier, and is made to write that
+segment again. The model then finds its own place, and goes on from the right word.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -6,20 +11,51 @@ from typing import NamedTuple
 from octavo.model.log_mel import FRAME_RATE, FRAMES_PER_TOKEN
 from octavo.server.speech.windows import Window
 
-_DRIFT = FRAME_RATE  # frames by which a timestamp may miss its sound
+# In frames.
+_DRIFT = FRAME_RATE  # by which a timestamp may miss its sound
 _UNHEARD = FRAME_RATE  # of sound beyond that, after the last segment, that is listened to again
+_LEAST_ADVANCE, _EARLIEST_OVERLAP = FRAME_RATE // 2, 3 * FRAME_RATE  # they bound the work
+_DOUBTFUL_TOKENS = 3  # at a window's edge, which may be guesses at a word that it cut
 
 
 class Stretch(NamedTuple):
     """Its times are frames of its window."""
 
     start: int
-    end: int | None  # unless the model left it open
-    tokens: list[int]
+    end: int  # 0 if the model left it open
+    tokens: list[int]  # with its timestamps
 
 
-def split_answer(tokens: list[int], first_timestamp: int) -> Iterator[Stretch]:
-    """Each keeps its timestamps among its tokens. The last may be a timestamp alone."""
+class Settled(NamedTuple):
+    stretches: list[Stretch]
+    advance: int  # the frame that the next window starts at
+    # Text that the next window's answer must start with. That then replaces the last stretch.
+    overlap: tuple[int, ...] = ()
+
+
+def settle(window: Window, tokens: list[int], first_timestamp: int, most_overlap: int) -> Settled:
+    stretches = [*_split(tokens, first_timestamp)]
+    if not (closed := [each for each in stretches if each.end]):
+        return Settled([Stretch(*window.sounding, tokens)], window.length)
+    last, length = closed[-1], window.length
+    is_unfinished = not stretches[-1].end
+    is_unfinished |= window.sound_between(last.end + _DRIFT, length) > _UNHEARD
+    is_at_edge = not window.is_last and last.end > length - _DRIFT
+    words = [token for token in last.tokens if token < first_timestamp]
+    words = words[:-_DOUBTFUL_TOKENS] if is_at_edge else words
+    runs_on = is_at_edge or (is_unfinished and window.sound_between(last.end, last.end + _DRIFT))
+    if runs_on and _EARLIEST_OVERLAP <= last.start < length and len(words) <= most_overlap:
+        advance = window.pause_near(last.start)
+        if not words:
+            return Settled(_within(window, closed[:-1], advance), advance)
+        held = last._replace(start=advance, end=min(max(last.end, advance + 1), length))
+        return Settled([*_within(window, closed[:-1], advance), held], advance, (*words,))
+    advance = window.pause_near(max(last.end, _LEAST_ADVANCE)) if is_unfinished else length
+    return Settled(_within(window, closed, advance), advance)
+
+
+def _split(tokens: list[int], first_timestamp: int) -> Iterator[Stretch]:
+    """The last may be a timestamp alone."""
     start, own = 0, list[int]()
     for token in tokens:
         own.append(token)
@@ -30,27 +66,16 @@ def split_answer(tokens: list[int], first_timestamp: int) -> Iterator[Stretch]:
                 own = []
             start = frame
     if own:
-        yield Stretch(start, None, own)
+        yield Stretch(start, 0, own)
 
 
-def settle(
-    window: Window, stretches: list[Stretch]
-) -> tuple[list[tuple[int, int, list[int]]], int]:
-    """The stretches that stand, within the window, and the frame that the next one starts at."""
-    closed = [(start, end, tokens) for start, end, tokens in stretches if end]
-    first_sound, last_sound = window.sounding
-    if not closed:
-        tokens = [token for each in stretches for token in each.tokens]
-        return [(first_sound, last_sound, tokens)], window.length
-    is_unfinished = stretches[-1].end is None
-    if window.cuts_speech and not is_unfinished and len(closed) > 1:  # its last word may be half
-        closed, is_unfinished = closed[:-1], True
-    seam = closed[-1][1]
-    is_unfinished |= window.sound_between(seam + _DRIFT, window.length) > _UNHEARD
-    heard = window.pause_near(seam) if is_unfinished else window.length
-    kept = [
-        (min(start, last_sound - 1, heard - 1), min(end, heard), tokens)
-        for start, end, tokens in closed
-        if window.sound_between(start - _DRIFT, end + _DRIFT)
-    ]
-    return kept, heard
+def _within(window: Window, stretches: list[Stretch], end: int) -> list[Stretch]:
+    """Less those that the model made up for a silence, and each with some length before `end`."""
+    heard = [s for s in stretches if window.sound_between(s.start - _DRIFT, s.end + _DRIFT)]
+    kept: list[Stretch] = []
+    for each in reversed(heard):
+        end = min(each.end, end)
+        start = max(0, min(each.start, end - FRAMES_PER_TOKEN))
+        kept.append(Stretch(start, end, each.tokens))
+        end = start
+    return kept[::-1]

@@ -30,7 +30,7 @@ _NEAR_BLOCKS = 8
 _RISE = 6  # decibels over the quietest block near it, in any band, at which a block has sound
 _SILENT_POWER = 1e-8  # of a band: about the last bit of 16
 _LONG_SILENCE, _LEAD = FRAME_RATE, 3 * _BLOCK  # at a window's start, and what is kept of one
-_CUT_REACH, _SEAM_REACH = 10 * FRAME_RATE, 25
+_CUT_REACH, _SEAM_REACH = 5 * FRAME_RATE, 25
 _PAUSE = 25  # longer than a gap within a word
 _PAUSE_POWER = 0.003  # of the window's usual sound
 _FAINT = 0.02  # the root mean square of a loudest block: 34 dB below full scale
@@ -44,7 +44,7 @@ class Window:
     length: int
     audio: Audio
     is_faint: bool
-    cuts_speech: bool  # it found no pause to end in
+    is_last: bool
     _has_sound: NDArray[np.bool_]
     _loudness: NDArray[np.float64]
 
@@ -58,7 +58,7 @@ class Window:
         return int(self._has_sound[max(0, start) : end].sum())
 
     def pause_near(self, frame: int) -> int:
-        """A timestamp may lie just inside a word, whose rest would be heard again or lost."""
+        """A timestamp may lie just inside a word."""
         first, last = max(1, frame - _SEAM_REACH), min(self.length, frame + _SEAM_REACH)
         return first + int(self._loudness[first:last].argmin()) if first < last else self.length
 
@@ -86,17 +86,14 @@ class Windows:
             return None if is_last else start + length - min(_LEAD, length // 2)
         if (first := int(has_sound.argmax())) > _LONG_SILENCE:
             return start + first - _LEAD
-        cuts_speech = False
-        if not is_last:
-            usual = np.median(loudness[has_sound])
-            earliest = max(length - _CUT_REACH, length // 2, first + 1)
-            # The latest pause, or else the quietest moment.
-            backwards = np.maximum(loudness[earliest - 1 :], _PAUSE_POWER * usual)[::-1]
-            length -= int(backwards.argmin())
-            power[:, length:], cuts_speech = 0, bool(backwards.min() > _PAUSE_POWER * usual)
+        if not is_last:  # it ends in its latest pause, or else at its quietest moment
+            pause = _PAUSE_POWER * np.median(loudness[has_sound])
+            earliest = max(length - _CUT_REACH, length // 2, first)
+            length -= int(np.maximum(loudness[earliest:], pause)[::-1].argmin())
+            power[:, length:] = 0
         audio, is_faint = Audio.of(log_mel(power), self._tokens), _peak_of(samples) < _FAINT
         return Window(
-            start, length, audio, is_faint, cuts_speech, has_sound[:length], loudness[:length]
+            start, length, audio, is_faint, is_last, has_sound[:length], loudness[:length]
         )
 
 

@@ -2,6 +2,8 @@
 
 import math
 import zlib
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -28,6 +30,13 @@ class Manner(NamedTuple):
     num_beams: int
     temperature: float
     falls_back: bool
+
+
+class Overlap(NamedTuple):
+    """Text from the window before, that this one's answer starts with."""
+
+    tokens: Sequence[int] = ()
+    avg_logprob: float = 0.0
 
 
 class Attempt(NamedTuple):
@@ -60,29 +69,36 @@ class SpeechModel:
         self._model, self._speech, self._start = model, speech, start
         self._manner, self._job = manner, partial(Job, caller=caller)
         self._end_tokens = frozenset(model.manifest.generation.end_tokens)
+        self.most_overlap = model.manifest.context_length // 6  # tokens
 
     def largest_job(self, audio: Audio) -> Job:
         """It stands for all of a window's, and is refused if the cache cannot hold it."""
         language = next(iter(self._speech.languages), "")
-        job = self._writing(audio, language, self._manner.temperature, rereads=False)
+        job = self._writing(audio, language, self._manner.temperature, [0] * self.most_overlap)
+        job = replace(job, rereads=False)
         check_fit(self._model, job, "num_beams")
         return job
 
-    async def hear(self, lease: Lease, window: Window, language: str) -> tuple[str, Attempt]:
+    async def hear(
+        self, lease: Lease, window: Window, language: str, overlap: Overlap
+    ) -> tuple[str, Attempt]:
         """Without a `language`, it detects one. It returns the best of its attempts."""
         audio, prompt = window.audio, [self._start, self._speech.no_speech_token]
         scored = await _run(lease, self._job(prompt, Decoding(1, scored_tokens=1), audio))
         no_speech_prob = math.exp(scored.prompt_logprobs[0].chosen)
         language = language or await self._detect(lease, audio)
+        begun = [self._speech.first_timestamp, *overlap.tokens] if overlap.tokens else []
         first, attempts = self._manner.temperature, []
         later = [each for each in _TEMPERATURES if each > first and self._manner.falls_back]
         for temperature in (first, *later):
-            (output,) = (await _run(lease, self._writing(audio, language, temperature))).outputs
-            is_cut = output.finish_reason == "length"
-            tokens = output.tokens if is_cut else output.tokens[:-1]
+            job = self._writing(audio, language, temperature, begun)
+            (output,) = (await _run(lease, job)).outputs
+            is_cut, count = output.finish_reason == "length", len(output.tokens)
+            tokens = begun + (output.tokens if is_cut else output.tokens[:-1])
+            total = (output.score or 0.0) * count + overlap.avg_logprob * len(begun)
             text = self.text_of(tokens).strip().encode()
-            ratio, score = len(text) / len(zlib.compress(text)), output.score or 0.0
-            attempt = Attempt(tokens, is_cut, temperature, score, ratio, no_speech_prob)
+            figures = total / (count + len(begun)), len(text) / len(zlib.compress(text))
+            attempt = Attempt(tokens, is_cut, temperature, *figures, no_speech_prob)
             if attempt.is_silence(window.is_faint) or not (attempt.loops or attempt.is_unsure):
                 return language, attempt
             attempts.append(attempt)
@@ -98,13 +114,11 @@ class SpeechModel:
         update = await _run(lease, self._job([self._start], decoding, audio, rereads=True))
         return codes[update.outputs[0].tokens[0]]
 
-    def _writing(
-        self, audio: Audio, language: str, temperature: float, rereads: bool = True
-    ) -> Job:
+    def _writing(self, audio: Audio, language: str, temperature: float, begun: list[int]) -> Job:
         speech, manner, manifest = self._speech, self._manner, self._model.manifest
         prompt = [speech.previous_token, *manner.prompt] if manner.prompt else []
         prompt += [self._start, *speech.task_tokens(language, manner.translates)]
-        prompt += [] if manner.timestamps else [speech.no_timestamps_token]
+        prompt += begun if manner.timestamps else [speech.no_timestamps_token]
         defaults, room = manifest.generation, manifest.context_length - len(prompt)
         decoding = Decoding(
             max_tokens=min(room, default_max_tokens(defaults, 0, room)),
@@ -119,17 +133,17 @@ class SpeechModel:
             num_beams=1 if temperature else manner.num_beams,
             length_penalty=defaults.length_penalty,
             early_stopping=defaults.early_stopping,
-            first_bans=speech.first_bans,
-            timestamps=self._timestamp_rules() if manner.timestamps else None,
+            first_bans=() if begun else speech.first_bans,
+            timestamps=self._timestamp_rules(len(begun)) if manner.timestamps else None,
             wants_score=True,
         )
         seed = int.from_bytes(audio.digest) + round(100 * temperature)
-        return self._job(prompt, decoding, audio, seed, rereads=rereads)
+        return self._job(prompt, decoding, audio, seed, rereads=True)
 
-    def _timestamp_rules(self) -> TimestampRules:
+    def _timestamp_rules(self, begun: int) -> TimestampRules:
         first, latest = self._speech.first_timestamp, self._speech.latest_first_timestamp
         latest = self._model.manifest.vocabulary_size if latest is None else latest
-        return TimestampRules(min(self._end_tokens, default=first), first, first + latest)
+        return TimestampRules(min(self._end_tokens, default=first), first, first + latest, begun)
 
 
 async def _run(lease: Lease, job: Job) -> Update[Job]:

@@ -13,9 +13,9 @@ from octavo.server import limits
 from octavo.server.errors import invalid
 from octavo.server.models.served_model import ServedModel
 from octavo.server.speech.recording import Recording
-from octavo.server.speech.segments import settle, split_answer
+from octavo.server.speech.segments import Stretch, settle
 from octavo.server.speech.windows import Window, Windows
-from octavo.server.tasks.speech_model import Attempt, Manner, SpeechModel
+from octavo.server.tasks.speech_model import Attempt, Manner, Overlap, SpeechModel
 from octavo.server.tasks.task import Demand, Lane, Lease, Task
 from octavo.server.warnings import CallWarning, WarningKind, cut_warning
 
@@ -77,6 +77,7 @@ class Transcribe(Task[Transcript]):
         self._speech, self._asked, self._stream_to = model.manifest.speech, asked, stream_to
         self.is_streamed = stream_to is not None
         self._segments: list[Segment] = []
+        self._held: tuple[Segment, Overlap] | None = None  # for the next window to write again
         self._has_text, self._told_warnings = False, 0
 
     @property
@@ -114,6 +115,7 @@ class Transcribe(Task[Transcript]):
             if self._stream_to:
                 await self._stream_to(self._take_news(position))
             found = await lease.work(partial(self._windows.at, start))
+        self._release_held()
         lease.count_audio(recording.seconds - counted)
 
     def finish(self) -> Transcript:
@@ -121,30 +123,52 @@ class Transcribe(Task[Transcript]):
 
     async def _hear(self, lease: Lease, window: Window) -> int:
         """Returns the frame at which to go on."""
-        language, attempt = await self._listener.hear(lease, window, self._language)
-        if attempt.is_silence(window.is_faint):  # and so its language means nothing
-            return window.start + window.length
-        if attempt.is_unsure and window.is_faint:
+        listener, overlap = self._listener, Overlap()
+        if self._held and window.start < self._held[0].end * FRAME_RATE:
+            overlap = self._held[1]
+        language, attempt = await listener.hear(lease, window, self._language, overlap)
+        is_silence = attempt.is_silence(window.is_faint)
+        if is_noise := window.is_faint and attempt.is_unsure and not is_silence:
             span = _span(window, window.length)
-            self._warn("unsure_speech", f"a faint sound {span} is not clear speech, and is left out")
+            self._warn("unsure_speech", f"a faint sound {span} is not clear, and is left out")
+        if overlap.tokens and not (is_silence or is_noise):
+            self._held = None  # which this window has written again
+        self._release_held()
+        if is_silence or is_noise:  # and so its language means nothing
             return window.start + window.length
-        kept, heard = settle(window, [*split_answer(attempt.tokens, self._speech.first_timestamp)])
-        for start, end, tokens in kept:
-            if (text := self._listener.text_of(tokens)).strip():
-                self._add(window.start + start, window.start + end, text, tokens, attempt)
-                self._language = language
+        first_timestamp = self._speech.first_timestamp
+        settled = settle(window, attempt.tokens, first_timestamp, listener.most_overlap)
+        segments = [self._segment(window, each, attempt) for each in settled.stretches]
+        if settled.overlap:
+            self._held = segments.pop(), Overlap(settled.overlap, attempt.avg_logprob)
+        self._add(segments)
+        self._language = language if self._has_text or self._held else self._language
+        span = _span(window, settled.advance)
         if attempt.loops or attempt.is_unsure:
             fault = "repeats itself" if attempt.loops else "is a poor guess"
-            self._warn("unsure_speech", f"the text {_span(window, heard)} {fault}")
-        elif attempt.is_cut and heard == window.length:
-            self._warn("cut_sentence", f"the text {_span(window, heard)} was cut at its most tokens")
-        return window.start + heard
+            self._warn("unsure_speech", f"the text {span} {fault}")
+        elif attempt.is_cut and settled.advance == window.length:
+            self._warn("cut_sentence", f"the text {span} was cut at its most tokens")
+        return window.start + settled.advance
 
-    def _add(self, start: int, end: int, text: str, tokens: list[int], attempt: Attempt) -> None:
-        text, self._has_text = text if self._has_text else text.lstrip(), True
-        times = (min(frame / FRAME_RATE, self._recording.seconds) for frame in (start, end))
+    def _segment(self, window: Window, stretch: Stretch, attempt: Attempt) -> Segment:
+        frames = window.start + stretch.start, window.start + stretch.end
+        times = (min(frame / FRAME_RATE, self._recording.seconds) for frame in frames)
         figures = (getattr(attempt, name) for name in Segment._fields[4:])
-        self._segments.append(Segment._make([*times, text, tokens, *figures]))
+        text = self._listener.text_of(stretch.tokens)
+        return Segment._make([*times, text, stretch.tokens, *figures])
+
+    def _release_held(self) -> None:
+        held, self._held = self._held, None
+        self._add([held[0]] if held else [])
+
+    def _add(self, segments: list[Segment]) -> None:
+        for each in segments:
+            if each.text.strip():
+                self._segments += [
+                    each if self._has_text else each._replace(text=each.text.lstrip())
+                ]
+                self._has_text = True
 
     def _take_news(self, position: float) -> Transcript:
         segments, warnings = self._segments, self.warnings[self._told_warnings :]
