@@ -1,4 +1,4 @@
-# Targets: cpu (the default), gpu, torch, baked and baked-gpu. docs/deployment.md describes them.
+# Targets: cpu (the default), speech, gpu, torch, baked and baked-gpu. docs/deployment.md describes them.
 #
 # Behind a private index, pass pip's settings and its authority's certificates as build secrets:
 #   --secret id=pip,src=pip.conf --secret id=ca,src=ca-certificates.crt
@@ -30,7 +30,11 @@ RUN cd /opt/octavo/lib/*/site-packages \
 
 FROM wheel AS gpu-packages
 RUN --mount=type=secret,id=pip --mount=type=secret,id=ca \
-    with-index pip --python /opt/octavo install "$(echo /wheel/*.whl)[gpu,tracing]"
+    with-index pip --python /opt/octavo install "$(echo /wheel/*.whl)[gpu,speech,tracing]"
+
+FROM cpu-packages AS speech-packages
+RUN --mount=type=secret,id=pip --mount=type=secret,id=ca \
+    with-index pip --python /opt/octavo install "$(echo /wheel/*.whl)[speech]"
 
 FROM cpu-packages AS torch-packages
 ARG TORCH=torch==2.13.0
@@ -58,6 +62,9 @@ CMD ["serve"]
 
 FROM runtime AS cpu
 COPY --from=cpu-packages /opt/octavo /opt/octavo
+
+FROM runtime AS speech
+COPY --from=speech-packages /opt/octavo /opt/octavo
 
 # CUDA's libraries come from pip. The host supplies only its driver.
 FROM runtime AS gpu

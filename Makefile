@@ -14,7 +14,7 @@ PARALLEL := --numprocesses auto --dist loadgroup
 export OCTAVO_REQUIRE_KERNELS := 1
 
 .PHONY: run test test-slow test-models test-deploy test-deploy-quick soak sanitize bench bench-load
-.PHONY: bench-batch bench-fleet bench-translation bench-host bench-size bench-local gpu-kit
+.PHONY: bench-batch bench-fleet bench-speech bench-translation bench-host bench-size bench-local gpu-kit
 .PHONY: test-frameworks test-lowest record-release gpu-check gpu-trace test-arm bench-against profile lint format stubs check-ort-api dev browser-and-curl
 
 run: $(VENV)/cpu.installed $(KERNELS) ## Serve the default model and show a first translation
@@ -68,6 +68,9 @@ bench-batch: dev ## Kill a batch job twice, and measure its rate: make bench-bat
 
 bench-fleet: dev ## Measure reloads, forty models and a key's limit: make bench-fleet SOURCE=english.txt
 	$(BIN)/python -m benchmarks.fleet --source "$(SOURCE)" $(ARGS)
+
+bench-speech: dev ## Measure word errors, memory and a neighbour's wait: make bench-speech SOURCE=english.txt
+	$(BIN)/python -m benchmarks.speech --source "$(SOURCE)" $(ARGS)
 
 bench-host: dev ## Measure the server over a simulated device: make bench-host SOURCE=english.txt
 	$(BIN)/python -m benchmarks.host --source "$(SOURCE)" $(ARGS)

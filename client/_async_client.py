@@ -1,6 +1,7 @@
 """The asyncio client."""
 
 from collections import abc
+from contextlib import aclosing
 from typing import Self, Unpack
 
 import grpc
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from octavo.client import _requests, _results
 from octavo.client._arguments import message_of, one_text, several
+from octavo.client._async_uploads import replies_to
 from octavo.client._connection import DEFAULT_RETRIES, DEFAULT_SERVER, Tls, open_channel, open_stub
 from octavo.client._requests import Format, Messages, Priority, Prompt
 from octavo.client._results import (
@@ -145,11 +147,8 @@ class AsyncClient:
     ) -> Transcript:
         """What a recording says. `audio` is a path, a file's bytes, or an open file."""
         upload = Upload(audio, options, model=model, priority=priority)
-        call = self._stub.Transcribe(upload, timeout=timeout)
-        try:
-            (response,) = [each async for each in call]
-        finally:
-            call.cancel()
+        replies = replies_to(self._stub.Transcribe(upload, timeout=timeout))
+        (response,) = [each async for each in replies]
         return read_transcript(response)
 
     async def transcribe_stream(
@@ -163,12 +162,9 @@ class AsyncClient:
     ) -> abc.AsyncGenerator[Transcript, None]:
         """What each window adds, when it is ready. Closing the generator stops the work."""
         upload = Upload(audio, options, model=model, priority=priority, stream=True)
-        call = self._stub.Transcribe(upload, timeout=timeout)
-        try:
-            async for response in call:
+        async with aclosing(replies_to(self._stub.Transcribe(upload, timeout=timeout))) as replies:
+            async for response in replies:
                 yield read_transcript(response)
-        finally:
-            call.cancel()
 
     async def score(
         self,

@@ -62,7 +62,7 @@ def bundle():
 
 @pytest.fixture(scope="session")
 def server(bundle):
-    """A real server with three real models at their default precision, and some tiny ones."""
+    """A real server with four real models at their default precision, and some tiny ones."""
     from support import checkpoints  # not at the top, where it would slow every start
 
     models = {
@@ -70,6 +70,7 @@ def server(bundle):
         "smol": bundle(checkpoints.SMOL, "auto"),
         "embed": bundle(checkpoints.MINILM, "auto"),
         **{name: bundle(name) for name in ("bert", "bert-tag", "bert-answer", "roberta")},
+        "whisper": bundle("openai/whisper-tiny", "auto"),
         "nli": bundle("bart-nli"),
         "masked": bundle("xlm-roberta"),
         "prompted": bundle("sentence-qwen3"),

@@ -1,6 +1,5 @@
 """faster-whisper, with int8 weights."""
 
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate, pairwise
@@ -23,7 +22,6 @@ def convert(model: str, precision: str, folder: str) -> None:
 
 def load(job: worker.Job) -> Callable[..., list[Any]]:
     settings, paths = job["settings"], job["prompts"]
-    os.environ.update(settings.get("environment", {}))
     from faster_whisper import BatchedInferencePipeline, WhisperModel, decode_audio
 
     workers, batch = settings["workers"], settings.get("batch")

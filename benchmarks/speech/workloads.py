@@ -31,7 +31,6 @@ def _crowd(size: str, beams: int, lines: list[str]) -> Workload:
     cores = usable_cores()
     tried: list[Settings] = [
         {"workers": cores, "threads": 1, "callers": 2 * cores},
-        {"workers": cores, "threads": 1, "callers": cores, "environment": {"CT2_USE_MKL": "1"}},
         {"workers": cores, "threads": 1, "batch": _CALLERS // cores},
         {"workers": 1, "threads": cores, "batch": _CALLERS},
     ]
@@ -40,7 +39,7 @@ def _crowd(size: str, beams: int, lines: list[str]) -> Workload:
 
 def _alone(size: str, beams: int, lines: list[str]) -> Workload:
     usual: Settings = {"workers": 1, "threads": usable_cores()}
-    tried = [usual, usual | {"environment": {"CT2_USE_MKL": "1"}}]
+    tried = [usual, usual | {"batch": 1}]
     return transcribing(size, clips(lines, _CALLERS // 2), beams, tried)
 
 

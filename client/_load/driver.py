@@ -12,6 +12,7 @@ from typing import Any
 
 import grpc
 
+from octavo.client._async_uploads import replies_to
 from octavo.client._load.liveness import CONNECTION_FAILED, Liveness, ServerLostError, status_of
 
 _TICK = 0.05
@@ -130,7 +131,7 @@ class Driver:
             if isinstance(call, grpc.aio.UnaryStreamCall):
                 run.gaps.extend(await _follow(call, due, outcome, self._liveness.note))
             elif isinstance(call, grpc.aio.StreamStreamCall):
-                async for reply in call:
+                async for reply in replies_to(call):
                     _count(reply, outcome)
             else:
                 _count(await call, outcome)

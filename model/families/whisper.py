@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from octavo.model import log_mel
 from octavo.model.checkpoint import Checkpoint
+from octavo.model.errors import CheckpointError
 from octavo.model.families.bart import read_stacks
 from octavo.model.families.config import Config
 from octavo.model.families.heads import output_head
@@ -16,6 +17,8 @@ def describe(config: Config, checkpoint: Checkpoint) -> Transformer:
     bands, width = config.size("num_mel_bins", 80), config.size("d_model")
     sources, targets = (config.size(f"max_{side}_positions") for side in ("source", "target"))
     _check_features(Config(checkpoint.json(_FEATURES), _FEATURES), bands, sources)
+    if config.architecture == "WhisperForCausalLM":
+        raise CheckpointError("config.json: a WhisperForCausalLM has no encoder, so it cannot hear")
     config.expect("scale_embedding", False)
     root = checkpoint.prefix("model.")
 

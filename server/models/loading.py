@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,10 +13,11 @@ from octavo.engine.base import BaseEngine
 from octavo.engine.encoding import EncodingEngine
 from octavo.engine.engine import Engine
 from octavo.model.bundle import Bundle
-from octavo.model.manifest import CacheLayout, Manifest
+from octavo.model.manifest import Manifest
 from octavo.server.errors import StartError
 from octavo.server.models.budget import CacheSize
 from octavo.server.settings import ModelSettings
+from octavo.server.speech.recording import NEEDS_EXTRA
 
 logger = logging.getLogger(__name__)
 
@@ -23,6 +25,7 @@ OpenBackend = Callable[[Bundle, Device], Backend]
 
 GPU_CACHE_SHARE = 0.85  # of the free memory; captured graphs and fragmentation need the rest
 _IDLE_BYTES, _IDLE_TOKENS = 64 * 2**20, 4096  # kept for prefix reuse, until more would have paid
+_IDLE_WINDOWS = 4  # of audio, each of which lies idle for a step or two between its jobs
 
 
 class Order(NamedTuple):
@@ -48,7 +51,7 @@ def make_engine(
     )
     engine.set_budget((cache.budget or cache.size) // manifest.layout.page_bytes)
     if manifest.device == "cpu":  # a GPU's cache takes all of its memory at once
-        engine.pool.idle_limit = _idle_pages(manifest.layout)
+        engine.pool.idle_limit = _idle_pages(manifest)
     return engine
 
 
@@ -59,6 +62,8 @@ def log_loaded(name: str, manifest: Manifest, engine: BaseEngine[Any]) -> None:
     elif manifest.task and manifest.task.name == "embed" and manifest.task.pooling:
         detail = f", with {manifest.task.pooling} pooling"
     logger.info("Loaded %s: %s on %s%s", name, manifest.precision, manifest.device, detail)
+    if manifest.speech and not find_spec("av"):
+        logger.warning("%s will refuse every recording. %s.", name, NEEDS_EXTRA)
 
 
 def gpu_cache_sizes(
@@ -73,8 +78,10 @@ def gpu_cache_sizes(
     return {order.number: CacheSize(order.cache.size or each) for order in orders}
 
 
-def _idle_pages(layout: CacheLayout) -> int:
-    return max(_IDLE_BYTES // layout.page_bytes, _IDLE_TOKENS // layout.page_size)
+def _idle_pages(manifest: Manifest) -> int:
+    layout, windows = manifest.layout, _IDLE_WINDOWS * bool(manifest.speech)
+    tokens = max(_IDLE_TOKENS, windows * manifest.max_source_tokens)
+    return max(_IDLE_BYTES // layout.page_bytes, tokens // layout.page_size)
 
 
 def _count_pages(name: str, manifest: Manifest, budget: int) -> int:

@@ -4,6 +4,7 @@ import io
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from itertools import groupby
+from typing import NamedTuple
 
 import av
 import numpy as np
@@ -27,24 +28,41 @@ _ONLY_THESE_BYTES = {
     "protocol_whitelist": "none",
     "codec_whitelist": ",".join(_CODECS),
 }
-_GUESSED_LENGTHS = "mp3", "aac"  # without a header, FFmpeg goes by the first frames' bit rate
+_UNKNOWN_SIZE = 0x7F00_0000  # a WAV from a pipe has about 2 or 4 GiB in its header
+_MOST_BAD_PACKETS = 2  # in a row. Tags between MP3s that were joined are such, and lose no sound.
 
 
-def stated_seconds(data: bytes) -> tuple[float, bool]:
-    """The length, without decoding, and whether the file promises it. Too long a one is refused."""
+class Lengths(NamedTuple):
+    """In seconds, without decoding."""
+
+    expected: float
+    promised: float  # by its header, or else 0
+
+
+def read_lengths(data: bytes) -> Lengths:
+    """Too long a recording is refused here, unless its header hides that."""
     with _opened(data) as (file, stream):
         stated = float((stream.duration or 0) * (stream.time_base or 0))
         stated = stated or (file.duration or 0) / av.time_base
-        is_promised = bool(stated) and file.format.name not in _GUESSED_LENGTHS
+        # Without a header, which also gives a start, FFmpeg goes by the first frames' bit rate.
+        is_guess = file.format.name in ("mp3", "aac") and not stream.start_time
         if 0 < stated <= MAX_AUDIO_SECONDS:
-            return stated, is_promised and len(file.streams) == 1
-        if is_promised:
+            # A whole file's length may be that of its video.
+            is_own = bool(stream.duration) or len(file.streams) == 1
+            return Lengths(stated, stated * _times_shorter(data) if is_own and not is_guess else 0)
+        if not is_guess:
             _check_length(stated)
         ticks, tick = 0, float(stream.time_base or 0)
         for packet in file.demux(stream):
             ticks += packet.duration or 0
             _check_length(ticks * tick)
-        return ticks * tick, False
+        return Lengths(ticks * tick, 0)
+
+
+def _times_shorter(data: bytes) -> float:
+    """Than a WAV's header says. FFmpeg has already taken that off its length."""
+    size = int.from_bytes(data[4:8], "little")
+    return size / len(data) if data.startswith(b"RIFF") and len(data) < size < _UNKNOWN_SIZE else 1
 
 
 def decode(data: bytes) -> Generator[Samples, None, None]:
@@ -52,10 +70,11 @@ def decode(data: bytes) -> Generator[Samples, None, None]:
     count = 0
     with _opened(data) as (file, stream):
         stream.codec_context.thread_count = 1
-        stream.codec_context.options = {"err_detect": "crccheck+explode"}
+        if stream.codec_context.name == "flac":  # other formats' checksums are often wrong
+            stream.codec_context.options = {"err_detect": "crccheck+explode"}
         try:
             # Files that were joined may change their rate or their channels on the way.
-            for _, frames in groupby(file.decode(stream), _shape_of):
+            for _, frames in groupby(_frames_of(file, stream), _shape_of):
                 for block in _resampled(frames):
                     _check_length((count := count + len(block)) / SAMPLE_RATE)
                     if not np.isfinite(block).all():
@@ -63,6 +82,18 @@ def decode(data: bytes) -> Generator[Samples, None, None]:
                     yield block
         except av.FFmpegError as error:
             raise _damaged(count, error.strerror) from None
+
+
+def _frames_of(file: InputContainer, stream: av.AudioStream) -> Iterator[av.AudioFrame]:
+    spared, bad = _MOST_BAD_PACKETS * (file.format.name == "mp3"), 0
+    for packet in file.demux(stream):
+        try:
+            frames, bad = stream.decode(packet), 0
+        except av.InvalidDataError:
+            if (bad := bad + 1) > spared:
+                raise
+        else:
+            yield from frames
 
 
 def _resampled(frames: Iterator[av.AudioFrame]) -> Iterator[Samples]:

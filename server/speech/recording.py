@@ -8,6 +8,7 @@ from octavo.model.errors import InputError
 from octavo.model.log_mel import SAMPLE_RATE, Samples
 from octavo.server.errors import CallError
 
+NEEDS_EXTRA = "Reading audio needs Octavo's [speech] extra, installed where the model runs"
 _BLOCKS_A_TURN = 60  # about seconds, that are checked before other calls' work has its turn
 
 
@@ -18,12 +19,8 @@ class Recording:
         try:
             from octavo.server.speech import decoding
         except ModuleNotFoundError as error:
-            raise CallError(
-                "UNSUPPORTED_TASK",
-                "Reading audio needs Octavo's [speech] extra where the model runs: "
-                "pip install 'octavo[speech]'",
-            ) from error
-        self.stated_seconds, self._is_promised = decoding.stated_seconds(data)
+            raise CallError("UNSUPPORTED_TASK", NEEDS_EXTRA) from error
+        self._expected_seconds, self.promised_seconds = decoding.read_lengths(data)
         self._blocks, self._checking = decoding.decode(data), decoding.decode(data)
         self._samples: Samples = np.empty(0, np.float32)
         self._start = self._checked = 0  # in samples
@@ -31,12 +28,12 @@ class Recording:
 
     @property
     def seconds(self) -> float:
-        return self.stated_seconds if self.length is None else self.length / SAMPLE_RATE
+        return self._expected_seconds if self.length is None else self.length / SAMPLE_RATE
 
     @property
     def missing_seconds(self) -> float:
         """Of those that its header promises."""
-        return self.stated_seconds - self.seconds if self._is_promised else 0
+        return self.promised_seconds - self.seconds
 
     def check_more(self) -> None:
         """Decodes ahead and keeps nothing, so that damage is refused before the model works."""

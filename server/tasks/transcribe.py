@@ -100,7 +100,7 @@ class Transcribe(Task[Transcript]):
         while recording.length is None:
             await lease.work(recording.check_more)
         if recording.missing_seconds > _MISSING_SECONDS:
-            sizes = f"{recording.seconds:.1f} s of the {recording.stated_seconds:.1f} s"
+            sizes = f"{recording.seconds:.1f} s of the {recording.promised_seconds:.1f} s"
             self._warn(
                 "missing_audio", f"the file is cut or damaged: it has {sizes} that it states"
             )

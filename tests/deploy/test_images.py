@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import ssl
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +14,7 @@ from octavo.model.manifest import read_manifest
 from support.checkpoints import T5_SMALL
 from support.programs import PROMPT, ROOT, TRANSLATION, attempt, output_of, running
 from support.servers import OCTAVO, Server, wait_until
+from support.speech import LINES, WHISPER_TINY, encoded, spoken
 
 pytestmark = pytest.mark.needs_root
 LOOPBACK = "--env", "OCTAVO_HOST=127.0.0.1"
@@ -194,6 +196,16 @@ def test_the_gpu_image_refuses_to_start_without_a_gpu(buildah):
     print(process.stderr)
     assert process.returncode == 1
     assert "CUDA cannot be used" in process.stderr and "NVIDIA driver" in process.stderr
+
+
+def test_the_speech_image_writes_a_recording_down(buildah, bundle, tmp_path):
+    image = buildah.build("speech")
+    print(f"The speech image has {int(output_of('du', '-sb', image.root).split()[0]) / 1e6:.0f} MB")
+    folder = shutil.copytree(bundle(WHISPER_TINY, "auto"), tmp_path / "bundle")
+    output_of("chown", "-R", "10001", folder)
+    serving = image.serving(f"--volume={folder}:/bundle", "--env=OCTAVO_MODELS=/bundle")
+    with serving as (server, _), server.client() as client:
+        assert client.transcribe(encoded(spoken(LINES[1]), "mp3")).text == LINES[1]
 
 
 def test_the_torch_image_trains_a_model_and_serves_it(buildah, tmp_path):

@@ -11,12 +11,13 @@ from gpu_check import (
     reloading,
     selection,
     serving,
+    speech,
     speed,
     translation,
 )
 from gpu_check.machine import within_share
 from gpu_check.runner import Part
-from support.checkpoints import OTHER_FAMILIES
+from support.checkpoints import OTHER_FAMILIES, WHISPERS
 
 _PRECISIONS = ("fp16", "bf16", "int4")
 _GIB = {"t5-base": 10, "llama-1b": 18}  # for the model, its references and their largest steps
@@ -66,6 +67,8 @@ def all_parts(setup):
         parts.append(shared(f"selection:{kind}", 90, selection.check, kind, gib=4))
     for model in ("t5", "llama", "llama-long", *OTHER_FAMILIES):
         parts.append(shared(f"parity:{model}", 90, parity.check_tiny, model))
+    for model in WHISPERS:
+        parts.append(shared(f"speech:{model}", 90, speech.check, model))
     for model in ("t5", "llama"):
         parts.append(shared(f"serving:{model}", 90, serving.check_tiny, model, gib=6))
     return parts + timed

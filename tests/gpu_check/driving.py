@@ -4,8 +4,9 @@ import numpy as np
 
 from octavo.engine.backends.cuda.device import CudaDevice
 from octavo.engine.backends.opening import open_backend
+from octavo.engine.backends.probe import source_of
 from octavo.engine.engine import Engine
-from octavo.engine.jobs import Decoding, Job, Output
+from octavo.engine.jobs import Decoding, Job, Output, TimestampRules
 from octavo.engine.step import Packer, Step, ints
 from octavo.model.bundle import Bundle
 
@@ -83,6 +84,11 @@ class Driver:
         """A random prompt, so that the prefix cache never has it."""
         ids = self._random.integers(3, self.manifest.vocabulary_size, length).tolist()
         source, prompt = (ids, [0]) if self.manifest.max_source_tokens else ([], ids)
+        if speech := self.manifest.speech:
+            first, generation = speech.first_timestamp, self.manifest.generation
+            latest = first + speech.latest_first_timestamp
+            decoding["timestamps"] = TimestampRules(generation.end_tokens[0], first, latest)
+            source, prompt = source_of(self.manifest, ids), [generation.start_token]
         job = Job(prompt, Decoding(**decoding), source, seed, constraint=constraint)
         self.engine.add(job)
         return job

@@ -2,7 +2,7 @@
 
 import argparse
 
-from gpu_trace.tracing import CAPABILITIES, MODELS, bundle, observe, precisions_on
+from gpu_trace.tracing import CAPABILITIES, MODELS, bundle, observe, precisions_on, speech_bundle
 
 _COLUMNS = {
     "launch": "launches",
@@ -31,17 +31,22 @@ def main():
         for model in MODELS:
             for precision in precisions_on(capability):
                 folders = [bundle(model, precision, arguments.full_size)]
-                title = f"sm{capability} {model} {precision}"
-                print(
-                    f"\n{title:28}", *(f"{name:>11}" for name in _COLUMNS.values()), "   bytes up"
+                show(
+                    f"sm{capability} {model} {precision}", observe("steps", folders, capability)[0]
                 )
-                for step, seen in observe("steps", folders, capability)[0].items():
-                    counts = [seen["counts"].get(name, 0) for name in _COLUMNS]
-                    figures = (f"{each:11,}" for each in (*counts, seen["bytes"]["upload"]))
-                    print(f"  {step:26}", *figures)
                 if arguments.full_size:
                     taken = observe("start", folders, capability)[0]["bytes"]
                     print(f"  It starts in {taken / 1e9:.1f} GB, before its cache.", flush=True)
+        for precision in precisions_on(capability):
+            (steps,) = observe("speech_steps", [speech_bundle(precision)], capability)
+            show(f"sm{capability} whisper {precision}", steps)
+
+
+def show(title, steps):
+    print(f"\n{title:28}", *(f"{name:>11}" for name in _COLUMNS.values()), "   bytes up")
+    for step, seen in steps.items():
+        counts = [seen["counts"].get(name, 0) for name in _COLUMNS]
+        print(f"  {step:26}", *(f"{each:11,}" for each in (*counts, seen["bytes"]["upload"])))
 
 
 if __name__ == "__main__":

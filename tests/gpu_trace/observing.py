@@ -87,6 +87,20 @@ def steps(trace, folder):
     return seen
 
 
+def speech_steps(trace, folder):
+    driver, seen = Driver(folder, WatchedGpu(0), modes_of(read_manifest(folder))[0]), {}
+    for name, rows, temperature in (("greedy at 1", 1, 0), ("sampled at 64", 63, 0.8)):
+        for _ in range(rows):
+            driver.add(8, seed=1, max_tokens=30, temperature=temperature)
+        for _ in range(4):
+            driver.engine.step()
+        seen[name] = trace.of(driver.engine.step)
+    driver.add(8, max_tokens=1)
+    seen["a window"] = trace.of(driver.engine.step)
+    driver.backend.close()
+    return seen
+
+
 def start(trace, folder):
     """Opens it as the server does, and gives the memory that is taken before there is a cache."""
     gpu = WatchedGpu(0)
@@ -157,8 +171,7 @@ def _passing_any_probe(folder):
 
 
 if __name__ == "__main__":
-    observe = {each.__name__: each for each in (steps, start, poisoned_start, round_trip, modes)}[
-        sys.argv[1]
-    ]
+    known = steps, speech_steps, start, poisoned_start, round_trip, modes
+    observe = {each.__name__: each for each in known}[sys.argv[1]]
     trace = Trace()
     print(json.dumps([observe(trace, Path(folder)) for folder in sys.argv[2:]]))

@@ -56,6 +56,10 @@ def bundle(model, precision, full_size=False):
     return kept.STORE.get(f"{name}-{precision}", key, make_bundle) / "bundle"
 
 
+def speech_bundle(precision):
+    return kept.bundle("whisper", precision, "cuda")
+
+
 def observe(what, folders, capability=80):
     """`what` is a function of observing.py. Returns its result for each folder."""
     env = stand_in_environment() | {"PYTHONPATH": str(ROOT / "tests"), "HOLLOW_SM": str(capability)}

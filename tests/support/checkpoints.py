@@ -86,6 +86,40 @@ def t5(folder, family="T5", own_head=False, stored=None, **settings):
     tokenizers.save(tokenizers.byte_level(), folder, "$A </s>")
 
 
+def whisper(folder, is_multilingual=True, **settings):
+    """Its window is 2 s. The English one has the old tokenizer files, which lack timestamps."""
+    tokenizer = tokenizers.whisper(101 * is_multilingual)
+    ids = {name.strip("<|>"): token for name, token in tokenizer.get_vocab().items()}
+    special = {f"{name}_token_id": ids["endoftext"] for name in ("pad", "bos", "eos")}
+    special |= {"decoder_start_token_id": ids["startoftranscript"], "suppress_tokens": [1, 2, 9]}
+    special["suppress_tokens"] += range(ids["startoftranscript"], ids["notimestamps"])[4:]
+    special["begin_suppress_tokens"] = [ids["Ġ"], ids["endoftext"]]
+    sizes = {"vocab_size": ids["notimestamps"] + 102, "d_model": 48, "num_mel_bins": 80}
+    sizes |= {"max_source_positions": 100, "max_target_positions": 40}
+    for side in ("encoder", "decoder"):
+        sizes |= {f"{side}_layers": 2, f"{side}_attention_heads": 3, f"{side}_ffn_dim": 70}
+    config = transformers.WhisperConfig(**sizes | settings, **special)
+    model = randomize(transformers.WhisperForConditionalGeneration(config))
+    model.model.decoder.layer_norm.weight.data *= 4  # or timestamps always outweigh text
+    model.save_pretrained(folder)
+    rules = {"is_multilingual": is_multilingual, "max_initial_timestamp_index": 20}
+    rules |= {"no_timestamps_token_id": ids["notimestamps"], "max_length": 40}
+    if is_multilingual:
+        rules["lang_to_id"] = {f"<|{code}|>": ids[code] for code in ("en", "de", "jw")}
+        rules["task_to_id"] = {task: ids[task] for task in ("transcribe", "translate")}
+        tokenizer.save(str(folder / "tokenizer.json"))
+    else:
+        tokenizer.model.save(str(folder))
+        added = {each.content: n for n, each in tokenizer.get_added_tokens_decoder().items()}
+        (folder / "added_tokens.json").write_text(json.dumps(added))
+        named = {"tokenizer_class": "WhisperTokenizer", "additional_special_tokens": [*added]}
+        (folder / "tokenizer_config.json").write_text(json.dumps(named))
+    (folder / "generation_config.json").write_text(json.dumps(special | rules))
+    transformers.WhisperFeatureExtractor(config.num_mel_bins, chunk_length=2).save_pretrained(
+        folder
+    )
+
+
 LLAMA_SIZES = {
     "vocab_size": 290,
     "hidden_size": 48,
@@ -347,7 +381,15 @@ OTHER_FAMILIES = [
     ),
     *("gemma2", "gemma3", "phi3", "phi3-longrope", *ENCODERS),
 ]
+WHISPERS = {
+    "whisper": whisper,
+    # With the bands of large-v3, and as few decoder layers as a distilled or a turbo model.
+    "whisper-english": partial(
+        whisper, is_multilingual=False, num_mel_bins=128, encoder_layers=3, decoder_layers=1
+    ),
+}
 TINY = {
+    **WHISPERS,
     **GENERATORS,
     **ENCODERS,
     **MASKED,

@@ -79,3 +79,15 @@ def check_against_decoder(tokenizer, pieces, prompt, batches, stops, skip):
         assert has_stopped == oracle.stops_in([])
         if has_stopped:
             break
+
+
+def whisper(timestamps):
+    """258 tokens of text, then Whisper's own in their order, and so many timestamps."""
+    tokens = [*sorted(pre_tokenizers.ByteLevel.alphabet()), "Ġt", "Ġa"]
+    tokenizer = Tokenizer(models.BPE(_numbered(tokens), [("Ġ", "t"), ("Ġ", "a")]))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    names = "endoftext startoftranscript en de jw translate transcribe startoflm startofprev"
+    tokenizer.add_special_tokens([f"<|{n}|>" for n in f"{names} nospeech notimestamps".split()])
+    tokenizer.add_tokens([f"<|{number / 50:.2f}|>" for number in range(timestamps)])
+    return tokenizer

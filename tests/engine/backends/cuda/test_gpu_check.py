@@ -136,7 +136,7 @@ def test_a_wrong_choice_is_found(settings, right, wrong):
 @pytest.mark.slow
 def test_the_command_reports_every_part_though_one_is_killed(tmp_path):
     output = tmp_path / "report.json"
-    names = "parity:t5", "parity:bert", "reload", "t5-small"
+    names = "parity:t5", "parity:bert", "speech:whisper", "reload", "t5-small"
     command = [sys.executable, "-m", "gpu_check", "--emulated", "--output", output, *names]
     env = os.environ | {"PYTHONPATH": f"{ROOT / 'tests'}:{os.environ.get('PYTHONPATH', '')}"}
 
@@ -147,6 +147,6 @@ def test_the_command_reports_every_part_though_one_is_killed(tmp_path):
         os.kill(wait_until(lambda: parts().get("parity:t5", {}).get("pid"), 120), signal.SIGKILL)
         table, _ = process.communicate(timeout=240)
     statuses = {name: entry["status"] for name, entry in parts().items()}
-    assert statuses == dict(zip(names, ("failed", "passed", "passed", "skipped"), strict=True))
+    assert statuses == dict(zip(names, ("failed", *["passed"] * 3, "skipped"), strict=True))
     assert "parity:t5: it was killed by SIGKILL" in table
     assert process.returncode == 1

@@ -6,7 +6,7 @@ import pytest
 
 from gpu_trace import tracing
 from gpu_trace.tracing import CAPABILITIES, MODELS, observe, precisions_on
-from support.checkpoints import OTHER_FAMILIES, SENTENCE_MODELS
+from support.checkpoints import OTHER_FAMILIES, SENTENCE_MODELS, WHISPERS
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("trace")]
 # In a greedy decode step, with selection. Lower them when a change does.
@@ -103,6 +103,16 @@ def test_an_odd_vocabulary_has_an_aligned_head(bundle):
     assert grids(steps["greedy at 1"], "cublasGemmEx")[-1] == 264  # for 262 tokens
 
 
+def test_timestamps_are_replayed_with_the_rest_of_a_step():
+    folders = [tracing.speech_bundle(each) for each in precisions_on(80)]
+    for steps in observe("speech_steps", folders):
+        for name in ("greedy at 1", "sampled at 64"):
+            counts = steps[name]["counts"]
+            assert [counts[what] for what in ("upload", "download", "wait")] == [2, 1, 1]
+            assert not counts["launch outside a replay"] + counts.get("allocation", 0)
+        assert steps["a window"]["counts"]["wait"] == 1
+
+
 def test_a_long_context_starts_on_a_t4():
     (started,) = observe("start", [tracing.bundle("llama-1b", "fp16")], 75)
     assert started["replays"]
@@ -126,7 +136,7 @@ def test_no_other_mode_is_tried_in_a_poisoned_context(bundle):
 @pytest.mark.parametrize("precision", ["fp16", "bf16"])
 def test_the_cuda_provider_takes_every_node_and_captures_decode_steps(bundle, precision):
     """Its own schemas and input checks run, and its own placement."""
-    names = "t5", "llama", *OTHER_FAMILIES, *SENTENCE_MODELS
+    names = "t5", "llama", *OTHER_FAMILIES, *SENTENCE_MODELS, *WHISPERS
     reports = observe("modes", [bundle(name, precision) for name in names])
     for name, modes in zip(names, reports, strict=True):
         for mode, report in modes.items():

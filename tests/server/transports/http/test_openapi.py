@@ -7,10 +7,12 @@ import pytest
 from playwright.sync_api import expect
 
 from support.programs import output_of
+from support.speech import LINES, encoded, spoken
 
 # By the last part of a route. T5 takes the rest.
 MODELS = {
     **dict.fromkeys(["embed", "embeddings"], "embed"),
+    **dict.fromkeys(["transcribe", "transcriptions", "translations"], "whisper"),
     "classify": "bert",
     "rerank": "roberta",
     "tag": "bert-tag",
@@ -53,20 +55,27 @@ def test_every_route_that_takes_a_body_has_an_example_that_is_accepted(server, d
     posts = {path: each["post"] for path, each in document["paths"].items() if "post" in each}
     assert {"/api/generate", "/v1/completions", "/v1/rerank", "/v2/rerank"} <= posts.keys()
     for path, operation in posts.items():
+        if "/audio/" in path:  # which take a form, as the next test sends it
+            continue
         example = operation["requestBody"]["content"]["application/json"]["example"]
         assert example, path
         status, reply = server.ask(path, example | {"model": model_for(path)})
         assert status == 200 and not reply.get("warnings"), (path, reply)
 
 
-def test_the_page_shows_the_fields_and_a_command_that_runs_for_each_route(server, document, page):
+def test_the_page_shows_the_fields_and_a_command_that_runs_for_each_route(
+    server, document, page, tmp_path
+):
+    (tmp_path / "talk.flac").write_bytes(encoded(spoken(LINES[1]), "flac"))
     page.goto(f"{server.http}/docs")
     for path in document["paths"]:
         text = page.locator(f"[id='{path}'] pre").text_content()
         command = shlex.split(text.replace("\\\n", "").replace("google-t5/t5-small", "t5"))
         if "--json" in command:
             command[-1] = json.dumps(json.loads(command[-1]) | {"model": model_for(path)})
-        assert json.loads(output_of(*command, "--fail", "--silent"))
+        command += ["-F", "model=whisper"] * ("-F" in command)
+        reply = output_of(*command, "--fail", "--silent", cwd=tmp_path)
+        assert LINES[1] in reply if "transcriptions" in path else json.loads(reply)
     page.get_by_role("link", name="TranslateRequest").click()
     row = page.locator("#TranslateRequest tr", has_text="glossary")
     expect(row).to_contain_text("Terms, each with the translation that must be used for it.")

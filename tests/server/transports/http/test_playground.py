@@ -10,6 +10,7 @@ from playwright.sync_api import expect
 
 from support.checkpoints import SMOL
 from support.servers import FaultyServer, Server
+from support.speech import LINES, encoded, talk
 
 MARKUP = '<img src=x onerror="document.title=1"> <b>我爱你</b>'
 KEY = "0123456789abcdef"
@@ -317,3 +318,20 @@ def test_tokens_and_gauges_move_while_it_runs_and_stop_ends_the_work(bundle, pag
         expect(page.locator(".note")).to_contain_text("stopped before its end")
         expect(page.locator("#queue-text")).to_have_text("0 running, 0 waiting")
         assert server.metric("requests_total", status="CANCELLED") == 1
+
+
+def test_a_recording_is_written_down_with_its_times(playground, tmp_path):
+    choose(playground, model="whisper")
+    expect(playground.locator("[name=text]")).to_be_hidden()
+    (path := tmp_path / "talk.webm").write_bytes(encoded(talk(LINES[1:3], pause=35), "webm"))
+    playground.set_input_files("[name=recording]", path)
+    run(playground)
+    assert [(time[:3], text[:9]) for time, text in rows(playground)] == [
+        ("0:0", LINES[1][:9]),
+        ("0:3", LINES[2][:9]),
+    ]
+    path.write_text("no sound")
+    playground.set_input_files("[name=recording]", path)
+    playground.click("[name=run]")
+    expect(playground.locator("#error")).to_contain_text("file: is damaged, or is not WAV")
+    assert run(playground, model="t5")

@@ -13,8 +13,10 @@ from hypothesis import strategies as st
 from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 
 from octavo.export.operators.attention import packed_attention
+from octavo.export.operators.builder import FLOAT
 from octavo.export.operators.norm import norm_rows
 from octavo.export.operators.select import add_selection
+from octavo.export.operators.token_ranges import narrow_allowed
 from octavo.model.spec import Heads
 from support.operators import KERNELS, normal, run, run_in_place
 from support.problems import FORMATS, PAGES, copy, inputs, layer, paged, write
@@ -119,7 +121,22 @@ def select_case(data):
     return run, build, arrays
 
 
-CASES = {"linear": linear_case, "norm": norm_case, "select": select_case} | {
+def ranges_case(data):
+    rows, size = data.draw(st.integers(1, 4)), data.draw(st.integers(1, 70))
+    rng = np.random.default_rng(size)
+    arrays = {
+        "logits": normal(rng, rows, size),
+        "allowed": rng.integers(0, 2, (data.draw(st.sampled_from([1, rows])), size), np.uint8),
+        "ranges": rng.integers(0, size + 1, (rows, 4), np.int32),
+    }
+
+    def build(g, logits, allowed, **_):
+        return g.Cast(narrow_allowed(g, logits, allowed, size), to=FLOAT)
+
+    return run, build, arrays
+
+
+CASES = {"linear": linear_case, "norm": norm_case, "select": select_case, "ranges": ranges_case} | {
     kind: attention_case(kind) for kind in ("paged", "packed", "write", "copy")
 }
 
