@@ -15,6 +15,7 @@ from octavo.server.settings import Settings
 from support.checkpoints import MINILM, SMOL, T5_SMALL
 from support.programs import ROOT, output_of
 from support.servers import Server
+from support.speech import LINES, WHISPER_TINY, encoded, spoken
 
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 # The models that docs/models.md names come to 3 GB, so smaller ones of each task stand in.
@@ -28,7 +29,7 @@ TINY_STAND_INS = {
     "masks": "xlm-roberta",
 }
 CALLS_A_SERVER = re.compile(
-    r"(echo .*\| )?(octavo (generate|translate|attention|batch|models)|curl) |echo .* > "
+    r"(echo .*\| )?(octavo (generate|translate|transcribe|attention|batch|models)|curl) |echo .* > "
 )
 
 
@@ -78,7 +79,7 @@ def shell_examples(page):
 
 NAMING_MODELS = {"models.md": "Bergen", "migrating.md": "Bitte"}  # with a word that each prints
 # Security's examples need certificates and keys, and test_security.py makes the same calls.
-RUNNABLE = sorted(PAGES.keys() - {"security.md", *NAMING_MODELS})
+RUNNABLE = sorted(PAGES.keys() - {"security.md", "speech.md", *NAMING_MODELS})
 SHELL_PAGES = [page for page in RUNNABLE if shell_examples(page)]
 PYTHON_PAGES = [page for page in RUNNABLE if blocks(page, "python")]
 
@@ -114,6 +115,15 @@ def test_the_examples_that_name_models_run(named_server, bundle, page, tmp_path)
 @pytest.mark.slow
 def test_the_shell_examples_for_migrating_run(named_server, tmp_path):
     run_shell("migrating.md", named_server, tmp_path)
+
+
+@pytest.mark.slow
+def test_the_examples_for_speech_run(bundle, tmp_path):
+    (tmp_path / "talk.mp3").write_bytes(encoded(spoken(LINES[1]), "mp3"))
+    with Server(bundle(WHISPER_TINY, "auto"), "--http-api") as server:
+        run_shell("speech.md", server, tmp_path)
+        assert run_python("speech.md", server, bundle, tmp_path).count(LINES[1]) == 2
+    assert LINES[1] in (tmp_path / "talk.srt").read_text()
 
 
 @pytest.mark.parametrize("page", PAGES)

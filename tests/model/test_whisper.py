@@ -127,7 +127,7 @@ def test_a_window_is_encoded_once_for_all_its_tries_and_in_a_step_of_its_own(
     bundle, monkeypatch, prefix_cache
 ):
     model = LocalModel(bundle("whisper"), prefix_cache=prefix_cache, source_tokens=68)
-    model.engine.pool.idle_limit, windows, submit = 14, [], model.backend.submit
+    model.engine.pool.idle_limit, windows, submit = 4 * 7, [], model.backend.submit
 
     def watch(step):
         windows.append(len(step.sources.features))
