@@ -75,7 +75,8 @@ def compare(name: str, workload: Workload, rounds: int) -> list[Row]:
 
 def trial(name: str, peer: str, workload: Workload, settings: Settings) -> float:
     with Peer(peer, workload, settings) as running:
-        running.run()
+        if not workload.audio_seconds:  # whose runs are long, and gain nothing from a warm-up
+            running.run()
         next_round = rounds_of(running, workload)
         is_long = workload.is_live or workload.model == LARGE_SMOL or workload.audio_seconds
         rate = max(next_round() for _ in range(1 if is_long else 2))

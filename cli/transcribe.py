@@ -9,7 +9,7 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from octavo.cli.calling import add_server_arguments, connect, show_warnings
+from octavo.cli.calling import add_server_arguments, connect, printable, show_warnings
 from octavo.cli.errors import CommandError
 from octavo.cli.output import check_output, progress_bar, write_output
 
@@ -23,7 +23,8 @@ _FORMATS = "text", "json", "srt", "vtt"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("file", metavar="FILE", help="WAV, FLAC, MP3, Ogg, M4A or WebM; - is standard input")
+    about = "WAV, FLAC, MP3, Ogg, M4A, WebM, or an MP4 or MKV video; - is standard input"
+    add("file", metavar="FILE", help=about)
     add("-o", "--output", type=Path, metavar="FILE", help="default: standard output")
     about = "default: by the output's suffix, or else text"
     add("--format", choices=_FORMATS, type=str.lower, help=about)
@@ -41,10 +42,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from octavo.client._speech import SpeechArguments
+    from octavo.client._speech import RECORDING_SUFFIXES, SpeechArguments
 
     source, output = None if arguments.file == "-" else Path(arguments.file), arguments.output
-    if output:
+    if output := None if output == Path("-") else output:
+        if output.suffix.lower() in RECORDING_SUFFIXES:
+            raise CommandError(
+                f"{output} is a recording's name. Write to a .txt, .json, .srt or .vtt"
+            )
         check_output(output, source or Path("/dev/stdin"))
     suffix = output.suffix.lower().removeprefix(".") if output else ""
     kind = arguments.format or (suffix if suffix in _FORMATS else "text")
@@ -56,6 +61,8 @@ def run(arguments: argparse.Namespace) -> None:
         write_output(_written(_following(parts, heard, bar), kind), output)
     if not any(part.segments for part in heard):
         print(f"No speech was found in {heard[-1].duration:.1f} s.", file=sys.stderr)
+    elif not arguments.language and kind != "json":
+        print(printable(f"Heard as {heard[-1].language}. --language sets it."), file=sys.stderr)
     if arguments.strict and (count := sum(len(part.warnings) for part in heard)):
         raise CommandError(f"--strict allows no warning, and there were {count}")
 

@@ -148,7 +148,8 @@ class AsyncClient:
         """What a recording says. `audio` is a path, a file's bytes, or an open file."""
         upload = Upload(audio, options, model=model, priority=priority)
         replies = replies_to(self._stub.Transcribe(upload, timeout=timeout))
-        (response,) = [each async for each in replies]
+        with upload.sending():
+            (response,) = [each async for each in replies]
         return read_transcript(response)
 
     async def transcribe_stream(
@@ -163,8 +164,9 @@ class AsyncClient:
         """What each window adds, when it is ready. Closing the generator stops the work."""
         upload = Upload(audio, options, model=model, priority=priority, stream=True)
         async with aclosing(replies_to(self._stub.Transcribe(upload, timeout=timeout))) as replies:
-            async for response in replies:
-                yield read_transcript(response)
+            with upload.sending():
+                async for response in replies:
+                    yield read_transcript(response)
 
     async def score(
         self,

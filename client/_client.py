@@ -151,7 +151,8 @@ class Client:
         upload = Upload(audio, options, model=model, priority=priority)
         call = self._stub.Transcribe(upload, timeout=timeout)
         try:
-            (response,) = call
+            with upload.sending():
+                (response,) = call
         finally:
             call.cancel()
         return read_transcript(response)
@@ -169,8 +170,8 @@ class Client:
         upload = Upload(audio, options, model=model, priority=priority, stream=True)
         call = self._stub.Transcribe(upload, timeout=timeout)
         try:
-            for response in call:
-                yield read_transcript(response)
+            with upload.sending():
+                yield from map(read_transcript, call)
         finally:
             call.cancel()
 

@@ -3,6 +3,7 @@
 import io
 import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO, TypedDict
@@ -14,6 +15,10 @@ from octavo.proto.v1 import inference_pb2 as pb
 
 Audio = str | os.PathLike[str] | bytes | bytearray | memoryview | BinaryIO
 
+RECORDING_SUFFIXES = (
+    *(".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus"),
+    *(".m4a", ".aac", ".webm", ".mp4", ".mkv", ".mov"),
+)
 _PART_BYTES = SMALL_MESSAGE_BYTES // 2  # so that no message waits to be read
 
 
@@ -67,13 +72,27 @@ class Upload(Iterator[pb.TranscribeRequest]):
         self._first: pb.TranscribeRequest | None = message_of(
             pb.TranscribeRequest, **options, **fields
         )
+        self._fault: Exception | None = None
         self._parts = _parts_of(audio)
         self._first.audio = next(self._parts, b"")
         self._size = self._first.ByteSize()
 
     def __next__(self) -> pb.TranscribeRequest:
         first, self._first = self._first, None
-        return first or pb.TranscribeRequest(audio=next(self._parts))
+        try:
+            return first or pb.TranscribeRequest(audio=next(self._parts))
+        except (OSError, ValueError) as error:
+            self._fault = error
+            raise
+
+    @contextmanager
+    def sending(self) -> Iterator[None]:
+        """gRPC only cancels a call whose file could not be read. This raises the cause."""
+        try:
+            yield
+        finally:
+            if self._fault:
+                raise self._fault
 
     def ByteSize(self) -> int:
         """Of its largest message, as a single request would say."""

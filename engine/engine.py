@@ -164,7 +164,7 @@ class Engine(BaseEngine[Job]):
                 if search.job.rereads:
                     cached_tokens = max(0, cached_tokens - len(search.job.source))
                 search.cached_tokens, search.started = cached_tokens, now
-                stats.queue_seconds.observe(now - search.job.caller.arrival)
+                stats.queue_seconds.observe(now - search.job.waits_since)
                 stats.input_tokens += search.job.input_tokens
                 stats.prefix_hit_tokens += cached_tokens
         for group in plan.joined:
@@ -251,7 +251,7 @@ class Engine(BaseEngine[Job]):
         before, stats = search.generated, self.stats
         if not before:
             search.first_token_time = now
-            stats.first_token_seconds.observe(now - search.job.caller.arrival)
+            stats.first_token_seconds.observe(now - search.job.waits_since)
         try:
             outputs = search.advance(rows, choices, forks)
         except Exception as error:  # the step itself went well, so its other requests go on

@@ -130,6 +130,11 @@ class Job:
     # Another job of its call has the same source, just before it. It is started first, while that
     # is still in the cache, and the source is counted once.
     rereads: bool = False
+    arrival: float | None = None  # where it is made long after its call's, for the metrics
+
+    @property
+    def waits_since(self) -> float:
+        return self.caller.arrival if self.arrival is None else self.arrival
 
     @property
     def input_tokens(self) -> int:

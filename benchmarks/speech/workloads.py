@@ -34,13 +34,13 @@ def _crowd(size: str, beams: int, lines: list[str]) -> Workload:
         {"workers": cores, "threads": 1, "batch": _CALLERS // cores},
         {"workers": 1, "threads": cores, "batch": _CALLERS},
     ]
-    return transcribing(size, clips(lines, 2 * _CALLERS), beams, tried, _CALLERS)
+    return transcribing(size, clips(lines, _CALLERS), beams, tried, _CALLERS)
 
 
 def _alone(size: str, beams: int, lines: list[str]) -> Workload:
     usual: Settings = {"workers": 1, "threads": usable_cores()}
     tried = [usual, usual | {"batch": 1}]
-    return transcribing(size, clips(lines, _CALLERS // 2), beams, tried)
+    return transcribing(size, clips(lines, _CALLERS // 4), beams, tried)
 
 
 WORKLOADS: dict[str, Callable[[list[str]], Workload]] = {

@@ -95,6 +95,10 @@ class LineReader:
         if task not in TASKS or task not in self._tasks_of(model):
             offered = ", ".join(each for each in self._tasks[model] if each in TASKS)
             message = f"{model} has no task {task[:80]!r}. It has {offered}."
+            if "transcribe" in self._tasks[model]:
+                message = (
+                    f"{model} hears recordings, which lines cannot hold. Use octavo transcribe."
+                )
             raise LineError("UNSUPPORTED_TASK", message, "task")
 
     def _defaults_of(self, task: str) -> Fields:

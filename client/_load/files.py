@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from octavo.client._files.json_lines import decode, read_lines
+from octavo.client._speech import RECORDING_SUFFIXES
 
 Row = tuple[Any, ...]  # a prompt, or the two texts of a pair
 
 _SEPARATORS = ",;\t|"
 _ROWS_ABOVE_HEADER = 50
-_RECORDINGS = ".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".m4a", ".mp4", ".aac", ".webm"
 
 
 class InputError(ValueError):
@@ -44,9 +44,11 @@ def read_recordings(path: Path) -> list[Row]:
     if not path.is_dir():
         return [(path.read_bytes(),)]
     files = (each for each in sorted(path.iterdir()) if not each.name.startswith("."))
-    if rows := [(each.read_bytes(),) for each in files if each.suffix.lower() in _RECORDINGS]:
+    if rows := [
+        (each.read_bytes(),) for each in files if each.suffix.lower() in RECORDING_SUFFIXES
+    ]:
         return [*rows]
-    raise InputError(f"{path} has no file that ends in {', '.join(_RECORDINGS)}")
+    raise InputError(f"{path} has no file that ends in {', '.join(RECORDING_SUFFIXES)}")
 
 
 def has_columns(path: Path) -> bool:

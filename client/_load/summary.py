@@ -86,7 +86,7 @@ def summarize(load: Load, run: Run, targets: Targets) -> Summary:
     if cached > read / 2:
         warnings.append(
             f"The prefix cache supplied {cached / read:.0%} of the input. If real traffic repeats "
-            "less, give more prompts, or start the server with --no-prefix-cache."
+            "less, give more inputs, or start the server with --no-prefix-cache."
         )
     return Summary(
         concurrency=load.concurrency or None,

@@ -32,9 +32,16 @@ class Queue:
     def is_full(self) -> bool:
         return self.used.requests >= self.capacity.requests
 
+    def check_size(self, size: int) -> None:
+        if size > self.capacity.bytes:
+            raise CallError(
+                "EXCEEDS_QUEUE",
+                f"A call of {size} bytes or more exceeds the queue of {self.capacity.bytes}. "
+                "Send less, or raise the server's --max-queue-bytes.",
+            )
+
     def take_bytes(self, held: Share, size: int) -> None:
-        if held.bytes + size > self.capacity.bytes:
-            raise exceeds_queue(held.bytes + size, self.capacity.bytes)
+        self.check_size(held.bytes + size)
         if self.used.bytes + size > self.capacity.bytes:
             raise _full(f"{self.capacity.bytes} bytes")
         held.bytes += size
@@ -82,14 +89,6 @@ class Queue:
         self.used.requests += places - held.requests
         self._places[held.flow] += places - held.requests
         held.requests = places
-
-
-def exceeds_queue(size: int, capacity: int) -> CallError:
-    return CallError(
-        "EXCEEDS_QUEUE",
-        f"A call of {size} bytes or more exceeds the queue of {capacity}. "
-        "Send less, or raise the server's --max-queue-bytes.",
-    )
 
 
 def _full(capacity: str) -> CallError:

@@ -28,7 +28,7 @@ from octavo.server.service.intake import Intake
 from octavo.server.service.keys import Key
 from octavo.server.service.lanes import Lanes
 from octavo.server.service.leases import TaskLease
-from octavo.server.service.queue import FlowName
+from octavo.server.service.queue import FlowName, Queue
 from octavo.server.service.routing import Part, Target, by_input
 from octavo.server.service.workload import Workload
 from octavo.server.settings import Settings
@@ -147,9 +147,16 @@ class Service:
         call.target.queue.take_bytes(call.held, size)
         call.size += size
 
-    @property
-    def largest_queue_bytes(self) -> int:
-        return max((each.queue.capacity.bytes for each in self.targets.values()), default=0)
+    def queue_for_recordings(self, call: Call) -> Queue:
+        """Where one counts while its call has yet to name a model: the largest that it may have."""
+        queues = [
+            target.queue
+            for version, target in self.targets.items()
+            if version.model.manifest.speech and call.key.may_use(version.model.name)
+        ]
+        if not queues:
+            raise CallError("UNSUPPORTED_TASK", "no model here has the task 'transcribe'", "model")
+        return max(reversed(queues), key=lambda queue: queue.capacity.bytes)
 
     async def run(self, call: Call, task: Task[Result], write: Callable[[Result], Reply]) -> Reply:
         """Runs the task of a routed call. `write` makes the reply, on the task's output lane."""

@@ -15,6 +15,7 @@ from octavo.server.speech.windows import Window
 _DRIFT = FRAME_RATE  # by which a timestamp may miss its sound
 _UNHEARD = FRAME_RATE  # of sound beyond that, after the last segment, that is listened to again
 _LEAST_ADVANCE, _EARLIEST_OVERLAP = FRAME_RATE // 2, 3 * FRAME_RATE  # they bound the work
+_LONG_SOUND = 5 * FRAME_RATE
 _DOUBTFUL_TOKENS = 3  # at a window's edge, which may be guesses at a word that it cut
 
 
@@ -36,7 +37,7 @@ class Settled(NamedTuple):
 def settle(window: Window, tokens: list[int], first_timestamp: int, most_overlap: int) -> Settled:
     stretches = [*_split(tokens, first_timestamp)]
     if not (closed := [each for each in stretches if each.end]):
-        return Settled([Stretch(*window.sounding, tokens)], window.length)
+        return Settled([Stretch(*window.sounding(0, window.length), tokens)], window.length)
     last, length = closed[-1], window.length
     is_unfinished = not stretches[-1].end
     is_unfinished |= window.sound_between(last.end + _DRIFT, length) > _UNHEARD
@@ -52,6 +53,16 @@ def settle(window: Window, tokens: list[int], first_timestamp: int, most_overlap
         return Settled([*_within(window, closed[:-1], advance), held], advance, (*words,))
     advance = window.pause_near(max(last.end, _LEAST_ADVANCE)) if is_unfinished else length
     return Settled(_within(window, closed, advance), advance)
+
+
+def is_sparse(window: Window, stretches: list[Stretch]) -> bool:
+    """Whether one has under a token for each second of sound since the last. Speech has three."""
+    start = 0
+    for each in stretches:
+        sound, start = window.sound_between(start, each.end), each.end
+        if sound > max(_LONG_SOUND, FRAME_RATE * len(each.tokens)):
+            return True
+    return False
 
 
 def _split(tokens: list[int], first_timestamp: int) -> Iterator[Stretch]:
@@ -74,8 +85,9 @@ def _within(window: Window, stretches: list[Stretch], end: int) -> list[Stretch]
     heard = [s for s in stretches if window.sound_between(s.start - _DRIFT, s.end + _DRIFT)]
     kept: list[Stretch] = []
     for each in reversed(heard):
-        end = min(each.end, end)
-        start = max(0, min(each.start, end - FRAMES_PER_TOKEN))
+        first, last = window.sounding(each.start, each.end)  # it may have been timed over a pause
+        end = min(each.end, last + _DRIFT, end)
+        start = max(0, min(max(each.start, first - _DRIFT), end - FRAMES_PER_TOKEN))
         kept.append(Stretch(start, end, each.tokens))
         end = start
     return kept[::-1]

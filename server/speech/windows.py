@@ -48,11 +48,10 @@ class Window:
     _has_sound: NDArray[np.bool_]
     _loudness: NDArray[np.float64]
 
-    @property
-    def sounding(self) -> tuple[int, int]:
-        """From its first sound to its last."""
-        frames = np.flatnonzero(self._has_sound)
-        return int(frames[0]), int(frames[-1]) + 1
+    def sounding(self, start: int, end: int) -> tuple[int, int]:
+        """From the first sound between those to the last, if there is any."""
+        frames = start + np.flatnonzero(self._has_sound[start:end])
+        return (int(frames[0]), int(frames[-1]) + 1) if len(frames) else (start, end)
 
     def sound_between(self, start: int, end: int) -> int:
         return int(self._has_sound[max(0, start) : end].sum())

@@ -1,8 +1,9 @@
 """Has a speech model hear one window: its language, whether it has speech, and its words."""
 
 import math
+import time
 import zlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -84,7 +85,8 @@ class SpeechModel:
     ) -> tuple[str, Attempt]:
         """Without a `language`, it detects one. It returns the best of its attempts."""
         audio, prompt = window.audio, [self._start, self._speech.no_speech_token]
-        scored = await _run(lease, self._job(prompt, Decoding(1, scored_tokens=1), audio))
+        scoring = _one_of(self._end_tokens)._replace(scored_tokens=1)
+        scored = await _run(lease, self._job(prompt, scoring, audio))
         no_speech_prob = math.exp(scored.prompt_logprobs[0].chosen)
         language = language or await self._detect(lease, audio)
         begun = [self._speech.first_timestamp, *overlap.tokens] if overlap.tokens else []
@@ -95,7 +97,8 @@ class SpeechModel:
             (output,) = (await _run(lease, job)).outputs
             is_cut, count = output.finish_reason == "length", len(output.tokens)
             tokens = begun + (output.tokens if is_cut else output.tokens[:-1])
-            total = (output.score or 0.0) * count + overlap.avg_logprob * len(begun)
+            power = job.decoding.length_penalty if job.decoding.num_beams > 1 else 1
+            total = (output.score or 0.0) * count**power + overlap.avg_logprob * len(begun)
             text = self.text_of(tokens).strip().encode()
             figures = total / (count + len(begun)), len(text) / len(zlib.compress(text))
             attempt = Attempt(tokens, is_cut, temperature, *figures, no_speech_prob)
@@ -110,8 +113,7 @@ class SpeechModel:
 
     async def _detect(self, lease: Lease, audio: Audio) -> str:
         codes = {token: code for code, token in self._speech.languages.items()}
-        decoding = Decoding(1, logit_bias=tuple((token, _FAVOUR) for token in codes))
-        update = await _run(lease, self._job([self._start], decoding, audio, rereads=True))
+        update = await _run(lease, self._job([self._start], _one_of(codes), audio, rereads=True))
         return codes[update.outputs[0].tokens[0]]
 
     def _writing(self, audio: Audio, language: str, temperature: float, begun: list[int]) -> Job:
@@ -146,7 +148,12 @@ class SpeechModel:
         return TimestampRules(min(self._end_tokens, default=first), first, first + latest, begun)
 
 
+def _one_of(tokens: Collection[int]) -> Decoding:
+    biases = tuple((token, _FAVOUR) for token in tokens)
+    return Decoding(1, end_tokens=frozenset(tokens), logit_bias=biases)
+
+
 async def _run(lease: Lease, job: Job) -> Update[Job]:
-    with lease.submit([job]) as mailbox:
+    with lease.submit([replace(job, arrival=time.monotonic())]) as mailbox:
         (update,) = await anext(aiter(mailbox))
     return update

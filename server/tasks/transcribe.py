@@ -13,13 +13,13 @@ from octavo.server import limits
 from octavo.server.errors import invalid
 from octavo.server.models.served_model import ServedModel
 from octavo.server.speech.recording import Recording
-from octavo.server.speech.segments import Stretch, settle
+from octavo.server.speech.segments import Stretch, is_sparse, settle
 from octavo.server.speech.windows import Window, Windows
 from octavo.server.tasks.speech_model import Attempt, Manner, Overlap, SpeechModel
 from octavo.server.tasks.task import Demand, Lane, Lease, Task
 from octavo.server.warnings import CallWarning, WarningKind, cut_warning
 
-_MISSING_SECONDS = 0.5  # that an encoder's padding does not explain
+_MISSING_SECONDS = 0.15  # that an encoder's padding does not explain
 _CHARACTERS_PER_TOKEN = 64  # at most, which bounds the work on a prompt
 
 
@@ -100,10 +100,9 @@ class Transcribe(Task[Transcript]):
         while recording.length is None:
             await lease.work(recording.check_more)
         if recording.missing_seconds > _MISSING_SECONDS:
-            sizes = f"{recording.seconds:.1f} s of the {recording.promised_seconds:.1f} s"
-            self._warn(
-                "missing_audio", f"the file is cut or damaged: it has {sizes} that it states"
-            )
+            place = "" if recording.first_gap is None else f", first at {recording.first_gap:.1f} s"
+            lack = f"it lacks {recording.missing_seconds:.1f} s of sound{place}"
+            self._warn("missing_audio", f"the file is cut, damaged or has gaps: {lack}")
         counted = 0.0
         while found is not None:
             start = await self._hear(lease, found) if isinstance(found, Window) else found
@@ -149,6 +148,10 @@ class Transcribe(Task[Transcript]):
             self._warn("unsure_speech", f"the text {span} {fault}")
         elif attempt.is_cut and settled.advance == window.length:
             self._warn("cut_sentence", f"the text {span} was cut at its most tokens")
+        elif is_sparse(window, settled.stretches):
+            self._warn(
+                "unsure_speech", f"the text {span} is little for its sound, and may lack some"
+            )
         return window.start + settled.advance
 
     def _segment(self, window: Window, stretch: Stretch, attempt: Attempt) -> Segment:
@@ -197,12 +200,13 @@ class Transcribe(Task[Transcript]):
     def _read_language(self) -> str:
         asked, speech = self._asked, self._speech
         if asked.translate and not speech.languages:
-            raise invalid("translate", "needs a multilingual model. This one knows only English.")
+            raise invalid("translate", "a model that knows only English cannot translate")
         if not asked.language:
             return speech.language if speech.languages else "en"
         if not (language := spoken_language(speech.spoken, asked.language)):
             known = ", ".join(speech.spoken)
-            raise invalid("language", f"the model lacks {quoted(asked.language)}. It has {known}.")
+            remedy = f"Leave it out to have it detected, or give one of {known}."
+            raise invalid("language", f"the model lacks {quoted(asked.language)}. {remedy}")
         return language
 
     def _read_prompt(self) -> list[int]:

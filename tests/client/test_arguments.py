@@ -10,6 +10,7 @@ import pytest
 from pydantic import BaseModel
 
 from octavo.client import AsyncClient, Client
+from octavo.client._speech import SpeechArguments
 from octavo.proto.v1.options import OPTION_FIELDS
 
 TEXTS = ["The house.", "A garden."]
@@ -20,6 +21,8 @@ CALLS = {
     "generate_batch": {"prompts": TEXTS},
     "stream": {"prompt": "a"},
     "translate": {"text": "a"},
+    "transcribe": {"audio": b"a"},
+    "transcribe_stream": {"audio": b"a"},
     "score": {"prompt": "a"},
     "score_batch": {"prompts": TEXTS},
     "attention": {"prompt": "a"},
@@ -51,7 +54,7 @@ class Unconnected:
 
         return send
 
-    unary_stream = unary_unary
+    unary_stream = stream_stream = unary_unary
 
 
 @pytest.fixture
@@ -91,11 +94,14 @@ def test_any_argument_of_any_type_is_sent_or_refused_by_name(unconnected, kind, 
     client = kind()
     names = [*inspect.signature(getattr(client, method)).parameters]
     if "options" in names:
-        names[names.index("options") :] = OPTION_FIELDS
+        options = SpeechArguments.__annotations__ if "audio" in names else OPTION_FIELDS
+        names[names.index("options") :] = options
     for name in names:
         others = {} if name == "messages" else CALLS[method]
         ours = rf"(a key of )?{name}\S*: (must|Give|is not UTF-8|has) |Give either a prompt"
         for value in WRONG:
+            if name == "audio" and isinstance(value, str):  # a path, with the system's own errors
+                continue
             with pytest.raises((Sent, TypeError, ValueError)) as caught:
                 call(client, method, others | {name: value})
             assert caught.type is Sent or re.match(ours, str(caught.value)), (name, value)

@@ -15,6 +15,8 @@ from octavo.model.checkpoint import Checkpoint
 from octavo.model.errors import CheckpointError
 from octavo.model.language_codes import spoken_language, spoken_name
 from octavo.model.log_mel import log_mel, mel_power
+from octavo.server.models.defaults import with_defaults
+from octavo.server.settings import Generation
 from octavo.server.tasks import speech_model
 from support import kept
 from support.checkpoints import WHISPERS, edit_json
@@ -92,6 +94,15 @@ def test_the_language_the_task_the_prompt_and_the_scores_are_those_of_transforme
         )
         best = torch.cat(output.scores).log_softmax(1).amax(1)
         assert attempt.avg_logprob == pytest.approx(best.mean().item(), abs=1e-4)
+
+
+def test_a_length_penalty_leaves_a_beam_s_mean_log_probability_alone(bundle):
+    model, attempts = LocalModel(bundle(WHISPER_TINY)), []
+    for penalty in (1, 0):
+        model.served.manifest = with_defaults(model.manifest, Generation(length_penalty=penalty))
+        attempts.append(hear_alone(model, spoken(LINES[1]), num_beams=3, timestamps=False)[1])
+    assert attempts[0].tokens == attempts[1].tokens
+    assert attempts[0].avg_logprob == pytest.approx(attempts[1].avg_logprob)
 
 
 @pytest.mark.parametrize("precision", ["fp32", "int8", "int4"])

@@ -37,7 +37,7 @@ class TokenBackend(Backend):
             raise fault
         assert pickle.dumps(step) == self._as_submitted
         sources, targets, cross_attention = (
-            Packed(*[array.tolist() for array in packed])
+            Packed(*[array.tolist() for array in packed[:4]])
             for packed in (step.sources, step.targets, step.cross_attention)
         )
         if not step.selection:  # an encoder-only model's

@@ -91,7 +91,7 @@ def flatten_job(job: AnyJob) -> Flat:
         return job.tokens, job.types, job.mask, None
     stop = job.stop.recipe if isinstance(job.stop, TextStream) else None
     grammar = job.constraint.recipe if isinstance(job.constraint, Grammar) else None
-    terms = job.seed, job.streams, job.rereads
+    terms = job.seed, job.streams, job.rereads, job.arrival
     return job.prompt, (*job.decoding,), job.source, *terms, stop, grammar
 
 
@@ -101,10 +101,10 @@ def restore_job(
     follow_text: Callable[[TextRecipe], TextStream],
     compile_grammar: Callable[..., Grammar],
 ) -> Job:
-    prompt, decoding, source, seed, streams, rereads, stop, grammar = flat
+    prompt, decoding, source, seed, streams, rereads, arrival, stop, grammar = flat
     stop, constraint = stop and follow_text(stop), grammar and compile_grammar(*grammar).fork()
     decoding = Decoding._make(decoding)
-    return Job(prompt, decoding, source, seed, stop, streams, caller, constraint, rereads)
+    return Job(prompt, decoding, source, seed, stop, streams, caller, constraint, rereads, arrival)
 
 
 def flatten_update(number: int, update: Update[Any]) -> Flat:

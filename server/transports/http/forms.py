@@ -1,7 +1,10 @@
-"""Reads a multipart form that has one file."""
+"""Reads a multipart form that has one recording."""
 
+import asyncio
 import io
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -10,8 +13,7 @@ from aiohttp.http import HttpProcessingError
 
 from octavo.model.errors import quoted
 from octavo.server.errors import CallError, invalid
-from octavo.server.service.intake import Room
-from octavo.server.service.queue import exceeds_queue
+from octavo.server.service.queue import Share
 from octavo.server.transports.http.bodies import B, validated
 from octavo.server.transports.http.cors import UNLISTED, allowed_origin
 from octavo.server.transports.http.exchange import FORM, Exchange
@@ -31,21 +33,22 @@ async def receive_form(exchange: Exchange, kind: type[B]) -> B:
     if request.content_type != FORM or hdrs.CONTENT_ENCODING in request.headers:
         raise CallError("INVALID_FIELD", f"Send the form uncompressed, as Content-Type: {FORM}")
     _check_origin(request)
-    most = service.largest_queue_bytes  # which model it is for may come last
-    if (request.content_length or 0) > most + _MOST_TEXT_BYTES:
-        raise exceeds_queue(request.content_length or 0, most)
-    with service.intake.bodies.receiving() as room:
-        try:
-            fields = await _read_fields(exchange, room, most)
-        except ConnectionError as error:
-            raise CallError("CLIENT_STALLED", "The client hung up") from error
-        except (*_MALFORMED, *_BROKEN) as error:
-            raise CallError("INVALID_FIELD", "The form is malformed, or was cut short") from error
-        exchange.call.size = room.size
+    # Not in the intake, where a long upload would keep every other large body waiting.
+    queue, held = service.queue_for_recordings(exchange.call), Share()
+    try:
+        queue.check_size(request.content_length or 0)
+        fields = await _read_fields(exchange, partial(queue.take_bytes, held))
+        exchange.call.size = held.bytes
+    except ConnectionError as error:
+        raise asyncio.CancelledError from error
+    except (*_MALFORMED, *_BROKEN) as error:
+        raise CallError("INVALID_FIELD", "The form is malformed, or was cut short") from error
+    finally:
+        queue.give_back(held)
     return validated(kind, fields, strict=False)
 
 
-async def _read_fields(exchange: Exchange, room: Room, most: int) -> dict[str, Any]:
+async def _read_fields(exchange: Exchange, take_room: Callable[[int], None]) -> dict[str, Any]:
     reader, pace = await exchange.request.multipart(), UploadPace(exchange.client_timeout)
     fields: dict[str, Any] = {}
     for _ in range(_MOST_PARTS):
@@ -56,9 +59,7 @@ async def _read_fields(exchange: Exchange, room: Room, most: int) -> dict[str, A
         name, data = part.name, io.BytesIO()
         while not part.at_eof():
             pace.count(size := data.write(await pace.wait_for(part.read_chunk(_READ_BYTES))))
-            await exchange.service.intake.bodies.add(room, size)
-            if room.size > most:
-                raise exceeds_queue(room.size, most)
+            take_room(size)
             if name != _FILE and data.tell() > _MOST_TEXT_BYTES:
                 raise invalid(_plain(name), f"may have {_MOST_TEXT_BYTES} bytes at most")
         _add_field(fields, name, data.getvalue())

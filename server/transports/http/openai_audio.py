@@ -10,7 +10,7 @@ from pydantic_core import to_json
 
 from octavo.model.language_codes import spoken_name
 from octavo.model.log_mel import FRAME_RATE
-from octavo.server.errors import invalid
+from octavo.server.errors import CallError, invalid
 from octavo.server.speech import subtitles
 from octavo.server.tasks.transcribe import Listening, Transcribe, Transcript
 from octavo.server.transports.http.exchange import FORM, JSON, WARNINGS_HEADER, Exchange, Route
@@ -18,6 +18,7 @@ from octavo.server.transports.http.forms import receive_form
 from octavo.server.transports.http.openai_replies import Warned
 from octavo.server.transports.http.openai_requests import Empty, OpenAiRequest, only
 
+_NAMES = {"audio": "file", "translate": "model"}
 _MEDIA_TYPES = {"text": "text/plain", "srt": "application/x-subrip", "vtt": "text/vtt"}
 
 
@@ -32,8 +33,10 @@ class AudioRequest(OpenAiRequest):
         None, description="Of a window's first try. One that fails is tried at higher ones."
     )
     num_beams: int | None = Field(None, description="Searches with this many beams.")
+    timestamps: bool = Field(True, description="Without them, each window is one segment.")
+    fallback: bool = Field(True, description="Tries a window again while it loops or is unsure.")
     stream: bool = Field(False, description="Sends each window's text as an event.")
-    timestamp_granularities: list[Annotated[str, only("segment")]] | None = Field(
+    timestamp_granularities: list[Literal["segment"]] | None = Field(
         None, description="Only segment. Words have no times."
     )
     chunking_strategy: Annotated[str | None, only("auto")] = Field(None, description="Only auto.")
@@ -83,13 +86,20 @@ class AudioEvent(Warned):
 
 async def _respond(translates: bool, exchange: Exchange) -> None:
     form = await receive_form(exchange, AudioRequest)
+    try:
+        await _transcribe(exchange, form, translates)
+    except CallError as error:  # not by the route's `names`, which would rename the form's fields
+        if error.field not in _NAMES:
+            raise
+        raise CallError(error.reason, error.detail, _NAMES[error.field]) from error
+
+
+async def _transcribe(exchange: Exchange, form: AudioRequest, translates: bool) -> None:
     service, call, kind = exchange.service, exchange.call, form.response_format
     model = service.route(call, form.model, Transcribe, form.priority)
     if form.stream and kind not in ("json", "text"):
         raise invalid("stream", f"needs the response_format json or text, and not {kind}")
-    listening = Listening(
-        form.language, translates, form.prompt, None, form.num_beams, form.temperature
-    )
+    listening = Listening(translate=translates, **form.model_dump(include={*Listening._fields}))
     task = partial(Transcribe, model, form.file, listening)
     if form.stream:
         events = _Events(exchange)
@@ -167,9 +177,8 @@ ROUTES = [
         VerboseAudioText,
         AudioRequest,
         AudioEvent,
-        {"audio": "file", "translate": "model"},
-        FORM,
-        (*_MEDIA_TYPES.values(),),
+        takes=FORM,
+        texts=(*_MEDIA_TYPES.values(),),
     )
     for name, summary in {
         "transcriptions": "Writes down what a recording says.",

@@ -1,10 +1,14 @@
 """Files as people have them, and those that must be refused."""
 
+import io
 import socket
 import struct
 import tracemalloc
+import wave
+from fractions import Fraction
 from itertools import product
 
+import av
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -13,11 +17,11 @@ from hypothesis import strategies as st
 from octavo.model.errors import InputError, InputTooLongError
 from octavo.server.speech import decoding
 from octavo.server.speech.recording import Recording
-from support.speech import FORMATS, LINES, RATE, encoded, silence, spoken, talk
+from support.speech import FORMATS, LINES, RATE, encoded, noise, silence, spoken, talk
 
 
 def whole(data):
-    return np.concatenate([silence(0), *decoding.decode(data)])
+    return np.concatenate([silence(0), *(block.samples for block in decoding.decode(data))])
 
 
 def checked(data):
@@ -70,6 +74,48 @@ def test_files_that_were_joined_are_heard_to_the_end(suffix):
     sound = spoken(LINES[0])
     joined = encoded(sound, suffix) + encoded(sound, suffix)
     assert checked(joined).seconds == pytest.approx(2 * len(sound) / RATE, abs=0.3)
+
+
+@pytest.mark.parametrize("gains", [[0, 0, 1], [0, 0, 0, 1, 0, 0], [0] * 7 + [1], [1, -1]], ids=str)
+def test_no_channel_is_left_out_or_cancels_another(gains):
+    sound, file = spoken(LINES[0]), io.BytesIO()
+    with wave.open(file, "wb") as plain:
+        plain.setparams((len(gains), 2, RATE, 0, "NONE", ""))
+        plain.writeframes(np.outer(sound * 2**15, gains).astype("<i2").tobytes())
+    assert abs(np.corrcoef(whole(file.getvalue()), sound)[0, 1]) > 0.999
+
+
+@pytest.mark.parametrize("options", [{}, {"live": "1"}], ids=str)
+def test_a_late_start_and_a_gap_keep_their_time_and_the_gap_is_missing(options):
+    sound, file = noise(1, 0.1), io.BytesIO()
+    with av.open(file, "w", "matroska", options) as output:
+        late, early = (output.add_stream("pcm_f32le", RATE, layout="mono") for _ in range(2))
+        for stream, second in ((early, 0), (late, 5), (late, 9)):
+            frame = av.AudioFrame.from_ndarray(sound[None], "flt", "mono")
+            frame.sample_rate, frame.pts, frame.time_base = RATE, second * RATE, Fraction(1, RATE)
+            output.mux(stream.encode(frame))
+    recording = Recording(file.getvalue())
+    expected = np.concatenate([silence(5), sound, silence(3), sound])
+    np.testing.assert_array_equal(recording.read(0, 10**6), expected)
+    recording.check_more()
+    assert (recording.seconds, recording.missing_seconds, recording.first_gap) == (10, 3, 6)
+
+
+def test_a_wav_whose_header_is_behind_its_sound_is_heard_to_the_end():
+    sound = spoken(LINES[0])
+    first = encoded(sound[:RATE])
+    np.testing.assert_array_equal(whole(first + sound[RATE:].tobytes()), sound)
+    assert len(whole(first + b"ID3" + bytes(9999))) == RATE
+
+
+@pytest.mark.parametrize("suffix", ["wav", "flac", "mp3", "webm"])
+def test_what_is_left_of_a_cut_file_is_read(suffix):
+    data = encoded(sound := talk(LINES[:4]), suffix)
+    recording = checked(data[: len(data) // 2])
+    assert recording.seconds + recording.missing_seconds == pytest.approx(
+        len(sound) / RATE, abs=0.1
+    )
+    assert 4 < recording.seconds < 9
 
 
 def test_a_wav_from_a_pipe_states_no_true_size_and_lacks_nothing():

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from octavo.server.speech.recording import Recording
-from octavo.server.speech.segments import settle
+from octavo.server.speech.segments import is_sparse, settle
 from octavo.server.speech.subtitles import write_subtitles
 from octavo.server.speech.windows import Window, Windows
 from support.speech import LINES, RATE, encoded, noise, silence, spoken, talk
@@ -101,6 +101,18 @@ def test_what_the_model_makes_up_for_a_silence_is_left_out():
     (window,) = windows_of(np.concatenate([spoken(LINES[0]), silence(20)]))
     tokens = [time(0), 1, time(4), time(15), 2, time(17)]
     assert [each.tokens for each in settle(window, tokens, FIRST, 64).stretches] == [tokens[:3]]
+
+
+def test_a_segment_that_is_timed_over_a_pause_ends_with_its_sound():
+    (window,) = windows_of(np.concatenate([sound := spoken(LINES[0]), silence(20)]))
+    (stretch,) = settle(window, [time(0), 1, time(15)], FIRST, 64).stretches
+    assert 0.5 < stretch.end / 100 - len(sound) / RATE <= 1.1
+
+
+@pytest.mark.parametrize(("count", "is_little"), [(4, True), (30, False)])
+def test_long_sound_with_little_text_is_noticed(count, is_little):
+    stretches = settle(running_on(), [time(0), *[7] * count, time(12)], FIRST, 64).stretches
+    assert is_sparse(running_on(), stretches) == is_little
 
 
 def test_a_segment_s_text_stays_text_in_subtitles():

@@ -144,6 +144,15 @@ def test_an_upload_may_be_larger_than_a_message_and_its_seconds_are_counted(serv
     assert "method=Transcribe" in server.log and "audio_seconds=60" in server.log
 
 
+def test_a_late_window_s_wait_is_its_own_and_a_call_s_probes_are_not_cut_answers(server, client):
+    before, started = server.metric("queue_duration_seconds_sum", model="whisper"), time.monotonic()
+    transcribe(client, talk(LINES * 3))
+    waited = server.metric("queue_duration_seconds_sum", model="whisper") - before
+    assert waited < time.monotonic() - started
+    server.wait_until_idle()
+    assert " finish_reason=stop " in server.log.rpartition("method=Transcribe")[2]
+
+
 def test_a_file_that_was_cut_and_a_prompt_that_is_are_warned_of(client):
     data = encoded(talk(LINES[:4]), "mp3")
     transcript = client.transcribe(data[: len(data) // 2], model="whisper", prompt="a b " * 200)
@@ -153,7 +162,7 @@ def test_a_file_that_was_cut_and_a_prompt_that_is_are_warned_of(client):
 @pytest.mark.parametrize(
     ("options", "reason", "phrase"),
     [
-        ({"language": "Elvish"}, "INVALID_FIELD", "language: the model lacks 'Elvish'. It has af,"),
+        ({"language": "Elvish"}, "INVALID_FIELD", "language: the model lacks 'Elvish'. Leave it"),
         ({"num_beams": 0}, "INVALID_FIELD", "num_beams: must be from 1"),
         ({"num_beams": 2, "temperature": 1}, "INVALID_FIELD", "cannot be combined"),
         ({"temperature": float("nan")}, "INVALID_FIELD", "temperature: must be"),
@@ -187,6 +196,27 @@ def test_the_client_names_a_bad_argument(client, tmp_path):
         client.transcribe(silence(1))
     with pytest.raises(TypeError, match="beam_size: is no option"):
         client.transcribe(b"", beam_size=5)
+
+
+def test_a_file_that_cannot_be_read_to_its_end_raises_its_own_error(server, client):
+    class Failing(io.BytesIO):
+        def read(self, size):
+            if self.tell() > 2**19:
+                raise OSError("the disk has gone")
+            return super().read(size)
+
+    async def ask():
+        async with AsyncClient(server.address) as own:
+            await own.transcribe(Failing(data), model="whisper")
+
+    data = encoded(silence(30))
+    for call in (
+        lambda: client.transcribe(Failing(data), model="whisper"),
+        lambda: asyncio.run(ask()),
+    ):
+        with pytest.raises(OSError, match="the disk has gone"):
+            call()
+    server.wait_until_idle()
 
 
 def test_a_speech_model_lists_its_languages_and_takes_no_text(client):
@@ -270,7 +300,12 @@ def test_the_command_names_what_is_wrong_and_spares_the_files(server, tmp_path):
     (output := tmp_path / "talk.srt").write_text("older")
     flags = "--server", server.address, "--model", "whisper"
     assert_fails(octavo("transcribe", path, "-o", output, *flags), "is not WAV")
-    assert_fails(octavo("transcribe", path, "-o", path, *flags), "is the input")
+    assert_fails(octavo("transcribe", path, "-o", tmp_path / "b.MP3", *flags), "a recording's name")
+    assert_fails(octavo("transcribe", output, "-o", output, *flags), "is the input")
+    (lines := tmp_path / "lines.jsonl").write_text('{"audio": "talk.wav"}')
+    assert "octavo transcribe" in "".join(
+        vars(octavo("batch", lines, *flags))[x] for x in ("stdout", "stderr")
+    )
     assert_fails(octavo("transcribe", tmp_path / "absent.wav", *flags), "absent.wav")
     assert output.read_text() == "older"
     path.write_bytes(encoded(silence(5)))

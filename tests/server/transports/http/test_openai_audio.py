@@ -5,7 +5,7 @@ import base64
 import openai
 import pytest
 
-from support.servers import Server
+from support.servers import Server, wait_until
 from support.speech import GERMAN, LINES, encoded, silence, spoken, talk
 
 FORM = {"Content-Type": "multipart/form-data; boundary=edge"}
@@ -79,6 +79,7 @@ def test_a_warning_reaches_a_caller_who_asked_for_plain_text(server):
         ({"file": b"text"}, "file"),
         ({"model": "t5"}, "model"),
         ({"extra_body": {"vad_filter": True}}, "vad_filter"),
+        ({"extra_body": {"translate": True}}, "translate"),
     ],
 )
 def test_what_is_not_supported_is_refused_by_name(server, file, change, param):
@@ -116,6 +117,17 @@ def test_a_listed_origin_may_send_a_form_that_fits_the_queue(bundle):
         assert (status, reply["text"], reply["usage"]["seconds"]) == (200, "", 600)
         chunks = iter([form((b"file", bytes(41 * 2**20)))])
         assert server.ask(PATH, chunks, **FORM)[1]["error"]["code"] == "EXCEEDS_QUEUE"
+        server.wait_until_idle()
+        assert "Traceback" not in server.log
+
+
+def test_a_slow_upload_keeps_no_other_body_waiting(bundle):
+    with Server(bundle("whisper"), "--http-api", "--max-queue-bytes=16MiB") as server:
+        body = form((b"file", bytes(14 * 2**20)))
+        slow = server.post(PATH, body[:-999], **FORM, **{"Content-Length": str(len(body))})
+        wait_until(lambda: server.metric("queue_used_bytes") > 13 * 2**20)
+        assert server.ask(PATH, form((b"file", encoded(silence(10)))), **FORM)[0] == 200
+        slow.close()
         server.wait_until_idle()
         assert "Traceback" not in server.log
 
