@@ -95,8 +95,9 @@ def speech_steps(trace, folder):
         for _ in range(4):
             driver.engine.step()
         seen[name] = trace.of(driver.engine.step)
-    driver.add(8, max_tokens=1)
-    seen["a window"] = trace.of(driver.engine.step)
+    for _ in range(2):  # the first also makes its buffers larger
+        driver.add(8, max_tokens=1)
+        seen["a window"] = trace.of(driver.engine.step)
     driver.backend.close()
     return seen
 

@@ -333,5 +333,5 @@ def test_a_recording_is_written_down_with_its_times(playground, tmp_path):
     path.write_text("no sound")
     playground.set_input_files("[name=recording]", path)
     playground.click("[name=run]")
-    expect(playground.locator("#error")).to_contain_text("file: is damaged, or is not WAV")
+    expect(playground.locator("#error")).to_contain_text("file: is damaged or cut")
     assert run(playground, model="t5")
