@@ -6,21 +6,22 @@ from functools import partial
 from typing import NamedTuple
 
 from octavo.engine.jobs import Caller
+from octavo.model.bundle_tokenizer import MAX_CHARACTERS_PER_TOKEN
 from octavo.model.errors import quoted
 from octavo.model.language_codes import spoken_language
 from octavo.model.log_mel import FRAME_RATE
-from octavo.server import limits
+from octavo.proto.v1.options import Options
 from octavo.server.errors import invalid
 from octavo.server.models.served_model import ServedModel
 from octavo.server.speech.recording import Recording
 from octavo.server.speech.segments import Stretch, is_sparse, settle
 from octavo.server.speech.windows import Window, Windows
+from octavo.server.tasks.options import choose_strategy
 from octavo.server.tasks.speech_model import Attempt, Manner, Overlap, SpeechModel
 from octavo.server.tasks.task import Demand, Lane, Lease, Task
 from octavo.server.warnings import CallWarning, WarningKind, cut_warning
 
 _MISSING_SECONDS = 0.15  # that an encoder's padding does not explain
-_CHARACTERS_PER_TOKEN = 64  # at most, which bounds the work on a prompt
 
 
 class Listening(NamedTuple):
@@ -183,17 +184,14 @@ class Transcribe(Task[Transcript]):
 
     def _read_fields(self) -> tuple[str, Manner]:
         asked, speech, defaults = self._asked, self._speech, self.model.manifest.generation
-        limits.check_ranges(asked)
-        beams = asked.num_beams or (1 if asked.temperature else defaults.num_beams)
-        if beams > 1 and asked.temperature:
-            raise invalid("num_beams", "cannot be combined with a temperature above 0")
-        usual_temperature = defaults.temperature if beams == 1 else 0.0
+        options = Options(num_beams=asked.num_beams, temperature=asked.temperature)
+        strategy = choose_strategy(options, defaults, streams=False)  # a window is sent whole
         return self._read_language(), Manner(
             prompt=self._read_prompt(),
             translates=speech.translates if asked.translate is None else asked.translate,
             timestamps=asked.timestamps is not False,
-            num_beams=beams,
-            temperature=usual_temperature if asked.temperature is None else asked.temperature,
+            num_beams=strategy.num_beams,
+            temperature=strategy.temperature,
             falls_back=asked.fallback is not False,
         )
 
@@ -214,7 +212,7 @@ class Transcribe(Task[Transcript]):
         room, text = self.model.manifest.context_length // 2 - 1, self._asked.prompt.strip()
         if not text:
             return []
-        end = f" {text}"[-room * _CHARACTERS_PER_TOKEN :]
+        end = f" {text}"[-room * MAX_CHARACTERS_PER_TOKEN :]  # bounds the work
         ids: list[int] = self.model.tokenizer.output.encode(end, add_special_tokens=False).ids
         if max(ids) >= min(self.model.manifest.generation.end_tokens, default=math.inf):
             token = self.model.tokenizer.output.id_to_token(max(ids))
