@@ -7,6 +7,7 @@ from collections import Counter
 import grpc
 import pytest
 
+from octavo.engine.backend import Limits
 from octavo.proto.v1 import inference_pb2 as pb
 from octavo.proto.v1.inference_pb2_grpc import InferenceServiceStub
 from octavo.server.errors import CallError
@@ -95,11 +96,19 @@ def test_max_wait_refuses_a_call_with_no_deadline_by_the_wait_that_is_exported(b
         server.set_fault(0.01)
         generate(generation(20))
         assert server.metric("expected_wait_seconds") == 0
-        calls = [generate.future(generation(1000)) for _ in range(300)]
+        # One call fills the batch, since an idle model admits it whatever its steps have taken.
+        filling = generate.future(generation(1000, prompts=Limits().rows))
+        wait_until(lambda: server.metric("requests_running"))
+        server.hang_in_a_step()
+        waiting = generate.future(generation(1))
         wait_until(lambda: server.metric("expected_wait_seconds") > 1)
-        status, reason, message = refusal(generate, generation(1))
+        status, reason, message = refusal(generate.future(generation(1)).result, 30)
         assert (status, reason, "--max-wait" in message) == ("UNAVAILABLE", "OVERLOADED", True)
-        assert sum(call.done() for call in calls) < 200
+        assert filling.cancel()
+        server.set_fault("")
+        assert waiting.result().sequences
+        server.wait_until_idle()
+        assert server.metric("expected_wait_seconds") == 0
 
 
 def test_a_call_of_more_inputs_than_the_queue_has_places_is_served_in_waves(server, client):
