@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 from octavo.engine.jobs import Caller, Decoding, Job, TimestampRules, Update
 from octavo.engine.sources import Audio
+from octavo.proto.v1.options import Options
 from octavo.server.models.served_model import ServedModel
 from octavo.server.speech.windows import Window
 from octavo.server.tasks.generate import check_fit
-from octavo.server.tasks.options import default_max_tokens
+from octavo.server.tasks.options import Strategy, default_max_tokens, resolve
 from octavo.server.tasks.task import Lease
 
 # The thresholds and temperatures of Whisper's own implementation.
@@ -96,7 +97,7 @@ class SpeechModel:
             job = self._writing(audio, language, temperature, begun)
             (output,) = (await _run(lease, job)).outputs
             is_cut, count = output.finish_reason == "length", len(output.tokens)
-            tokens = begun + (output.tokens if is_cut else output.tokens[:-1])
+            tokens = begun + [token for token in output.tokens if token not in self._end_tokens]
             power = job.decoding.length_penalty if job.decoding.num_beams > 1 else 1
             total = (output.score or 0.0) * count**power + overlap.avg_logprob * len(begun)
             text = self.text_of(tokens).strip().encode()
@@ -122,19 +123,10 @@ class SpeechModel:
         prompt += [self._start, *speech.task_tokens(language, manner.translates)]
         prompt += begun if manner.timestamps else [speech.no_timestamps_token]
         defaults, room = manifest.generation, manifest.context_length - len(prompt)
-        decoding = Decoding(
-            max_tokens=min(room, default_max_tokens(defaults, 0, room)),
-            min_tokens=defaults.min_tokens or 0,
-            end_tokens=self._end_tokens,
-            temperature=temperature,
-            top_k=defaults.top_k,
-            top_p=defaults.top_p,
-            min_p=defaults.min_p or 0.0,
-            repetition_penalty=defaults.repetition_penalty,
-            no_repeat_ngram_size=defaults.no_repeat_ngram_size,
-            num_beams=1 if temperature else manner.num_beams,
-            length_penalty=defaults.length_penalty,
-            early_stopping=defaults.early_stopping,
+        # Whisper's max_length leaves its prompt out.
+        options = Options(max_tokens=min(room, default_max_tokens(defaults, 0, room)))
+        strategy = Strategy(temperature, 1 if temperature else manner.num_beams, 1, 1)
+        decoding = resolve(options, strategy, manifest, len(prompt))._replace(
             first_bans=() if begun else speech.first_bans,
             timestamps=self._timestamp_rules(len(begun)) if manner.timestamps else None,
             wants_score=True,

@@ -45,6 +45,11 @@ def plan(folder, **given):
     return plan_bundle(Checkpoint(folder), Customization("m", **given))
 
 
+def set_defaults(model, **settings):
+    generation = model.manifest.generation.model_copy(update=settings)
+    model.served.manifest = model.manifest.model_copy(update={"generation": generation})
+
+
 @pytest.mark.parametrize("bands", [80, 128])
 @pytest.mark.parametrize("seconds", [0.01, 3.21, 29.999, 30])
 @pytest.mark.parametrize("level", [0, 0.01])
@@ -94,6 +99,33 @@ def test_the_language_the_task_the_prompt_and_the_scores_are_those_of_transforme
         )
         best = torch.cat(output.scores).log_softmax(1).amax(1)
         assert attempt.avg_logprob == pytest.approx(best.mean().item(), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "manner"),
+    [
+        (WHISPER_TINY, {"min_length": 30}, {"timestamps": False}),
+        ("whisper", {"renormalize_logits": True}, {"timestamps": True, "num_beams": 3}),
+    ],
+    ids=["min_length", "renormalize_logits"],
+)
+def test_a_checkpoint_s_generation_settings_are_followed(bundle, name, settings, manner):
+    model = LocalModel(bundle(name))
+    sounds = [spoken(LINES[1])] if name == WHISPER_TINY else SOUNDS
+    usual = [hear_alone(model, sound, **manner)[1].tokens for sound in sounds]
+    set_defaults(model, **settings)
+    expected = [oracle(name).first_window(s, language="en", **manner, **settings) for s in sounds]
+    assert [hear_alone(model, sound, **manner)[1].tokens for sound in sounds] == expected != usual
+
+
+def test_a_forced_end_token_is_not_text_and_the_window_still_counts_as_cut(bundle):
+    model, sound = LocalModel(bundle(WHISPER_TINY)), spoken(LINES[1])
+    (end,) = model.manifest.generation.end_tokens
+    set_defaults(model, max_tokens=5, forced_last_token=end)
+    settings = {"max_new_tokens": 5, "forced_eos_token_id": end}
+    expected = oracle(WHISPER_TINY).first_window(sound, False, **settings)
+    _, attempt = hear_alone(model, sound, timestamps=False)
+    assert (attempt.tokens, len(expected), attempt.is_cut) == (expected, 4, True)
 
 
 def test_a_length_penalty_leaves_a_beam_s_mean_log_probability_alone(bundle):
