@@ -149,13 +149,8 @@ class Client:
     ) -> Transcript:
         """What a recording says. `audio` is a path, a file's bytes, or an open file."""
         upload = Upload(audio, options, model=model, priority=priority)
-        call = self._stub.Transcribe(upload, timeout=timeout)
-        try:
-            with upload.sending():
-                (response,) = call
-        finally:
-            call.cancel()
-        return read_transcript(response)
+        (transcript,) = self._transcripts(upload, timeout)
+        return transcript
 
     def transcribe_stream(
         self,
@@ -168,6 +163,9 @@ class Client:
     ) -> abc.Generator[Transcript, None, None]:
         """What each window adds, when it is ready. Closing the generator stops the work."""
         upload = Upload(audio, options, model=model, priority=priority, stream=True)
+        yield from self._transcripts(upload, timeout)
+
+    def _transcripts(self, upload: Upload, timeout: float | None) -> abc.Iterator[Transcript]:
         call = self._stub.Transcribe(upload, timeout=timeout)
         try:
             with upload.sending():
