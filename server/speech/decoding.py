@@ -9,6 +9,7 @@ from typing import NamedTuple
 import av
 import numpy as np
 from av.container import InputContainer
+from av.stream import Disposition
 
 from octavo.model.errors import InputError, InputTooLongError
 from octavo.model.log_mel import SAMPLE_RATE, Samples
@@ -29,6 +30,7 @@ _ONLY_THESE_BYTES = {
     "codec_whitelist": ",".join(_CODECS),
 }
 _UNKNOWN_SIZE = 0x7F00_0000  # a WAV from a pipe has about 2 or 4 GiB in its header
+_PADDING = bytes(1024)
 _MOST_BAD_PACKETS = 2  # in a row. Tags between MP3s that were joined are such, and lose no sound.
 _LEAST_GAP = 0.1  # seconds, between one frame's end and the next one's time
 _CANCELLED = 0.05  # of the channels' mean power. One live channel among eight keeps 0.125.
@@ -49,6 +51,9 @@ class Block(NamedTuple):
 def read_lengths(data: bytes) -> Lengths:
     """Too long a recording is refused here, unless its header hides that."""
     with _opened(data) as (file, stream):
+        if file.format.name == "mp3" and data.endswith(_PADDING):
+            # FFmpeg would distrust the header, and count the zeros as sound.
+            return read_lengths(data.rstrip(b"\0"))
         stated = float((stream.duration or 0) * (stream.time_base or 0))
         stated = stated or max(0, (file.duration or 0) - (file.start_time or 0)) / av.time_base
         # Without a header, which also gives a start, FFmpeg goes by the first frames' bit rate.
@@ -161,7 +166,8 @@ def _opened(data: bytes) -> Iterator[tuple[InputContainer, av.AudioStream]]:
         ):
             if not file.streams.audio:
                 raise InputError(_FIELD, "has no sound track")
-            stream = file.streams.audio[0]
+            # The first that is marked as the default, as a player chooses, or else the first.
+            stream = max(file.streams.audio, key=lambda s: Disposition.default in s.disposition)
             if not stream.codec_context or stream.codec_context.name not in _CODECS:
                 raise InputError(_FIELD, f"has a codec that is not supported. Send {_KNOWN}.")
             yield file, stream

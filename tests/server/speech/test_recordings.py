@@ -101,6 +101,27 @@ def test_a_late_start_and_a_gap_keep_their_time_and_the_gap_is_missing(options):
     assert (recording.seconds, recording.missing_seconds, recording.first_gap) == (10, 3, 6)
 
 
+@pytest.mark.parametrize(("defaults", "heard"), [((), 0), ((1,), 1), ((1, 2), 1)], ids=str)
+def test_of_several_sound_tracks_the_default_is_heard(defaults, heard):
+    sounds, file = [noise(1, level) for level in (0.1, 0.2, 0.3)], io.BytesIO()
+    with av.open(file, "w", "matroska") as output:
+        tracks = [output.add_stream("pcm_f32le", RATE, layout="mono") for _ in sounds]
+        for number in defaults:
+            tracks[number].disposition = av.stream.Disposition.default
+        for track, sound in zip(tracks, sounds, strict=True):
+            frame = av.AudioFrame.from_ndarray(sound[None], "flt", "mono")
+            frame.sample_rate = RATE
+            output.mux(track.encode(frame))
+    np.testing.assert_array_equal(whole(file.getvalue()), sounds[heard])
+
+
+def test_zeros_after_an_mp3_are_missing_audio_only_where_its_sound_should_be():
+    data = encoded(talk(LINES[:4]), "mp3")
+    assert checked(data + bytes(100_000)).missing_seconds < 0.1
+    unfinished = data[: len(data) // 2].ljust(len(data), b"\0")  # as a download that was stopped
+    assert checked(unfinished).missing_seconds == pytest.approx(7, abs=1)
+
+
 def test_a_wav_whose_header_is_behind_its_sound_is_heard_to_the_end():
     sound = spoken(LINES[0])
     first = encoded(sound[:RATE])
