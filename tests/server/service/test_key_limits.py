@@ -1,6 +1,7 @@
 """The models that a key may use, and the calls that it may have open."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -64,8 +65,12 @@ def test_a_key_at_its_limit_is_told_to_retry_and_the_others_go_on(keyed):
         assert other.generate("a", model="llama", max_tokens=1).token_ids
         assert keyed.metric("key_open_calls", key="few") == 2
         assert keyed.metric("key_refusals_total", key="few") == 2
+        with ThreadPoolExecutor() as threads:
+            retried = threads.submit(patient.generate, "a", model="llama", max_tokens=1)
+            wait_until(lambda: keyed.metric("key_refusals_total", key="few") > 2)
+            streams[0].close()
+            assert retried.result().token_ids
         keyed.set_fault("")
-        assert patient.generate("a", model="llama", max_tokens=1).token_ids
     wait_until(lambda: not keyed.metric("key_open_calls"))
 
 
