@@ -147,16 +147,18 @@ class Service:
         call.target.queue.take_bytes(call.held, size)
         call.size += size
 
-    def queue_for_recordings(self, call: Call) -> Queue:
-        """Where one counts while its call has yet to name a model: the largest that it may have."""
-        queues = [
-            target.queue
+    def queue_for_recordings(self, call: Call, name: str | None = None) -> Queue:
+        """That of the named model. Until a call names one, the largest, and then the emptiest."""
+        queues = {
+            version.model.name: target.queue
             for version, target in self.targets.items()
             if version.model.manifest.speech and call.key.may_use(version.model.name)
-        ]
+        }
         if not queues:
             raise CallError("UNSUPPORTED_TASK", "no model here has the task 'transcribe'", "model")
-        return max(reversed(queues), key=lambda queue: queue.capacity.bytes)
+        if name in queues:
+            return queues[name]
+        return max(queues.values(), key=lambda queue: (queue.capacity.bytes, -queue.used.bytes))
 
     async def run(self, call: Call, task: Task[Result], write: Callable[[Result], Reply]) -> Reply:
         """Runs the task of a routed call. `write` makes the reply, on the task's output lane."""

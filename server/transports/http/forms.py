@@ -2,7 +2,6 @@
 
 import asyncio
 import io
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -27,28 +26,46 @@ _MALFORMED = ValueError, AssertionError, RuntimeError, KeyError
 _BROKEN = HttpProcessingError, web.RequestPayloadError
 
 
+class _Room:
+    """A form's bytes count in a queue. In the intake they would keep other large bodies waiting."""
+
+    def __init__(self, exchange: Exchange) -> None:
+        self._queue_of = partial(exchange.service.queue_for_recordings, exchange.call)
+        self._queue, self._held = self._queue_of(), Share()
+        self._queue.check_size(exchange.request.content_length or 0)
+
+    def take(self, size: int) -> None:
+        self._queue.take_bytes(self._held, size)
+
+    def move_to(self, model: str | None) -> None:
+        size, self._queue = self.give_back(), self._queue_of(model)
+        self.take(size)
+
+    def give_back(self) -> int:
+        size = self._held.bytes
+        self._queue.give_back(self._held)
+        return size
+
+
 async def receive_form(exchange: Exchange, kind: type[B]) -> B:
     """The call must be routed with no wait after this, as nothing counts its bytes between."""
-    request, service = exchange.request, exchange.service
+    request = exchange.request
     if request.content_type != FORM or hdrs.CONTENT_ENCODING in request.headers:
         raise CallError("INVALID_FIELD", f"Send the form uncompressed, as Content-Type: {FORM}")
     _check_origin(request)
-    # Not in the intake, where a long upload would keep every other large body waiting.
-    queue, held = service.queue_for_recordings(exchange.call), Share()
+    room = _Room(exchange)
     try:
-        queue.check_size(request.content_length or 0)
-        fields = await _read_fields(exchange, partial(queue.take_bytes, held))
-        exchange.call.size = held.bytes
+        fields = await _read_fields(exchange, room)
     except ConnectionError as error:
         raise asyncio.CancelledError from error
     except (*_MALFORMED, *_BROKEN) as error:
         raise CallError("INVALID_FIELD", "The form is malformed, or was cut short") from error
     finally:
-        queue.give_back(held)
+        exchange.call.size = room.give_back()
     return validated(kind, fields, strict=False)
 
 
-async def _read_fields(exchange: Exchange, take_room: Callable[[int], None]) -> dict[str, Any]:
+async def _read_fields(exchange: Exchange, room: _Room) -> dict[str, Any]:
     reader, pace = await exchange.request.multipart(), UploadPace(exchange.client_timeout)
     fields: dict[str, Any] = {}
     for _ in range(_MOST_PARTS):
@@ -59,10 +76,12 @@ async def _read_fields(exchange: Exchange, take_room: Callable[[int], None]) -> 
         name, data = part.name, io.BytesIO()
         while not part.at_eof():
             pace.count(size := data.write(await pace.wait_for(part.read_chunk(_READ_BYTES))))
-            take_room(size)
+            room.take(size)
             if name != _FILE and data.tell() > _MOST_TEXT_BYTES:
                 raise invalid(_plain(name), f"may have {_MOST_TEXT_BYTES} bytes at most")
         _add_field(fields, name, data.getvalue())
+        if name == "model":
+            room.move_to(fields[name])
     raise CallError("INVALID_FIELD", f"A form must have fewer than {_MOST_PARTS} parts")
 
 

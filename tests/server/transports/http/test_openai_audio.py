@@ -1,6 +1,7 @@
 """The audio routes, through the real openai package, and forms that are not what they should be."""
 
 import base64
+from functools import partial
 
 import openai
 import pytest
@@ -130,6 +131,22 @@ def test_a_slow_upload_keeps_no_other_body_waiting(bundle):
         slow.close()
         server.wait_until_idle()
         assert "Traceback" not in server.log
+
+
+def test_a_form_counts_in_the_queue_of_its_own_model(bundle):
+    models = (f"{name}={bundle('whisper')}" for name in "ab")
+    with Server(*models, "--http-api", "--max-queue-bytes=8MiB") as server:
+        sound = b"file", encoded(silence(40))
+        for busy, idle in ((b"a", b"b"), (b"b", b"a")):
+            body = form((b"model", busy), (b"file", bytes(7 * 2**20)))
+            slow = server.post(PATH, body[:-999], **FORM, **{"Content-Length": str(len(body))})
+            used = partial(server.metric, "queue_used_bytes", model=busy.decode())
+            wait_until(lambda used=used: used() > 6 * 2**20)
+            assert server.ask(PATH, form((b"model", idle), sound), **FORM)[0] == 200
+            assert server.ask(PATH, form(sound, (b"model", idle)), **FORM)[0] == 200
+            assert server.ask(PATH, form((b"model", busy), sound), **FORM)[0] == 503
+            slow.close()
+            server.wait_until_idle()
 
 
 def test_the_json_route_takes_base64(server, file):
