@@ -16,8 +16,8 @@ from octavo.proto.v1 import inference_pb2 as pb
 Audio = str | os.PathLike[str] | bytes | bytearray | memoryview | BinaryIO
 
 RECORDING_SUFFIXES = (
-    *(".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus"),
-    *(".m4a", ".aac", ".webm", ".mp4", ".mkv", ".mov"),
+    *(".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".aif", ".aiff", ".caf"),
+    *(".m4a", ".aac", ".amr", ".webm", ".mp4", ".mkv", ".mov"),
 )
 _PART_BYTES = SMALL_MESSAGE_BYTES // 2  # so that no message waits to be read
 

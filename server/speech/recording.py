@@ -17,10 +17,10 @@ class Recording:
 
     def __init__(self, data: bytes) -> None:
         try:
-            from octavo.server.speech import decoding
+            from octavo.server.speech import container, decoding
         except ModuleNotFoundError as error:
             raise CallError("UNSUPPORTED_TASK", NEEDS_EXTRA) from error
-        self._expected_seconds, self._promised_seconds = decoding.read_lengths(data)
+        self._expected_seconds, self._promised_seconds = container.read_lengths(data)
         self._blocks, self._checking = decoding.decode(data), decoding.decode(data)
         self._samples: Samples = np.empty(0, np.float32)
         self._start = self._checked = self._missing = 0  # in samples

@@ -15,9 +15,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from octavo.model.errors import InputError, InputTooLongError
-from octavo.server.speech import decoding
+from octavo.server.speech import container, decoding
 from octavo.server.speech.recording import Recording
 from support.speech import FORMATS, LINES, RATE, encoded, noise, silence, spoken, talk
+
+PCM = "pcm_f32le"
 
 
 def whole(data):
@@ -101,24 +103,58 @@ def test_a_late_start_and_a_gap_keep_their_time_and_the_gap_is_missing(options):
     assert (recording.seconds, recording.missing_seconds, recording.first_gap) == (10, 3, 6)
 
 
-@pytest.mark.parametrize(("defaults", "heard"), [((), 0), ((1,), 1), ((1, 2), 1)], ids=str)
-def test_of_several_sound_tracks_the_default_is_heard(defaults, heard):
-    sounds, file = [noise(1, level) for level in (0.1, 0.2, 0.3)], io.BytesIO()
+def matroska(*tracks):
+    """Each track is a sound, its codec, and whether it is marked as the default."""
+    file = io.BytesIO()
     with av.open(file, "w", "matroska") as output:
-        tracks = [output.add_stream("pcm_f32le", RATE, layout="mono") for _ in sounds]
-        for number in defaults:
-            tracks[number].disposition = av.stream.Disposition.default
-        for track, sound in zip(tracks, sounds, strict=True):
-            frame = av.AudioFrame.from_ndarray(sound[None], "flt", "mono")
-            frame.sample_rate = RATE
-            output.mux(track.encode(frame))
-    np.testing.assert_array_equal(whole(file.getvalue()), sounds[heard])
+        streams = [output.add_stream(codec, RATE, layout="mono") for _, codec, _ in tracks]
+        for stream, (_, _, is_default) in zip(streams, tracks, strict=True):
+            stream.disposition = av.stream.Disposition.default * is_default
+        for stream, (sound, _, _) in zip(streams, tracks, strict=True):
+            for start in range(0, len(sound), 1600):
+                frame = av.AudioFrame.from_ndarray(sound[None, start : start + 1600], "flt", "mono")
+                frame.sample_rate, frame.pts, frame.time_base = RATE, start, Fraction(1, RATE)
+                output.mux(stream.encode(frame))
+            output.mux(stream.encode(None))
+    return file.getvalue()
 
 
-def test_zeros_after_an_mp3_are_missing_audio_only_where_its_sound_should_be():
-    data = encoded(talk(LINES[:4]), "mp3")
-    assert checked(data + bytes(100_000)).missing_seconds < 0.1
-    unfinished = data[: len(data) // 2].ljust(len(data), b"\0")  # as a download that was stopped
+@pytest.mark.parametrize(
+    ("tracks", "heard"),
+    [
+        ([(PCM, False), (PCM, False)], 0),
+        ([(PCM, False), (PCM, True), (PCM, True)], 1),
+        ([("wavpack", True), (PCM, True)], 1),
+    ],
+    ids=str,
+)
+def test_of_several_sound_tracks_the_default_is_heard(tracks, heard):
+    tracks = [(noise(1, 0.1 * number), *each) for number, each in enumerate(tracks, 1)]
+    np.testing.assert_array_equal(whole(matroska(*tracks)), tracks[heard][0])
+
+
+def test_no_track_stands_in_for_a_default_that_cannot_be_read():
+    data = matroska((silence(1), PCM, False), (silence(1), "wavpack", True))
+    with pytest.raises(InputError, match=r"not supported \(WavPack\) in sound track 2"):
+        checked(data)
+
+
+def test_a_cut_file_of_several_tracks_lacks_sound_and_one_with_a_short_track_does_not():
+    long, short = (noise(8, 0.1), PCM, False), (noise(2, 0.1), PCM, True)
+    recording = checked(matroska(long, short))
+    assert (recording.seconds, recording.missing_seconds) == (2, 0)
+    data = matroska(long, long)
+    assert checked(data[: len(data) // 4]).missing_seconds == pytest.approx(6, abs=0.3)
+
+
+@pytest.mark.parametrize("rate", [8000, 44_100])
+@pytest.mark.parametrize(
+    "end", [bytes(10**5), b"\xff" * 10**5, bytes(10**5) + b"TAG" + b" " * 125], ids=range(3)
+)
+def test_what_follows_an_mp3_is_missing_audio_only_where_its_sound_should_be(rate, end):
+    data = encoded(talk(LINES[:4]), "mp3", rate=rate)
+    assert checked(data + end).missing_seconds < 0.1
+    unfinished = data[: len(data) // 2] + end[: len(data) // 2]  # as a download that was stopped
     assert checked(unfinished).missing_seconds == pytest.approx(7, abs=1)
 
 
@@ -207,7 +243,7 @@ def test_so_is_a_true_one_that_the_file_hides(monkeypatch, form):
     data = bytearray(encoded(silence(30), **form))
     if form["suffix"] == "flac":
         data[22:26] = struct.pack(">I", 96_000)
-    monkeypatch.setattr(decoding, "MAX_AUDIO_SECONDS", 10)
+    monkeypatch.setattr(container, "MAX_AUDIO_SECONDS", 10)
     with pytest.raises(InputTooLongError):
         checked(bytes(data))
 
