@@ -44,8 +44,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from octavo.client._speech import RECORDING_SUFFIXES, SpeechArguments
 
-    source, output = None if arguments.file == "-" else Path(arguments.file), arguments.output
-    if output := None if output == Path("-") else output:
+    source = None if arguments.file == "-" else Path(arguments.file)
+    output = None if arguments.output == Path("-") else arguments.output
+    if output:
         if output.suffix.lower() in RECORDING_SUFFIXES:
             raise CommandError(
                 f"{output} is a recording's name. Write to a .txt, .json, .srt or .vtt"
