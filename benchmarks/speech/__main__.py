@@ -55,7 +55,8 @@ def memory(size: str, lines: list[str]) -> str:
     with wave.open(str(talk(lines[_TALK_LINE:], 360).path)) as file:
         sound, figures = np.frombuffer(file.readframes(360 * RATE), np.int16), []
     for repeats in (1, 10):
-        path = save([sound], "", repeats).path
+        # Each copy gets its own noise. The cache would grow to keep windows that come again.
+        path = save([sound] * repeats, "").path
         flags = f"openai/whisper-{size}", "--max-queue-bytes=256MiB"
         with Server(*flags) as server, Client(server.address) as client:
             client.transcribe(path)

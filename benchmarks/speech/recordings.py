@@ -52,18 +52,18 @@ def talk(lines: Sequence[str], seconds: float, seed: int = 0) -> Recording:
     return save(sounds, " ".join(texts))
 
 
-def save(sounds: Sequence[Sound], text: str, repeats: int = 1) -> Recording:
+def save(sounds: Sequence[Sound], text: str) -> Recording:
     whole = np.concatenate(sounds) + np.random.default_rng(0).normal(
         0, _NOISE, sum(map(len, sounds))
     )
     data = whole.clip(-(2**15), 2**15 - 1).astype("<i2").tobytes()
-    path = _FOLDER / f"{hashlib.sha256(data).hexdigest()[:16]}-{repeats}.wav"
+    path = _FOLDER / f"{hashlib.sha256(data).hexdigest()[:16]}.wav"
     if not path.exists():
         _FOLDER.mkdir(parents=True, exist_ok=True)
         with wave.open(str(path), "wb") as file:
             file.setparams((1, 2, RATE, 0, "NONE", ""))
-            file.writeframes(data * repeats)
-    return Recording(path, " ".join([text] * repeats), repeats * len(whole) / RATE)
+            file.writeframes(data)
+    return Recording(path, text, len(whole) / RATE)
 
 
 def word_error_rate(references: Sequence[str], answers: Sequence[str]) -> float:
